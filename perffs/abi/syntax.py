@@ -1,0 +1,180 @@
+"""perf's event syntax, resolved from the strings that a PMU shows in sysfs."""
+
+import errno
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from perffs.abi import constants as c
+from perffs.abi.attr import Attr
+from perffs.abi.names import GENERIC, generic_event
+from perffs.errors import PerfError, invalid, quoted, unknown
+from perffs.text import parse_int
+
+CONFIG_WORDS = ("config", "config1", "config2", "config3")
+SIDE_FILES = (".scale", ".unit", ".per-pkg", ".snapshot")
+_RAW = re.compile(r"r(?:0x)?([0-9a-fA-F]{1,16})")
+_MODIFIERS = "ukhIGHpPSDeW"
+_PERF_TERMS = ("name", "period", "freq")
+
+
+class Field(NamedTuple):
+    """A format file: the word of the attr, and its bits from the lowest up."""
+
+    word: str
+    bits: tuple[int, ...]
+
+    def spread(self, value: int) -> int:
+        return sum((value >> at & 1) << bit for at, bit in enumerate(self.bits))
+
+    def gather(self, config: int) -> int:
+        return sum((config >> bit & 1) << at for at, bit in enumerate(self.bits))
+
+
+class PmuStrings(NamedTuple):
+    """What a tool learns about a PMU from sysfs."""
+
+    type: int
+    format: Mapping[str, str]
+    events: Mapping[str, str]
+    core: bool = False  # takes generic event names
+    extended: bool = False  # one of several core PMUs
+    max_precise: int = 0
+
+    def aliases(self) -> list[str]:
+        return [name for name in self.events if not name.endswith(SIDE_FILES)]
+
+    def alias(self, name: str) -> str | None:
+        """The terms behind an alias, which perf matches in any case."""
+        if name in self.events and not name.endswith(SIDE_FILES):
+            return self.events[name]
+        return next((self.events[a] for a in self.aliases() if a.lower() == name.lower()), None)
+
+
+def parse_format(text: str) -> Field:
+    """`config:0-7,32-35`."""
+    word, _, ranges = text.strip().partition(":")
+    if not re.fullmatch(r"config[1-9]?", word) or not ranges:
+        raise invalid(f"a format must be like config:0-7,21, not {quoted(text)}")
+    bits: set[int] = set()
+    for part in ranges.split(","):
+        first, dash, last = part.partition("-")
+        low = parse_int(first, f"a bit in {quoted(text)}", high=63)
+        high = parse_int(last, f"a range's end in {quoted(text)}", low, 63) if dash else low
+        bits.update(range(low, high + 1))
+    return Field(word, tuple(sorted(bits)))
+
+
+def parse_terms(text: str) -> list[tuple[str, str | None]]:
+    """`event=0x3c,inv`: a bare term has no value."""
+    parts = [part.partition("=") for part in text.split(",") if part.strip()]
+    return [(name.strip(), value.strip() if equals else None) for name, equals, value in parts]
+
+
+def parse_event(text: str, pmus: Mapping[str, PmuStrings]) -> Attr:
+    """One event as `perf stat -e` takes it. Nothing is implied."""
+    if "{" in text or "," in re.sub("/.*/", "", text):
+        raise invalid(f"{quoted(text)} is several events; open each in its own slot, with group=")
+    if text.startswith("mem:"):
+        raise PerfError(errno.ENOENT, "breakpoints are not simulated")
+    if "/" in text:
+        if text.count("/") != 2:
+            raise invalid(f"{quoted(text)} must be like pmu/event=0x3c,umask=1/")
+        name, terms, modifiers = text.split("/")
+        attr = _pmu_event(name, terms, pmus)
+    else:
+        name, _, modifiers = text.partition(":")
+        attr = _named_event(name, modifiers, pmus)
+    own = [pmu for pmu in pmus.values() if pmu.type == attr.type]
+    precise = max((p.max_precise for p in own or pmus.values()), default=0)
+    _apply_modifiers(attr, modifiers.replace(":", ""), precise)
+    return attr
+
+
+def _named_event(name: str, modifiers: str, pmus: Mapping[str, PmuStrings]) -> Attr:
+    if generic := generic_event(name):
+        return Attr(type=generic[0], config=generic[1])
+    if raw := _RAW.fullmatch(name):
+        return Attr(type=c.TYPE_RAW, config=int(raw[1], 16))
+    owners = [pmu for pmu, strings in pmus.items() if strings.alias(name) is not None]
+    if len(owners) == 1:
+        return _pmu_event(owners[0], name, pmus)
+    if owners:
+        raise invalid(f"{len(owners)} PMUs have {name}; name one, as in {owners[0]}/{name}/")
+    if modifiers.strip(_MODIFIERS):
+        raise PerfError(errno.ENOENT, f"tracepoints such as {quoted(name)} are not simulated")
+    aliases = [alias for strings in pmus.values() for alias in strings.aliases()]
+    raise unknown("event", name, [*GENERIC, *aliases], errno.ENOENT)
+
+
+def _pmu_event(name: str, text: str, pmus: Mapping[str, PmuStrings]) -> Attr:
+    if name not in pmus:
+        raise unknown("PMU", name, pmus, errno.ENOENT)
+    pmu = pmus[name]
+    attr = Attr(type=pmu.type)
+    inherited: list[tuple[str, str | None]] = []
+    given: list[tuple[str, str | None]] = []
+    for term, value in parse_terms(text):
+        # perf also takes an alias as the value of `event`.
+        word = value if term == "event" and value and not value[0].isdigit() else term
+        if (value is not None and word == term) or word in pmu.format:
+            given.append((term, value))
+        elif (alias := pmu.alias(word)) is not None:
+            if inherited:
+                raise invalid(f"{name}/{text}/ names more than one event")
+            inherited = parse_terms(alias)
+        elif pmu.core and (generic := generic_event(word)) and generic[0] != c.TYPE_SOFTWARE:
+            attr.type = generic[0]
+            attr.config = generic[1] | (pmu.type << c.PMU_TYPE_SHIFT if pmu.extended else 0)
+        elif raw := _RAW.fullmatch(word):
+            given.append(("config", "0x" + raw[1]))
+        else:
+            raise unknown(f"{name} event", word, [*pmu.aliases(), *pmu.format], errno.ENOENT)
+    supplied = {term for term, _ in given}
+    for term, value in inherited + given:
+        if value != "?":
+            _apply_term(attr, name, pmu, term, "1" if value is None else value)
+        elif term not in supplied or (term, "?") in given:
+            raise invalid(f"{name}/{text}/ needs a value for its parameter {term}")
+    return attr
+
+
+def _apply_term(attr: Attr, name: str, pmu: PmuStrings, term: str, text: str) -> None:
+    if term in pmu.format:
+        field = parse_format(pmu.format[term])
+        value, most = parse_int(text, term), (1 << len(field.bits)) - 1
+        if value > most:
+            raise invalid(f"{term}={text} is too wide for {name}'s {term}; the maximum is {most}")
+        if field.word not in CONFIG_WORDS:
+            raise PerfError(errno.E2BIG, f"{term} lies in {field.word}, which this attr lacks")
+        # As in perf, values of one field are ORed together.
+        setattr(attr, field.word, getattr(attr, field.word) | field.spread(value))
+    elif term in CONFIG_WORDS:
+        setattr(attr, term, parse_int(text, term))
+    elif term in ("period", "freq"):
+        attr.sample_period = parse_int(text, term)
+        attr.freq = int(term == "freq")
+    elif term != "name":
+        raise unknown(f"{name} term", term, [*pmu.format, *CONFIG_WORDS, *_PERF_TERMS])
+
+
+def _apply_modifiers(attr: Attr, letters: str, max_precise: int) -> None:
+    if bad := set(letters) - set(_MODIFIERS):
+        raise invalid(f"unknown modifier {min(bad)!r}; the modifiers are {_MODIFIERS}")
+    if "W" in letters:
+        raise invalid("the W modifier is a retry inside perf, not part of the attr")
+    if letters.count("p") > 3:
+        raise invalid("precise_ip goes up to 3, which is :ppp")
+    if set(letters) & set("ukh"):
+        attr.exclude_user = int("u" not in letters)
+        attr.exclude_kernel = int("k" not in letters)
+        attr.exclude_hv = int("h" not in letters)
+    if set(letters) & set("GH"):
+        attr.exclude_guest = int("G" not in letters)
+        attr.exclude_host = int("H" not in letters)
+    attr.exclude_idle = int("I" in letters)
+    attr.pinned = int("D" in letters)
+    attr.exclusive = int("e" in letters)
+    attr.precise_ip = max_precise if "P" in letters else letters.count("p")
+    if "S" in letters:
+        attr.sample_type |= c.SAMPLE_READ

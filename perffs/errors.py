@@ -1,0 +1,48 @@
+"""The two ways in which perffs says no."""
+
+import errno
+from collections.abc import Iterable
+
+
+def errno_name(code: int) -> str:
+    # Python calls this number ENOTSUP; the kernel's name is the one people search for.
+    return "EOPNOTSUPP" if code == errno.EOPNOTSUPP else errno.errorcode.get(code, str(code))
+
+
+class PerfError(OSError):
+    """A refusal: the errno that Linux gives, and the reason that it leaves out."""
+
+    def __init__(self, code: int, reason: str) -> None:
+        super().__init__(code, reason)
+        self.code = code
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{errno_name(self.code)}: {self.reason}"
+
+
+class StartError(Exception):
+    """A file, an option or the host keeps perffs from starting. The message says it all."""
+
+
+def invalid(reason: str) -> PerfError:
+    return PerfError(errno.EINVAL, reason)
+
+
+def quoted(text: str) -> str:
+    """User input, made safe and short enough for a one-line message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The tail of a message about an unknown name: the nearest one, or all of a short list."""
+    import difflib
+
+    names = {name.lower(): name for name in known}
+    if close := difflib.get_close_matches(word[:100].lower(), names, n=1):
+        return f"; did you mean {names[close[0]]!r}?"
+    return f"; choose from {', '.join(names.values())}" if 0 < len(names) <= 20 else ""
+
+
+def unknown(kind: str, word: str, known: Iterable[str], code: int = errno.EINVAL) -> PerfError:
+    return PerfError(code, f"unknown {kind} {quoted(word)}{did_you_mean(word, known)}")
