@@ -1,0 +1,1 @@
+"""What there is to measure: time, CPUs, tasks, address spaces and workloads."""

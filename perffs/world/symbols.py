@@ -1,0 +1,78 @@
+"""Addresses for the functions that stacks name, and the files that let perf name them again."""
+
+from collections.abc import Iterable
+
+from perffs import limits
+from perffs.abi.elf import Symbol
+from perffs.world.memory import Mapping
+
+KERNEL_TEXT = {
+    "x86_64": 0xFFFFFFFF81000000,
+    "aarch64": 0xFFFF800080000000,
+    "ppc64le": 0xC000000000000000,
+    "ppc64": 0xC000000000000000,
+    "s390x": 0x100000,
+    "ia64": 0xA000000100000000,
+}
+KERNEL_TEXT_BYTES = 1 << 28
+_KERNEL_FUNCTION_BYTES = 0x100
+
+# Kernel stacks for a task whose own stacks have no kernel frames; root first.
+SYSCALL_STACK = ("syscall_entry", "do_syscall")
+IDLE_STACK = ("cpu_startup_entry", "do_idle")
+_FUNCTION_BYTES = 16
+_SMALL_FUNCTION_BYTES = 2
+_ROOMY = 1 << 20
+
+
+class Symbols:
+    """Tables only grow, so a sample that is already in a ring keeps its name."""
+
+    def __init__(self, arch: str) -> None:
+        self.kernel_text = KERNEL_TEXT.get(arch, KERNEL_TEXT["x86_64"])
+        self.kernel: dict[str, Symbol] = {}
+        self.files: dict[str, dict[int, Symbol]] = {}  # path -> file offset -> symbol
+        self._placed: dict[tuple[str, int, int], dict[str, Symbol]] = {}
+        self._next: dict[tuple[str, int, int], int] = {}
+        self._count = 0
+        for name in ("_text", *SYSCALL_STACK, *IDLE_STACK):
+            self.kernel_address(name)
+
+    def kernel_address(self, name: str) -> int:
+        if name not in self.kernel:
+            self._count += 1
+            start = self.kernel_text + len(self.kernel) * _KERNEL_FUNCTION_BYTES
+            self.kernel[name] = Symbol(name, start, _KERNEL_FUNCTION_BYTES)
+        return self.kernel[name].address + 0x10
+
+    def user_address(self, name: str, text: Iterable[Mapping]) -> int | None:
+        """An address inside the function, in the first of the mappings that has room for it."""
+        for mapping in text:
+            key = (mapping.name, mapping.offset, mapping.end - mapping.start)
+            if symbol := self._placed.get(key, {}).get(name) or self._place(name, key):
+                return mapping.start + symbol.address - mapping.offset + symbol.size // 2
+        return None
+
+    def _place(self, name: str, key: tuple[str, int, int]) -> Symbol | None:
+        path, offset, length = key
+        taken = self.files.setdefault(path, {})
+        # perf skips a symbol at 0. Other mappings of the file may have used some of this range.
+        at = self._next.get(key, offset + -offset % _FUNCTION_BYTES or _FUNCTION_BYTES)
+        while at in taken:
+            at += taken[at].size
+        roomy = length >= _ROOMY and at % _FUNCTION_BYTES == 0
+        size = _FUNCTION_BYTES if roomy else _SMALL_FUNCTION_BYTES
+        self._next[key] = at
+        if at + size > min(offset + length, 2**63) or self._count >= limits.SYMBOLS:
+            return None
+        self._count += 1
+        taken[at] = self._placed.setdefault(key, {})[name] = Symbol(name, at, size)
+        return taken[at]
+
+    def check_room(self, names: int) -> None:
+        limits.check(self._count + names, limits.SYMBOLS, "function names")
+
+
+def text_of(mappings: Iterable[Mapping]) -> tuple[Mapping, ...]:
+    """The mappings that can hold named functions."""
+    return tuple(mapping for mapping in mappings if mapping.executable and mapping.is_file)
