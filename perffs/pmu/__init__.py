@@ -1,0 +1,1 @@
+"""The PMU drivers, one to a module."""

@@ -1,0 +1,63 @@
+"""The per-chip memory that POWER firmware keeps adding to."""
+
+from perffs.abi.syntax import PmuStrings, parse_event
+from perffs.errors import PerfError, invalid
+from perffs.text import NS_PER_S, ONE, U32, U64
+from perffs.world.world import World
+
+_MAX_CHIPS = 32
+
+
+class NestMemory:
+    """A word is a function of time. One that has no event name and no stated rate stays still."""
+
+    def __init__(self, world: World, size: int) -> None:
+        self.world = world
+        self.size = size
+        self.chips = min(_MAX_CHIPS, max(cpu.socket for cpu in world.cpus) + 1)
+        self._sources: dict[int, str] = {}
+        self._default_rates: dict[int, int] = {}
+        self._first_unit = ""
+        self._added: dict[tuple[int, int], int] = {}
+
+    def add_unit(self, name: str, strings: PmuStrings, default_rate: int) -> None:
+        self._first_unit = self._first_unit or name
+        for alias in strings.aliases():
+            try:
+                offset = parse_event(f"{name}/{alias}/", {name: strings}).config & U32
+            except PerfError:
+                continue  # it has a parameter, so it names no one word
+            self._sources.setdefault(offset, f"{name}/{alias}/")
+            self._default_rates.setdefault(offset, default_rate)
+
+    def source(self, offset: int) -> str:
+        return self._sources.get(offset) or f"{self._first_unit}/config={offset:#x}/"
+
+    def check_offset(self, offset: int) -> None:
+        if offset % 8 or offset + 8 > self.size:
+            raise invalid(
+                f"offset {offset:#x} is not an aligned 64-bit word"
+                f" within the {self.size:#x} bytes of counter memory"
+            )
+
+    def word(self, chip: int, offset: int, time: int) -> int:
+        rate = self.world.rates.get(self.source(offset), self._default_rates.get(offset, 0))
+        return rate * time // (ONE * NS_PER_S) + self._added.get((chip, offset), 0) & U64
+
+    def set_word(self, chip: int, offset: int, value: int) -> None:
+        self.check_offset(offset)
+        self.world.catch_up(*self.world.cpus)
+        change = value - self.word(chip, offset, self.world.now)
+        self._added[chip, offset] = self._added.get((chip, offset), 0) + change
+
+    def image(self, chip: int) -> bytes:
+        """Words are big-endian, whatever the host is."""
+        prefix = f"{self._first_unit}/config="
+        stated = [
+            int(key[len(prefix) : -1], 16) for key in self.world.rates if key.startswith(prefix)
+        ]
+        memory = bytearray(self.size)
+        for offset in {*self._sources, *stated, *(offset for _, offset in self._added)}:
+            if offset % 8 == 0 and offset + 8 <= self.size:
+                memory[offset : offset + 8] = self.word(chip, offset, self.world.now).to_bytes(8)
+        return bytes(memory)

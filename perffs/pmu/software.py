@@ -1,0 +1,53 @@
+"""The software PMU: clocks, and things that happen one at a time."""
+
+from perffs.abi import constants as c
+from perffs.abi.attr import Attr
+from perffs.abi.names import GENERIC_NAMES
+from perffs.core.event import UNIT, Event
+from perffs.core.pmu import Overflow, Pmu, not_mine
+from perffs.text import NS_PER_S, ONE
+from perffs.world.task import Task
+from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, USER, Modes
+
+_CLOCKS = ("cpu-clock", "task-clock")
+_SILENT = ("dummy",)
+
+
+class SoftwarePmu(Pmu):
+    software = True
+    unlimited = True
+
+    def source(self, attr: Attr) -> str:
+        name = GENERIC_NAMES.get((c.TYPE_SOFTWARE, attr.config))
+        if name is None or attr.config >= self.shared.release.software_events:
+            raise not_mine(f"Linux {self.shared.release.name} has no software event {attr.config}")
+        if name == "bpf-output":
+            raise not_mine("BPF is not simulated")
+        return name
+
+    def event_init(self, event: Event) -> None:
+        attr = event.attr
+        self.refuse_branch_stack(attr)
+        event.source = self.source(attr)
+        if event.source in _CLOCKS and attr.freq and attr.sample_period:
+            attr.freq, attr.sample_period = 0, NS_PER_S // attr.sample_period or 1
+
+    def overflow(self, event: Event) -> Overflow:
+        return Overflow.TIMER if event.source in _CLOCKS else Overflow.OCCURRENCE
+
+    def modes(self, attr: Attr) -> Modes:
+        """Software knows nothing of exclude_host and exclude_guest."""
+        user = () if attr.exclude_user else (USER, GUEST_USER)
+        return user + (() if attr.exclude_kernel else (KERNEL, GUEST_KERNEL))
+
+    def rate(self, event: Event, task: Task) -> int:
+        if event.source in _CLOCKS:
+            return UNIT  # a clock runs in every mode; the exclude bits only drop its samples
+        return 0 if event.source in _SILENT else super().rate(event, task)
+
+    def sample_rate(self, event: Event, task: Task) -> int:
+        if event.source not in _CLOCKS:
+            return event.rate
+        if task.idle and event.attr.exclude_idle:
+            return 0
+        return UNIT // ONE * task.share(self.modes(event.attr))
