@@ -1,0 +1,3 @@
+from perffs.cli import main
+
+main()

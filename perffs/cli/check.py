@@ -1,0 +1,91 @@
+"""perffs check"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from perffs.cli.output import json_option, print_json, print_table
+from perffs.config import schema
+from perffs.config.machine import Machine
+from perffs.config.options import Options, load
+from perffs.config.scenario import ScenarioFile
+from perffs.system.system import System
+from perffs.text import format_duration, format_fixed
+
+_MACHINE_KEYS = {*Machine.__struct_fields__, "extends"} - set(ScenarioFile.__struct_fields__)
+_SCENARIO_KEYS = set(ScenarioFile.__struct_fields__) - set(Machine.__struct_fields__)
+
+
+def _machine(system: System) -> dict[str, Any]:
+    pmus = [
+        {
+            "pmu": name,
+            "driver": pmu.spec.__struct_config__.tag,
+            "type": pmu.type,
+            "formats": len(pmu.spec.format),
+            "events": len(pmu.strings().aliases()),
+        }
+        for name, pmu in system.core.pmus.items()
+    ]
+    world = system.world
+    facts = {"name": world.machine.name, "arch": world.machine.arch, "cpus": len(world.cpus)}
+    return {"kind": "machine", **facts, "pmus": pmus}
+
+
+def _scenario(system: System) -> dict[str, Any]:
+    scenario = system.setup.scenario
+    tasks = [
+        {
+            "tid": task.tid,
+            "pid": task.pid,
+            "comm": task.comm,
+            "cpu": task.cpu.index,
+            "mappings": len(task.mappings),
+            "stacks": len(task.stacks),
+            "rates": " ".join(f"{k}={format_fixed(v)}" for k, v in task.rates.items()) or "-",
+        }
+        for task in system.world.tasks.values()
+    ]
+    rates = [{"event": key, "rate": format_fixed(rate)} for key, rate in scenario.rates.items()]
+    steps = [
+        {
+            "time": format_duration(step.time),
+            "action": step.action,
+            "path": step.path,
+            "value": "-" if step.value is None else "; ".join(step.value.splitlines()),
+        }
+        for step in scenario.steps
+    ]
+    machine = system.world.machine.name
+    return {"kind": "scenario", "machine": machine, "tasks": tasks, "rates": rates, "steps": steps}
+
+
+@click.command("check")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--machine", metavar="NAME|FILE", help="Check a scenario against this machine.")
+@click.option("--cpus", type=int, metavar="N", help="Resize the machine.")
+@json_option
+def command(file: Path, machine: str | None, cpus: int | None, as_json: bool) -> None:
+    """Validate a machine or scenario file, and print what it holds.
+
+    \b
+    Examples:
+      perffs check mine.toml
+      perffs check --machine intel-hybrid scenario.toml
+    """
+    keys = schema.parse_toml(schema.read_text(file), str(file)).keys()
+    is_machine = len(keys & _MACHINE_KEYS) > len(keys & _SCENARIO_KEYS)
+    path = str(file) if len(file.parts) > 1 or file.suffix else f"./{file}"
+    machine, scenario = (path, "idle") if is_machine else (machine, path)
+    system = System(load(Options(machine=machine, scenario=scenario, cpus=cpus, clock="manual")))
+    held = _machine(system) if is_machine else _scenario(system)
+    if as_json:
+        return print_json(held)
+    facts = [f"{k} {v}" for k, v in held.items() if k != "kind" and not isinstance(v, list)]
+    click.echo(f"A valid {held['kind']} file: {', '.join(facts)}.")
+    for table in held.values():
+        if isinstance(table, list) and table:
+            click.echo()
+            print_table(table)
+    return None

@@ -1,0 +1,47 @@
+"""perffs mount"""
+
+from collections.abc import Callable
+
+import click
+
+from perffs.cli.options import boot_options
+from perffs.config.options import Options, load
+
+
+@click.command("mount")
+@click.argument("directory", metavar="DIR", type=click.Path(readable=False))
+@boot_options
+@click.option(
+    "--byte-order",
+    type=click.Choice(["little", "big"]),
+    help="Of ring, read and perf.data. Default: the host's.",
+)
+@click.option("--foreground", is_flag=True, help="Stay until Ctrl-C, instead of returning.")
+@click.option("--allow-other", is_flag=True, help="Let other users read the tree.")
+def command(directory: str, options: Options, foreground: bool, allow_other: bool) -> None:
+    """Serve a simulated machine's tree on DIR.
+
+    Returns once the mount answers. DIR is made if it is missing.
+
+    \b
+    Examples:
+      perffs mount /tmp/perf
+      perffs mount /tmp/perf --clock manual --scenario idle --rate cycles=1e9
+      perffs mount /tmp/perf --set proc/sys/kernel/nmi_watchdog=1
+    """
+    from perffs.daemon.background import detach
+    from perffs.host import mounts
+    from perffs.system.system import System
+
+    system = System(load(options))
+    path = mounts.prepare(directory)
+
+    def daemon(ready: Callable[[], None]) -> None:
+        from perffs.daemon.serve import fuse_service, serve, until_signalled
+
+        serve(system, [until_signalled, fuse_service(path, ready, allow_other=allow_other)])
+
+    if foreground:
+        daemon(lambda: click.echo(f"perffs: mounted on {path}; Ctrl-C unmounts", err=True))
+    else:
+        detach(daemon)

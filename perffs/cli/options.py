@@ -1,0 +1,79 @@
+"""The options that describe a machine to boot, which `mount` and `run` share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from perffs.abi.constants import DEFAULT_RELEASE, RELEASES
+from perffs.config import machine, scenario
+from perffs.config.options import Options
+
+
+def complete_from(names: Callable[[], list[str]]) -> Callable[..., list[Any]]:
+    """Shell completion with these names, or else with files."""
+
+    def complete(_context: object, _parameter: object, typed: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        found = [name for name in names() if name.startswith(typed)]
+        return found or [CompletionItem(typed, type="file")]
+
+    return complete
+
+
+_OPTIONS = (
+    click.option(
+        "--machine",
+        metavar="NAME|FILE",
+        shell_complete=complete_from(machine.builtin_names),
+        help="A built-in machine or a machine file. Default: the scenario's, else generic.",
+    ),
+    click.option("--cpus", type=int, metavar="N", help="Resize the machine."),
+    click.option(
+        "--scenario",
+        metavar="demo|idle|FILE",
+        shell_complete=complete_from(lambda: list(scenario.BUILTIN_NAMES)),
+        help="What the machine is doing. Default: demo, three busy programs.",
+    ),
+    click.option(
+        "--clock",
+        type=click.Choice(["realtime", "manual"]),
+        help="A manual clock starts at 0 and moves only when told. Default: realtime.",
+    ),
+    click.option(
+        "--step",
+        metavar="DURATION",
+        help="A manual clock on which each measurement lasts this long.",
+    ),
+    click.option(
+        "--rate", multiple=True, metavar="EVENT=N", help="An event's default rate per second."
+    ),
+    click.option(
+        "--set", multiple=True, metavar="PATH=VALUE", help="A write to the tree before start."
+    ),
+    click.option(
+        "--kernel",
+        type=click.Choice(list(RELEASES)),
+        help=f"Refuse what this release's uapi header lacks. Default: {DEFAULT_RELEASE}.",
+    ),
+    click.option("--seed", type=int, metavar="N", help="Of every random choice. Default: 0."),
+)
+
+
+def boot_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the shared options to a command, which gets them as one `options` argument."""
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        values = {name: given.pop(name) for name in Options.__struct_fields__ if name in given}
+        if values["step"] is not None and values["clock"] == "realtime":
+            raise click.UsageError(
+                "--step is a manual clock, so it cannot go with --clock realtime"
+            )
+        command(options=Options(**{k: v for k, v in values.items() if v is not None}), **given)
+
+    for option in reversed(_OPTIONS):
+        option(with_options)
+    return with_options

@@ -1,0 +1,24 @@
+"""Tables, for people or as JSON."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
+
+
+def print_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2, ensure_ascii=False))
+
+
+def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    """Plain columns, which also suit grep and awk."""
+    if not rows:
+        return
+    cells = [[key.upper() for key in rows[0]], *([str(v) for v in row.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for index, row in enumerate(cells):
+        text = "  ".join(map(str.ljust, row, widths)).rstrip()
+        click.secho(text, bold=not index and sys.stdout.isatty())

@@ -1,0 +1,97 @@
+"""Real time, and long requests, on the trio loop."""
+
+import errno
+import time
+import traceback
+from collections.abc import Callable
+
+import trio
+
+from perffs.errors import PerfError
+from perffs.system.system import System
+from perffs.tree.nodes import Work
+
+_IDLE_SECONDS = 0.5
+_WATCHED_SECONDS = 0.004
+_TURN_NS = 5_000_000  # how long a request runs before others are let in
+_LONGEST_JUMP_NS = 1_000_000_000
+_OVERLOADED_NS = 200_000_000
+
+
+class Pacer:
+    """A request only sets the time; each CPU catches up when it is looked at, or in `run`."""
+
+    def __init__(self, system: System) -> None:
+        self.system = system
+        # Called once the time has been set, to tell the machine what real tasks have done.
+        self.sensors: list[Callable[[], None]] = []
+        self.origin = 0  # the host's monotonic time at simulated time 0
+        self._settled = 0
+        self._overloaded = False
+        self._watchers: set[object] = set()
+        self._nap = trio.CancelScope()
+        system.time.on_mode_change = self._restart
+        self._restart()
+
+    def _restart(self) -> None:
+        self._settled = self.system.world.now
+        self.origin = time.monotonic_ns() - self._settled
+        self._nap.cancel()
+
+    def sync(self) -> None:
+        clock = self.system.time
+        if clock.realtime and not self._overloaded:
+            clock.jump(min(time.monotonic_ns() - self.origin, self._settled + _LONGEST_JUMP_NS))
+        for sensor in self.sensors:
+            sensor()
+
+    def watch(self, watcher: object, wanted: bool) -> None:
+        if not wanted:
+            self._watchers.discard(watcher)
+            return
+        if not self._watchers:
+            self._nap.cancel()
+        self._watchers.add(watcher)
+
+    async def drive(self, work: Work, abandoned: Callable[[], bool] | None = None) -> None:
+        turn_ends = time.monotonic_ns() + _TURN_NS
+        for _ in work:
+            if time.monotonic_ns() > turn_ends:
+                # A request needs a few turns of the loop to be read and answered.
+                await trio.sleep(0.0001)
+                if abandoned and abandoned():
+                    raise PerfError(errno.EINTR, "the writer was interrupted")
+                turn_ends = time.monotonic_ns() + _TURN_NS
+
+    def crashed(self, error: Exception) -> PerfError:
+        traceback.print_exception(error)
+        for line in "".join(traceback.format_exception(error)).splitlines():
+            self.system.world.log(f"BUG: {line}")
+        refusal = PerfError(errno.EIO, f"a bug in perffs, {error!r}; log has the traceback")
+        return self.system.files.refused(self.system.files.root, refusal)
+
+    async def run(self) -> None:
+        """Keep every CPU near the present. Where that is too much work, the clock falls behind."""
+        clock, world = self.system.time, self.system.world
+        while True:
+            with trio.CancelScope() as self._nap:
+                if not clock.realtime:
+                    await trio.sleep_forever()
+                await trio.sleep(_WATCHED_SECONDS if self._watchers else _IDLE_SECONDS)
+            if not clock.realtime:
+                continue
+            began = time.monotonic_ns()
+            try:
+                self.sync()
+                target = min(began - self.origin, world.now + _LONGEST_JUMP_NS)
+                await self.drive(self._while_realtime(clock.advance_to(target)))
+            except Exception as error:
+                self.crashed(error)
+            self._settled = world.now
+            self._overloaded = time.monotonic_ns() - began > _OVERLOADED_NS
+
+    def _while_realtime(self, work: Work) -> Work:
+        for _ in work:
+            yield
+            if not self.system.time.realtime:
+                return

@@ -1,0 +1,47 @@
+"""The nursery: each door is a service, and the daemon ends with the first that returns."""
+
+import signal
+from collections.abc import Awaitable, Callable, Sequence
+
+import trio
+
+from perffs.daemon.pacer import Pacer
+from perffs.errors import StartError
+from perffs.system.system import System
+
+Service = Callable[[Pacer], Awaitable[None]]
+
+
+async def until_signalled(_: Pacer) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        await anext(signals)
+
+
+def fuse_service(path: str, ready: Callable[[], None], *, allow_other: bool = False) -> Service:
+    """`path` comes from `host.mounts.prepare`. `ready` is called once the mount answers."""
+    try:
+        from perffs.fuse import mount
+    except ImportError as error:
+        raise StartError(f"cannot mount without pyfuse3 and libfuse 3: {error}") from None
+    return lambda pacer: mount.serve(pacer, path, ready, allow_other=allow_other)
+
+
+def serve(system: System, services: Sequence[Service]) -> None:
+    async def main() -> None:
+        async def run(service: Service) -> None:
+            await service(pacer)
+            nursery.cancel_scope.cancel()
+
+        pacer = Pacer(system)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(pacer.run)
+            for service in services:
+                nursery.start_soon(run, service)
+
+    try:
+        trio.run(main)
+    except* StartError as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None

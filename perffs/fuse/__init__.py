@@ -1,0 +1,1 @@
+"""The FUSE door: inodes and file handles over the tree."""

@@ -1,0 +1,62 @@
+"""What stat says of each kind of node, and for how long the kernel may believe it."""
+
+import os
+import stat
+import time
+
+import pyfuse3
+
+from perffs.fuse.inodes import Inode
+from perffs.system.files import is_writable
+from perffs.system.handles import render, whole
+from perffs.tree.nodes import Dir, File, Link, ListFile, Node, Stream
+
+_FOREVER = 86400.0
+_LIVE_SIZE = 4096  # as in sysfs: tools skip a file of size 0
+_STARTED = time.time_ns()
+OWNER, _GROUP = os.geteuid(), os.getegid()
+
+
+def _size(inode: Inode, node: Node) -> tuple[int, bool]:
+    """The size, and whether it will stay the same."""
+    if isinstance(node, Link):
+        return len(os.fsencode(node.target)), True
+    if isinstance(node, Dir):
+        return 0, True
+    if inode.frozen is not None:
+        return len(inode.frozen), False
+    if isinstance(node, ListFile | Stream) or (callable(node.show) and not is_sized(node)):
+        return _LIVE_SIZE, True
+    return len(whole(render(node))), not callable(node.show)
+
+
+def is_sized(node: File) -> bool:
+    return node.sized or node.mappable
+
+
+def _mode(node: Node) -> int:
+    if isinstance(node, Dir):
+        return stat.S_IFDIR | 0o755
+    if isinstance(node, Link):
+        return stat.S_IFLNK | 0o777
+    if isinstance(node, Stream):
+        return stat.S_IFREG | 0o400  # reading it takes records away from its owner
+    return stat.S_IFREG | (0o644 if is_writable(node) else 0o444)
+
+
+def attributes(inode: Inode, node: Node) -> pyfuse3.EntryAttributes:
+    entry = pyfuse3.EntryAttributes()
+    entry.st_ino = pyfuse3.InodeT(inode.number)
+    entry.st_mode = pyfuse3.ModeT(_mode(node))
+    entry.st_nlink = 1
+    entry.st_uid, entry.st_gid = OWNER, _GROUP
+    entry.st_atime_ns = entry.st_mtime_ns = entry.st_ctime_ns = _STARTED
+    entry.st_size, steady = _size(inode, node)
+    entry.st_blksize = 1 << 17 if isinstance(node, Stream) else 4096
+    entry.st_blocks = -(-entry.st_size // 512)
+    entry.attr_timeout = _FOREVER if steady else 0
+    above = inode.parent and inode.parent.directory
+    # A lookup is also what tells the kernel a mappable file's size before it is opened.
+    fleeting = (above and above.directory().volatile) or (isinstance(node, File) and node.mappable)
+    entry.entry_timeout = 0 if fleeting else _FOREVER
+    return entry

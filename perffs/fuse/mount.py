@@ -1,0 +1,60 @@
+"""Holding the mount for as long as it is served."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+
+import pyfuse3
+
+from perffs.errors import StartError
+from perffs.fuse.operations import Operations
+from perffs.host import mounts
+from perffs.system.driver import Driver
+
+# A client that is killed with a request queued leaves the daemon blocked in a read of /dev/fuse.
+# A signal is the only way out, so one comes this often.
+_UNSTICK_SECONDS = 0.2
+_MOST_REQUESTS = 1000
+
+
+@contextlib.contextmanager
+def _stderr_into(fd: int) -> Iterator[None]:
+    """libfuse says why it failed only on stderr, and its helper would hold ours open."""
+    sys.stderr.flush()
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    try:
+        for stream in saved:
+            os.dup2(fd, stream)
+        yield
+    finally:
+        for stream, copy in saved.items():
+            os.dup2(copy, stream)
+            os.close(copy)
+
+
+def _mount(operations: Operations, path: str, *, allow_other: bool) -> None:
+    options = {f"fsname={mounts.own_source()}", "subtype=perffs"}
+    if allow_other:
+        options |= {"allow_other", "default_permissions"}
+    with os.fdopen(os.memfd_create("libfuse"), "r", errors="replace") as said:
+        # auto_unmount goes through fusermount3, which AppArmor may confine even for root.
+        for extra in ({"auto_unmount"}, set()):
+            with contextlib.suppress(RuntimeError), _stderr_into(said.fileno()):
+                return pyfuse3.init(operations, path, options | extra)
+        said.seek(0)
+        complaint = said.read().strip().rpartition("\n")[2]
+    raise StartError(f"cannot mount on {path}: {complaint}")
+
+
+async def serve(driver: Driver, path: str, ready: Callable[[], None], *, allow_other: bool) -> None:
+    """Returns when someone else unmounts it. Unmounts when cancelled. Once for each process."""
+    _mount(Operations(driver, ready), path, allow_other=allow_other)
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, _UNSTICK_SECONDS, _UNSTICK_SECONDS)
+    try:
+        await pyfuse3.main(max_tasks=_MOST_REQUESTS)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        pyfuse3.close(unmount=True)

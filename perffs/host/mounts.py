@@ -1,0 +1,130 @@
+"""Finding, preparing and clearing perffs mounts."""
+
+import errno
+import os
+import re
+import select
+import signal
+from pathlib import Path
+from typing import NamedTuple
+
+from perffs.errors import StartError
+
+FS_TYPE = "fuse.perffs"
+_STOP_SECONDS = 5
+
+
+class Mount(NamedTuple):
+    path: str
+    type: str
+    source: str
+
+
+def _started_at(pid: int | str) -> str | None:
+    """With the pid, this names a process for good. None if it is gone or a zombie."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == b"Z" else fields[19].decode()
+
+
+def own_source() -> str:
+    """The source field of this daemon's mount, by which `unmount` finds it."""
+    return f"perffs:{os.getpid()}:{_started_at('self')}"
+
+
+def _daemon_of(mount: Mount) -> int | None:
+    match = re.fullmatch(r"perffs:(\d+):(\d+)", mount.source)
+    return int(match[1]) if match and _started_at(match[1]) == match[2] else None
+
+
+def absolute(directory: str | os.PathLike[str]) -> str:
+    """Resolve the path without looking into the directory itself, whose daemon may be hung."""
+    path = os.path.abspath(directory)
+    path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    return os.path.realpath(path) if not mount_at(path) and os.path.islink(path) else path
+
+
+def mount_at(path: str) -> Mount | None:
+    """The topmost mount on an absolute path."""
+    found = None
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        before, _, after = line.partition(b" - ")
+        point = re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), before.split(b" ")[4])
+        if os.fsdecode(point) == path:
+            found = Mount(path, *map(os.fsdecode, after.split(b" ")[:2]))
+    return found
+
+
+def _is_stale(mount: Mount) -> bool:
+    if _daemon_of(mount):
+        return False
+    try:
+        os.statvfs(mount.path)  # its daemon may be in another pid namespace
+    except OSError as error:
+        return error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+    return False
+
+
+def _detach(path: str) -> None:
+    import subprocess
+
+    complaint = "fusermount3 is not installed"
+    for command in (["fusermount3", "-uz", "--", path], ["umount", "-l", "--", path]):
+        try:
+            complaint = subprocess.run(command, capture_output=True, text=True, timeout=10).stderr
+        except FileNotFoundError:
+            continue
+        if (mount := mount_at(path)) is None or mount.type != FS_TYPE:
+            return
+    raise StartError(f"cannot unmount {path}: {complaint.strip()}")
+
+
+def prepare(directory: str | os.PathLike[str]) -> str:
+    """Make the directory ready to mount on, and return its absolute path."""
+    path = absolute(directory)
+    if (mount := mount_at(path)) and mount.type == FS_TYPE:
+        if not _is_stale(mount):
+            raise StartError(f"perffs is already mounted on {path}; stop it with perffs unmount")
+        _detach(path)
+    try:
+        os.makedirs(path, exist_ok=True)
+        if os.listdir(path):
+            raise StartError(f"{path} is not empty, and a mount would hide its files")
+    except FileExistsError:
+        raise StartError(f"{path} is a file, not a directory") from None
+    except OSError as error:
+        raise StartError(f"cannot mount on {path}: {error.strerror}") from None
+    return path
+
+
+def unmount(directory: str | os.PathLike[str]) -> None:
+    """Stop the daemon, and clear whatever it leaves."""
+    path = absolute(directory)
+    mount = mount_at(path)
+    if mount is None or mount.type != FS_TYPE:
+        raise StartError(f"perffs is not mounted on {path}")
+    if pid := _daemon_of(mount):
+        _stop(pid, path)
+    if mount_at(path) == mount:
+        _detach(path)
+
+
+def _stop(pid: int, path: str) -> None:
+    try:
+        process = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return
+    try:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            signal.pidfd_send_signal(process, number)
+            signal.pidfd_send_signal(process, signal.SIGCONT)
+            if select.select([process], [], [], _STOP_SECONDS)[0]:
+                return
+    except ProcessLookupError:
+        return
+    except PermissionError:
+        raise StartError(f"the daemon of {path} belongs to another user") from None
+    finally:
+        os.close(process)

@@ -1,0 +1,1 @@
+"""One booted machine: its files, its time and its journal."""

@@ -1,0 +1,24 @@
+"""What a door asks of the daemon that holds the machine."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from perffs.errors import PerfError
+from perffs.system.system import System
+from perffs.tree.nodes import Work
+
+
+class Driver(Protocol):
+    system: System
+
+    def sync(self) -> None:
+        """Bring a real-time clock up to the present. Comes before each request."""
+
+    async def drive(self, work: Work, abandoned: Callable[[], bool] | None = None) -> None:
+        """Run a long request, answering others in between. EINTR once it is `abandoned`."""
+
+    def watch(self, watcher: object, wanted: bool) -> None:
+        """While anyone waits for the machine to do something, real time is followed closely."""
+
+    def crashed(self, error: Exception) -> PerfError:
+        """Log a bug in one request, and give the EIO to answer it with."""

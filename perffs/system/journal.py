@@ -1,0 +1,57 @@
+"""Every change so far, as a scenario that replays it."""
+
+from perffs import limits
+from perffs.config import scenario
+from perffs.config.options import Setup
+from perffs.config.scenario import Step
+from perffs.text import encode
+from perffs.world.world import World
+
+
+class Journal:
+    def __init__(self, setup: Setup, world: World) -> None:
+        self.setup = setup
+        self.world = world
+        self.recording = False
+        self.incomplete = ""  # why a replay would differ
+        self._text = bytearray()  # of the steps that have been rendered
+        self._steps: list[Step] = []
+        self._count = self._bytes = 0
+
+    def record(self, action: str, path: str, value: str | None = None) -> None:
+        if not self.recording:
+            return
+        step, last = Step(self.world.now, action, path, value), self._steps[-1:]
+        if action == "consume" and last and last[0][:3] == step[:3]:
+            self._steps[-1] = step._replace(value=str(int(last[0].value or 0) + int(value or 0)))
+            return
+        self._count += 1
+        self._bytes += len(path) + len(value or "")
+        if self._count > limits.JOURNAL_STEPS or self._bytes > limits.JOURNAL_BYTES:
+            self.stop(
+                f"it is full, at {limits.JOURNAL_STEPS} steps or {limits.JOURNAL_BYTES} bytes"
+            )
+        else:
+            self._steps.append(step)
+
+    def stop(self, why: str) -> None:
+        if self.recording:
+            self.recording = False
+            self.incomplete = f"recording stopped at {self.world.now} ns, because {why}"
+
+    def text(self) -> bytes:
+        self._text = self._text or bytearray(encode(scenario.start_text(self.setup.scenario)))
+        # The last step stays open, since more of the ring may be consumed into it.
+        self._text += encode("".join(map(scenario.step_text, self._steps[:-1])))
+        del self._steps[:-1]
+        flags = self.setup.options.replay_flags().replace("\n", "\\n")
+        header = [
+            "A perffs journal. To replay it, save it as FILE and run:",
+            f"  perffs mount DIR --scenario FILE {flags}",
+            f"  echo {self.world.now} > DIR/clock/advance",
+            f"options: {flags}",
+            f"end: {self.world.now}",
+            *([f"This journal is incomplete: {self.incomplete}."] if self.incomplete else []),
+        ]
+        comments = "".join(f"# {line}\n" for line in header)
+        return encode(comments) + self._text + encode("".join(map(scenario.step_text, self._steps)))

@@ -1,0 +1,1 @@
+"""The files, as declarative nodes that know nothing of FUSE."""

@@ -1,0 +1,105 @@
+"""The kinds of node that the tree is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from perffs.tree.streams import RingStream
+
+T = TypeVar("T")
+
+# A long request, which whoever serves it drives piece by piece.
+Work = Iterator[None]
+Content = str | bytes | Iterator[bytes]
+
+
+class Scope:
+    """A directory with its own `error` file, which can be removed while files in it are open."""
+
+    def __init__(self) -> None:
+        self.error = ""
+        self.gone = False
+
+
+class File(NamedTuple):
+    """Read as a snapshot of `show`; each line written is one call of `store`."""
+
+    show: Callable[[], Content] | str | None = None
+    store: Callable[[str], Work | None] | None = None
+    sized: bool = False  # reports its true size, so `show` must be cheap and harmless
+    mappable: bool = False  # also sized, and frozen while it is open
+    journaled: bool = True
+    journal_reads: bool = False
+
+
+class ListFile(NamedTuple):
+    """A line for each item. `apply` takes new items and whether they replace the old."""
+
+    items: Callable[[], Iterable[object]]
+    parse: Callable[[str], Any]
+    apply: Callable[[Sequence[Any], bool], None]
+
+
+class Stream(NamedTuple):
+    """Reading consumes. `open` is told of the ring bytes that each read takes."""
+
+    open: Callable[[Callable[[int], None]], RingStream]
+    journal_path: str
+
+
+class Link(NamedTuple):
+    target: str
+
+
+class Dir:
+    """A fixed set of entries, unless the functions say otherwise."""
+
+    def __init__(
+        self,
+        entries: Mapping[str, Node] | None = None,
+        *,
+        names: Callable[[], Iterable[str]] | None = None,
+        find: Callable[[str], Node | None] | None = None,
+        mkdir: Callable[[str], None] | None = None,
+        rmdir: Callable[[str], None] | None = None,
+        scope: Scope | None = None,
+        volatile: bool = False,
+    ) -> None:
+        self.entries = dict(entries or {})
+        self.names = names or self.entries.keys
+        self.find = find or self.entries.get
+        self.mkdir = mkdir
+        self.rmdir = rmdir
+        self.scope = scope
+        self.volatile = volatile  # entries come and go, so nobody may cache them
+
+    def graft(self, path: str, node: Node) -> None:
+        """Add a node below this directory, with the directories on the way."""
+        name, _, rest = path.partition("/")
+        if not rest:
+            self.entries[name] = node
+            return
+        below = self.entries.setdefault(name, Dir())
+        assert isinstance(below, Dir)
+        below.graft(rest, node)
+
+
+Node = File | ListFile | Stream | Link | Dir
+
+
+def table_dir(
+    table: Mapping[str, Callable[[T], Node]], subject: T, scope: Scope | None = None
+) -> Dir:
+    """One of many directories of the same shape. Its nodes are made only when looked up."""
+
+    def find(name: str) -> Node | None:
+        return table[name](subject) if name in table else None
+
+    return Dir(names=table.keys, find=find, scope=scope)
+
+
+def line(value: Callable[[], object], store: Callable[[str], Work | None] | None = None) -> File:
+    """A file of one short line, as in sysfs."""
+    return File(lambda: f"{value()}\n", store, sized=True)

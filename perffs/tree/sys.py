@@ -1,0 +1,139 @@
+"""sys/: PMUs and CPU topology, laid out as in sysfs."""
+
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from functools import partial
+
+from perffs import limits
+from perffs.core.pmu import Pmu
+from perffs.text import NS_PER_MS, format_cpu_list, parse_bool, parse_int
+from perffs.tree.kernel import Kernel
+from perffs.tree.nodes import Dir, File, Link, Node, line, table_dir
+from perffs.world.task import Cpu
+from perffs.world.world import World
+
+_NODE_MEMORY_KB = 16 * 1024 * 1024
+
+
+def _pmu_dir(kernel: Kernel, pmu: Pmu) -> Dir:
+    spec = pmu.spec
+
+    def ending(path: str) -> str:
+        return "" if any(fnmatchcase(path, pattern) for pattern in spec.no_newline) else "\n"
+
+    def set_interval(text: str) -> None:
+        interval = parse_int(text, "perf_event_mux_interval_ms", 1, 2**31 - 1) * NS_PER_MS
+        kernel.core.state.touch_all()
+        pmu.mux_interval = interval
+
+    strings = pmu.strings()
+    tables = {"format/": strings.format, "events/": strings.events, "caps/": spec.caps}
+    texts = {prefix + n: text for prefix, table in tables.items() for n, text in table.items()}
+    directory = Dir()
+    for path, text in ({"type": str(pmu.type)} | texts | spec.files).items():
+        directory.graft(path, File(text + ending(path)))
+    for name, cpus in pmu.cpu_files().items():
+        directory.graft(name, File(partial(_ended, cpus, ending(name)), sized=True))
+    interval = line(lambda: pmu.mux_interval // NS_PER_MS, set_interval)
+    directory.graft("perf_event_mux_interval_ms", interval)
+    return directory
+
+
+def _ended(text: Callable[[], str], ending: str) -> str:
+    return text() + ending
+
+
+def _listed(cpus: Iterable[Cpu]) -> str:
+    return format_cpu_list(cpu.index for cpu in cpus)
+
+
+def _mask(world: World, cpus: Iterable[Cpu]) -> str:
+    """The kernel's bitmap format: hex, in comma-separated groups of 32 bits."""
+    digits = f"{sum(1 << cpu.index for cpu in cpus):0{-(-len(world.cpus) // 4)}x}"
+    return ",".join(digits[max(0, end - 8) : end] for end in range(len(digits), 0, -8)[::-1])
+
+
+def _topology_dir(world: World, cpu: Cpu) -> Dir:
+    def package() -> list[Cpu]:
+        return [other for other in world.online() if other.socket == cpu.socket]
+
+    def core() -> list[Cpu]:
+        return [other for other in package() if other.core == cpu.core]
+
+    def mask_and_list(name: str, cpus: Callable[[], list[Cpu]]) -> dict[str, Node]:
+        return {
+            name: line(lambda: _mask(world, cpus())),
+            f"{name}_list": line(lambda: _listed(cpus())),
+        }
+
+    ids = {"physical_package_id": cpu.socket, "die_id": 0, "core_id": cpu.core}
+    files: dict[str, Node] = {name: File(f"{value}\n") for name, value in ids.items()}
+    for name in ("thread_siblings", "core_cpus"):
+        files |= mask_and_list(name, core)
+    for name in ("core_siblings", "package_cpus", "die_cpus"):
+        files |= mask_and_list(name, package)
+    return Dir(files)
+
+
+def _cpu_dir(world: World, cpu: Cpu) -> Dir:
+    def set_online(text: str) -> None:
+        world.set_online(cpu, parse_bool(text, "online"))
+
+    def names() -> list[str]:
+        return ["online", "topology"] if cpu.online else ["online"]
+
+    def find(name: str) -> Node | None:
+        if name not in names():
+            return None
+        return (
+            line(lambda: int(cpu.online), set_online)
+            if name == "online"
+            else _topology_dir(world, cpu)
+        )
+
+    return Dir(names=names, find=find, volatile=True)
+
+
+def _cpus_dir(world: World) -> Dir:
+    everyone = File(_listed(world.cpus) + "\n")
+    files = {
+        "online": line(lambda: _listed(world.online())),
+        "offline": line(lambda: _listed(cpu for cpu in world.cpus if not cpu.online)),
+        "possible": everyone,
+        "present": everyone,
+        "kernel_max": File(f"{limits.CPUS - 1}\n"),
+    }
+    table: dict[str, Callable[[World], Node]] = {
+        f"cpu{cpu.index}": partial(_cpu_dir, cpu=cpu) for cpu in world.cpus
+    }
+    cpus = table_dir(table, world)
+    return Dir(names=lambda: [*files, *table], find=lambda name: files.get(name) or cpus.find(name))
+
+
+def _node_dir(world: World, node: int) -> Dir:
+    members = [cpu for cpu in world.cpus if cpu.socket == node]
+    memory = {"MemTotal": _NODE_MEMORY_KB, "MemFree": _NODE_MEMORY_KB, "MemUsed": 0}
+    files: dict[str, Node] = {
+        "cpulist": line(lambda: _listed(cpu for cpu in members if cpu.online)),
+        "cpumap": line(lambda: _mask(world, (cpu for cpu in members if cpu.online))),
+        "meminfo": File("".join(f"Node {node} {k + ':':15}{v:9} kB\n" for k, v in memory.items())),
+    }
+    return Dir(files | {f"cpu{cpu.index}": Link(f"../../cpu/cpu{cpu.index}") for cpu in members})
+
+
+def _nodes_dir(world: World) -> Dir:
+    nodes = sorted({cpu.socket for cpu in world.cpus})
+    files: dict[str, Node] = dict.fromkeys(
+        ("online", "possible", "has_cpu", "has_memory"), File(format_cpu_list(nodes) + "\n")
+    )
+    return Dir(files | {f"node{node}": _node_dir(world, node) for node in nodes})
+
+
+def sys_dir(kernel: Kernel) -> Dir:
+    root, pmus = Dir(), kernel.core.pmus
+    links = {name: Link(f"../../../devices/{name}") for name in pmus}
+    root.graft("bus/event_source/devices", Dir(links))
+    root.graft("devices", Dir({name: _pmu_dir(kernel, pmu) for name, pmu in pmus.items()}))
+    root.graft("devices/system/cpu", _cpus_dir(kernel.world))
+    root.graft("devices/system/node", _nodes_dir(kernel.world))
+    return root

@@ -1,0 +1,100 @@
+"""tasks/TID/ctl: the system calls that a task can be made to do."""
+
+import errno
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from perffs import limits
+from perffs.abi.constants import NAMESPACES
+from perffs.errors import PerfError, invalid, quoted, unknown
+from perffs.text import parse_duration, parse_int, parse_pairs, split_words
+from perffs.tree.kernel import Kernel
+from perffs.tree.nodes import File, Node
+from perffs.world.memory import parse_mapping
+from perffs.world.spawn import program_mappings
+from perffs.world.task import Task, short_comm
+from perffs.world.world import World
+
+
+class Entry(NamedTuple):
+    kernel: Kernel
+    task: Task
+
+    @property
+    def world(self) -> World:
+        return self.kernel.world
+
+    @property
+    def simulated(self) -> Task:
+        """The task, for a change that a real process can only make itself."""
+        if self.task.real:
+            raise PerfError(errno.EPERM, f"{self.task} is a real process, which does this itself")
+        return self.task
+
+
+def _fork(world: World, task: Task, text: str, *, thread: bool) -> None:
+    """`4243`, `pid=4243 cpu=1 comm=child`, or `1` for the next free id."""
+    pairs = parse_pairs(split_words(text), ("pid", "tid", "cpu", "comm"), bare="pid")
+    if "pid" in pairs and "tid" in pairs:
+        raise invalid("pid and tid both name the new task; give one")
+    tid = parse_int(pairs.get("tid", pairs.get("pid", "1")), "the new id", 1, limits.PID)
+    child = world.copy_task(task, world.free_pid() if tid == 1 else tid, thread=thread)
+    if "cpu" in pairs:
+        child.cpu = world.online_cpu(parse_int(pairs["cpu"], "cpu"))
+    world.start(child, task)
+    if "comm" in pairs:
+        world.rename(child, pairs["comm"])
+
+
+def _exec(world: World, task: Task, text: str) -> None:
+    """`/usr/bin/app`, or `path=/usr/bin/app comm=app`, or `1` for the same program again."""
+    pairs = parse_pairs(split_words(text), ("path", "comm"), bare="path")
+    path = pairs.get("path", pairs.get("comm", ""))
+    if path == "1":
+        world.exec(task, pairs.get("comm", task.comm), task.mappings)
+    elif name := path.rpartition("/")[2]:
+        world.exec(task, pairs.get("comm", short_comm(name)), program_mappings(path))
+    else:
+        raise invalid("exec needs a program, as in: /usr/bin/app")
+
+
+def _trigger(action: Callable[[World, Task], None]) -> Callable[[World, Task, str], None]:
+    def request(world: World, task: Task, text: str) -> None:
+        if text not in ("0", "1"):
+            raise invalid(f"write 1, not {quoted(text)}")
+        action(world, world.live_task(task.tid))
+
+    return request
+
+
+def _sleep(world: World, task: Task, text: str) -> None:
+    """`1` until it is woken, or for a duration."""
+    duration = None if text == "1" else parse_duration(text, "a sleep")
+    world.sleep(task, duration)
+
+
+def _unshare(world: World, task: Task, text: str) -> None:
+    names = text.replace(",", " ").split()
+    for name in set(names) - set(NAMESPACES):
+        raise unknown("namespace", name, NAMESPACES)
+    world.unshare(task, names)
+
+
+_REQUESTS: dict[str, Callable[[World, Task, str], None]] = {
+    "fork": partial(_fork, thread=False),
+    "clone": partial(_fork, thread=True),
+    "exec": _exec,
+    "exit": _trigger(World.exit),
+    "mmap": lambda world, task, text: world.map(task, [parse_mapping(text)]),
+    "sleep": _sleep,
+    "wake": _trigger(World.wake),
+    "unshare": _unshare,
+}
+
+
+def _file(request: Callable[[World, Task, str], None], entry: Entry) -> Node:
+    return File(store=lambda text: request(entry.world, entry.simulated, text))
+
+
+FILES = {name: partial(_file, request) for name, request in _REQUESTS.items()}

@@ -1,0 +1,81 @@
+# Sourced by the other scripts: installs what they need, and puts the venv first on PATH.
+# shellcheck shell=sh
+
+: "${root:?set root to the checkout before sourcing this}"
+venv=$root/.venv
+
+say() { printf '%s\n' "$*" >&2; }
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Ubuntu's perf comes in a package for each kernel; Debian's in one.
+perf_package() {
+    if grep -qi '^ID=ubuntu' /etc/os-release 2>/dev/null; then
+        if apt-cache show "linux-tools-$(uname -r)" >/dev/null 2>&1; then
+            echo "linux-tools-$(uname -r)"
+        else
+            echo linux-tools-generic
+        fi
+    else
+        echo linux-perf
+    fi
+}
+
+# Ubuntu's /usr/bin/perf refuses to run on a kernel that it has no package for.
+find_perf() {
+    perf --version >/dev/null 2>&1 && return
+    for perf in /usr/lib/linux-tools/*/perf; do
+        [ -x "$perf" ] && ln -sf "$perf" "$venv/bin/perf"
+    done
+    hash -r
+}
+
+# need_packages NAME...: Debian's names; "perf" stands for whichever package has it.
+need_packages() {
+    if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+        say "This is not Debian or Ubuntu. If a step below fails, install your system's: $*"
+        return
+    fi
+    wanted=
+    for package; do
+        if [ "$package" = perf ]; then
+            perf --version >/dev/null 2>&1 || ls /usr/lib/linux-tools/*/perf >/dev/null 2>&1 ||
+                wanted="$wanted perf"
+        elif [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" != installed ]; then
+            wanted="$wanted $package"
+        fi
+    done
+    [ -n "$wanted" ] || return 0
+    say "Installing system packages:$wanted"
+    as_root apt-get update -qq >&2 || say "Some package lists were not updated; trying anyway."
+    wanted=$(echo "$wanted " | sed "s/ perf / $(perf_package) /")
+    # A package that is a service must not start: the tests run their own copy on loopback.
+    # shellcheck disable=SC2086
+    as_root env DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 SYSTEMD_OFFLINE=1 \
+        apt-get install -qq -y --no-install-recommends $wanted >/dev/null
+}
+
+find_python() {
+    for python in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11; do
+        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && return
+    done
+    say "perffs needs Python 3.11 or later; name one in \$PYTHON."
+    exit 1
+}
+
+# need_perffs [EXTRAS]: the venv, with this checkout installed in it.
+need_perffs() {
+    need_packages fuse3 libfuse3-dev pkg-config gcc libc6-dev python3-dev python3-venv perf
+    stamp=$venv/.installed-${1:-plain}
+    if ! cmp -s "$root/pyproject.toml" "$stamp"; then
+        find_python
+        say "Installing perffs${1:+[$1]} and its dependencies into $venv"
+        [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
+        "$venv/bin/pip" install -q -e "$root${1:+[$1]}" >&2
+        cp "$root/pyproject.toml" "$stamp"
+    fi
+    PATH=$venv/bin:$PATH
+    find_perf
+}
