@@ -10,7 +10,7 @@ import click
 from perffs import __version__
 from perffs.errors import PerfError, StartError, did_you_mean
 
-_COMMANDS = ("mount", "unmount", "tail", "machines", "check")
+_COMMANDS = ("mount", "unmount", "tail", "run", "machines", "capture", "check", "doctor")
 
 
 class _Commands(click.Group):

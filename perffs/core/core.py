@@ -19,7 +19,7 @@ from perffs.core.state import CoreState
 from perffs.core.watchdog import Watchdog
 from perffs.errors import PerfError, invalid
 from perffs.text import U64
-from perffs.world.task import Cpu, Task
+from perffs.world.task import Cpu
 
 
 class Core:
@@ -198,32 +198,3 @@ class Core:
         if (fields := event.layout.decode(record))["type"] == "SAMPLE":
             sampled = self.world.tasks.get(fields.get("tid", task.tid), task)
             event.ring.note_samples(event, sampled, fields.get("time", 0), 1)
-
-    # Real tasks
-
-    @contextmanager
-    def visiting(self, task: Task) -> Iterator[None]:
-        """Give a real task its CPU out of turn. No time passes unless `run_real` says so."""
-        engine = self.state.engines[task.cpu.index]
-        if self.state.coupled:
-            self.state.sync(task.cpu)
-        engine.leaper.forget()
-        was_visited, displaced, engine.visited = engine.visited, task.cpu.current, True
-        self.world.dispatch(task.cpu, task)
-        try:
-            yield
-        finally:
-            self.world.dispatch(task.cpu, displaced)
-            engine.visited = was_visited
-
-    def run_real(self, task: Task, cpu_time: int) -> None:
-        """A real task has used this much CPU time, ending about now.
-
-        It takes the place of the latest time that its CPU has not simulated yet. Any excess is
-        worked with the CPU's time standing still.
-        """
-        engine = self.state.engines[task.cpu.index]
-        if not self.state.coupled:
-            engine.run(max(0, self.world.now - task.cpu.time.ns - cpu_time))
-        with self.visiting(task):
-            engine.run(cpu_time)
