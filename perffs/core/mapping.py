@@ -51,10 +51,7 @@ class Rings:
     ) -> Ring:
         """Map the control page and this many data pages. Each success needs one `unmap`."""
         self.shared.faults.check("mmap", event.pmu.name)
-        if event.attr.inherit and event.cpu == -1:
-            raise invalid("an inherited event can have a ring only with a cpu")
-        if pages.bit_count() > 1:
-            raise invalid(f"a ring needs a power of two of data pages, not {pages}")
+        _check_shape(event, pages)
         ring = event.ring
         if ring is None:
             ring = self._create(event, pages, mapper, writable, allocate)
@@ -64,6 +61,15 @@ class Rings:
         if event.id:
             ring.update_user_page(event)
         return ring
+
+    def would_map(self, event: Event, pages: int, mapper: Mapper) -> bool:
+        """Whether Linux would allow a new ring, leaving aside faults and perffs's own caps."""
+        try:
+            _check_shape(event, pages)
+            self._charge(pages + 1, mapper)
+        except PerfError:
+            return False
+        return True
 
     def _create(
         self, event: Event, pages: int, mapper: Mapper, writable: bool, allocate: Allocator
@@ -149,6 +155,13 @@ class Rings:
             self.unmap(event)
         if event.ring:
             self._attach(event, None)
+
+
+def _check_shape(event: Event, pages: int) -> None:
+    if event.attr.inherit and event.cpu == -1:
+        raise invalid("an inherited event can have a ring only with a cpu")
+    if pages.bit_count() > 1:
+        raise invalid(f"a ring needs a power of two of data pages, not {pages}")
 
 
 def _check_redirect(event: Event, target: Event) -> None:

@@ -100,8 +100,7 @@ class Scheduler:
         if not pmu.software:
             if pmu in self.exclusive or (leader.attr.exclusive and home.active[pinned]):
                 return False
-            own = [member for member in members if member.pmu is pmu] if members[1:] else members
-            if not pmu.add(own, self.cpu):
+            if not pmu.add([member for member in members if member.pmu is pmu], self.cpu):
                 return False
             if leader.attr.exclusive:
                 self.exclusive[pmu] = leader
@@ -162,7 +161,8 @@ class Scheduler:
             return
         pmu = home.pmu
         contested = home.marked or leader.attr.exclusive or pmu in self.exclusive
-        if not pmu.unlimited or home.orphans or (contested and not pmu.software):
+        waiting = any(other.orphans for other in self.homes() if other.pmu is pmu)
+        if not pmu.unlimited or waiting or (contested and not pmu.software):
             self.redo(pmu, pass_of(leader))
         elif leader.state is INACTIVE and pmu.covers(self.cpu.index):
             # A full pass would change nothing for the other groups.

@@ -112,11 +112,8 @@ def _give_ring(kernel: Kernel, event: Event, pairs: Mapping[str, str], caller: C
         pages = parse_int(pairs.get("pages", str(DEFAULT_PAGES)), "pages")
         rings.map(event, pages, mapper, writable=not overwrite)
     elif event.attr.sample_period or event.listens or event.attr.inherit_stat:
-        try:
+        if rings.would_map(event, DEFAULT_PAGES, mapper):
             rings.map(event, DEFAULT_PAGES, mapper)
-        except PerfError as error:
-            if error.code not in (errno.EINVAL, errno.EPERM):
-                raise
 
 
 def _mapper(kernel: Kernel, event: Event, pairs: Mapping[str, str], caller: Caller) -> Mapper:
