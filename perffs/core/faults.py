@@ -16,6 +16,7 @@ CALLS = {
     "ioctl": errno.EINVAL,
     "output": errno.ENOSPC,
     "register": errno.ENOMEM,
+    "engine": errno.EIO,
     "qctri": errno.EINVAL,
     "qsi": errno.EINVAL,
     "pfm_buffer": errno.ENOMEM,

@@ -95,6 +95,10 @@ class Kernel(Scope):
 
     def source_of(self, spelling: str) -> str:
         """The key of an event's rate, which is the same for all its spellings."""
+        family, slash, terms = spelling.strip().partition("/")
+        if slash and family not in self.strings and (first := f"{family}_0") in self.strings:
+            # As in perf, uncore_imc stands for uncore_imc_0 and its like.
+            return self.source_of(f"{first}/{terms}").replace(first, family, 1)
         attr = parse_event(spelling.strip(), self.strings)
         if attr.flags & ~Attr(freq=1).flags:
             raise invalid(f"{spelling} has a modifier, but a rate is that of the whole event")
