@@ -3,8 +3,10 @@
 import errno
 import os
 import posixpath
+from collections import deque
 from typing import NamedTuple
 
+from perffs import limits
 from perffs.errors import PerfError, did_you_mean, quoted
 from perffs.system import handles
 from perffs.system.handles import Handle
@@ -54,10 +56,13 @@ class Files:
         self.kernel = kernel
         self.root = Ref("", root, kernel)
         self.journal = journal
+        # The newest refusals by any door: the time, the path or call, the errno and the reason.
+        self.refusals: deque[tuple[int, str, int, str]] = deque(maxlen=limits.REFUSALS)
 
     def refused(self, ref: Ref, error: PerfError) -> PerfError:
         """Leave the reason where the user will look for it."""
         ref.scope.error = self.kernel.error = f"{error}\n"
+        self.refusals.append((self.kernel.world.now, ref.path, error.code, error.reason))
         return error
 
     def traces(self) -> tuple[int, int]:
