@@ -1,0 +1,102 @@
+"""`perffs.boot` and `perffs.boot_async`."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Literal, Protocol, TypedDict, Unpack
+
+from perffs.client import spelling
+from perffs.client.box import AsyncBox, Box
+from perffs.client.link import BlockingLink, TrioLink
+from perffs.client.spelling import Duration
+from perffs.errors import StartError, did_you_mean
+from perffs.host.channel import finished
+
+File = str | os.PathLike[str]
+
+
+class BootOptions(TypedDict, total=False):
+    cpus: int | None
+    scenario: File
+    clock: Literal["manual", "realtime"]
+    step: Duration | None
+    rates: Mapping[str, float | str]
+    set: Mapping[str, object]
+    kernel: str
+    byte_order: Literal["little", "big"]
+    seed: int
+    mount: bool | File
+
+
+class Boot(Protocol):
+    """The type of `perffs.boot`, and of the `perffs_boot` fixture."""
+
+    def __call__(self, machine: File | None = None, **options: Unpack[BootOptions]) -> Box: ...
+
+
+def _file(value: object) -> object:
+    """A Path is never the name of something built in."""
+    return os.path.abspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _assignments(given: dict[str, Any], name: str, example: str) -> list[str]:
+    table = given.pop(name, {})
+    if not isinstance(table, Mapping):
+        raise TypeError(f"{name} must be a mapping, as in {name}={example}")
+    return [f"{key}={os.fsdecode(spelling.content(value))}" for key, value in table.items()]
+
+
+def _request(machine: File | None, options: BootOptions) -> tuple[dict[str, Any], str | bool]:
+    """The options as the command line would give them, and where to mount."""
+    __tracebackhide__ = True
+    known = BootOptions.__annotations__
+    for name in options.keys() - known.keys():
+        raise TypeError(f"there is no option {name!r}{did_you_mean(name, known)}")
+    given = {"machine": machine, "scenario": "idle", "clock": "manual", **options}
+    given = {name: _file(value) for name, value in given.items() if value is not None}
+    if "step" in given:
+        if given["clock"] == "realtime":
+            raise StartError("step is a manual clock, so it cannot go with clock='realtime'")
+        given["step"] = spelling.word(given["step"])
+    given["rate"] = _assignments(given, "rates", "{'cycles': 1e9}")
+    given["set"] = _assignments(given, "set", "{'proc/sys/kernel/nmi_watchdog': 1}")
+    mount = given.pop("mount", True)
+    if not isinstance(mount, bool | str):
+        raise TypeError(f"mount must be True, False or a directory, not {mount!r}")
+    for name, value in given.items():
+        if type(value) not in (str, int, float, list):
+            raise TypeError(f"{name} cannot be {value!r}")
+    return given, mount
+
+
+def _title(options: dict[str, Any]) -> str:
+    scenario = options["scenario"]
+    return str(options.get("machine", "generic" if scenario in ("idle", "demo") else scenario))
+
+
+def boot(machine: File | None = None, **options: Unpack[BootOptions]) -> Box:
+    """Start a machine, with a manual clock and no tasks unless the options say otherwise.
+
+    The options are those of `perffs mount`. `mount` is True for a temporary directory, a
+    directory of your choice, or False. Close the box, or use it in a `with` statement.
+    """
+    __tracebackhide__ = True
+    given, mount = _request(machine, options)
+    link = BlockingLink()
+    finished(link.boot(given, mount))
+    return Box(link, _title(given))
+
+
+@contextlib.asynccontextmanager
+async def boot_async(
+    machine: File | None = None, **options: Unpack[BootOptions]
+) -> AsyncIterator[AsyncBox]:
+    """`boot` for trio: `async with perffs.boot_async() as box`."""
+    given, mount = _request(machine, options)
+    link = TrioLink()
+    await link.boot(given, mount)
+    box = AsyncBox(link, _title(given))
+    try:
+        yield box
+    finally:
+        await box._close()

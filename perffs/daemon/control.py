@@ -1,0 +1,107 @@
+"""The door for the Python client: requests by tree path, each on a connection of its own."""
+
+import contextlib
+import math
+import os
+import select
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+from perffs.daemon.pacer import Pacer
+from perffs.errors import PerfError
+from perffs.host import channel
+
+
+class Request:
+    """Each method that `_VERBS` names is something that a client may ask."""
+
+    def __init__(self, pacer: Pacer, connection: socket.socket) -> None:
+        self.pacer = pacer
+        self.files = pacer.system.files
+        self.world = pacer.system.world
+        self.connection = connection
+
+    def abandoned(self) -> bool:
+        poller = select.poll()
+        poller.register(self.connection, select.POLLRDHUP)
+        return bool(poller.poll(0))
+
+    async def read(self, path: str) -> bytes:
+        return self.files.read(path)
+
+    async def write(self, path: str, data: bytes, append: bool) -> None:
+        await self.pacer.drive(self.files.write(path, data, append=append), self.abandoned)
+
+    async def start(self, path: str, data: bytes) -> int:
+        """A write that makes a task. Gives its id, which the machine may have chosen."""
+        before = set(self.world.tasks)
+        work = self.files.write(path, data)
+        next(work)  # the one line, with no other request let in
+        tid = next(tid for tid in self.world.tasks if tid not in before)
+        await self.pacer.drive(work)
+        return tid
+
+    async def listdir(self, path: str) -> list[str]:
+        return list(self.files.resolve(path).directory().names())
+
+    async def mkdir(self, path: str) -> None:
+        self.files.mkdir(*self.files.parent_of(path))
+
+    async def rmdir(self, path: str) -> None:
+        self.files.rmdir(*self.files.parent_of(path))
+
+    async def poll(self, path: str, seconds: float | None) -> int:
+        """poll(2) on a ring: its revents, or 0 when the time is up."""
+        handle = self.files.open(self.files.resolve(path), os.O_RDONLY)
+        deadline = trio.current_time() + (math.inf if seconds is None else seconds)
+        self.pacer.watch(handle, True)
+        try:
+            while True:
+                nap = trio.CancelScope(deadline=deadline)
+                ready = handle.poll(nap.cancel)
+                if ready or trio.current_time() >= deadline or self.abandoned():
+                    return ready
+                with nap:
+                    await trio.lowlevel.wait_readable(self.connection)
+        finally:
+            self.pacer.watch(handle, False)
+            handle.close()
+
+    async def refusals(self) -> list[tuple[int, str, int, str]]:
+        return list(self.files.refusals)
+
+    async def answer(self) -> None:
+        with self.connection, contextlib.suppress(EOFError, ConnectionError):
+            self.connection.setblocking(False)
+            verb, *arguments = await channel.receive(self.connection, channel.wait_in_trio)
+            reply = await self._run(verb, arguments)
+            await channel.send(self.connection, reply, channel.wait_in_trio)
+
+    async def _run(self, verb: str, arguments: list[Any]) -> tuple[Any, ...]:
+        try:
+            self.pacer.sync()
+            return "done", await _VERBS[verb](self, *arguments)
+        except PerfError as error:
+            refusal = error
+        except Exception as error:
+            refusal = self.pacer.crashed(error)
+        return "refused", refusal.code, refusal.reason
+
+
+_VERBS: dict[str, Callable[..., Awaitable[object]]] = {
+    name: getattr(Request, name)
+    for name in ("read", "write", "start", "listdir", "mkdir", "rmdir", "poll", "refusals")
+}
+
+
+async def serve(pacer: Pacer, door: socket.socket) -> None:
+    """Returns when the client closes the door."""
+    async with trio.open_nursery() as nursery:
+        while True:
+            await trio.lowlevel.wait_readable(door)
+            if (connection := channel.accept(door)) is None:
+                return nursery.cancel_scope.cancel()
+            nursery.start_soon(Request(pacer, connection).answer)

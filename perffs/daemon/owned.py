@@ -1,0 +1,75 @@
+"""The daemon of one `perffs.boot`. It lives no longer than the process that started it."""
+
+import contextlib
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+import trio
+
+from perffs.config.options import Options, load
+from perffs.daemon import control
+from perffs.daemon.pacer import Pacer
+from perffs.daemon.serve import Service, fuse_service, serve, until_signalled
+from perffs.errors import StartError
+from perffs.host import channel, mounts
+from perffs.system.system import System
+
+_OWNER_SECONDS = 0.25
+
+
+async def _until_orphaned(owner: int, _: Pacer) -> None:
+    """The door stays open if the owner's forked children outlive it."""
+    while os.getppid() == owner:
+        await trio.sleep(_OWNER_SECONDS)
+
+
+@contextlib.contextmanager
+def _mount_point(wanted: str | bool) -> Iterator[str | None]:
+    if wanted is True:
+        made = tempfile.mkdtemp(prefix="perffs-")
+        try:
+            yield mounts.absolute(made)
+        finally:
+            with contextlib.suppress(OSError):
+                os.rmdir(made)
+    else:
+        yield mounts.prepare(wanted) if wanted else None
+
+
+def _boot(door: socket.socket, owner: int, first: socket.socket) -> None:
+    def reply(*message: object) -> None:
+        with first, contextlib.suppress(ConnectionError):
+            channel.finished(channel.send(first, message, channel.wait_in_the_call))
+
+    _, given, mount = channel.finished(channel.receive(first, channel.wait_in_the_call))
+    try:
+        try:
+            options = msgspec.convert(given, Options)
+        except msgspec.ValidationError as error:
+            raise StartError(f"bad option: {error}".replace("$.", "")) from None
+        system = System(load(options))
+        with _mount_point(mount) as path:
+            os.chdir("/")
+            services: list[Service] = [until_signalled, partial(_until_orphaned, owner)]
+            services.append(partial(control.serve, door=door))
+            if path:
+                services.append(fuse_service(path, partial(reply, "done", path)))
+            else:
+                reply("done", None)
+            serve(system, services)
+    except StartError as error:
+        reply("not started", str(error))
+
+
+def main() -> None:
+    door = socket.socket(fileno=int(sys.argv[1]))
+    door.set_inheritable(False)
+    if first := channel.accept(door):
+        with contextlib.suppress(EOFError):
+            _boot(door, int(sys.argv[2]), first)
+    os._exit(0)  # freeing a large machine, object by object, would keep the owner waiting
