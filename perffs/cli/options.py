@@ -23,6 +23,10 @@ def complete_from(names: Callable[[], list[str]]) -> Callable[..., list[Any]]:
     return complete
 
 
+def _complete_rate(_context: object, _parameter: object, typed: str) -> list[str]:
+    return [f"{name}=" for name in machine.default_rates() if name.startswith(typed)]
+
+
 _OPTIONS = (
     click.option(
         "--machine",
@@ -48,10 +52,17 @@ _OPTIONS = (
         help="A manual clock on which each measurement lasts this long.",
     ),
     click.option(
-        "--rate", multiple=True, metavar="EVENT=N", help="An event's default rate per second."
+        "--rate",
+        multiple=True,
+        metavar="EVENT=N",
+        shell_complete=_complete_rate,
+        help="An event's default rate per second. Repeatable.",
     ),
     click.option(
-        "--set", multiple=True, metavar="PATH=VALUE", help="A write to the tree before start."
+        "--set",
+        multiple=True,
+        metavar="PATH=VALUE",
+        help="A write to the tree before start. Repeatable.",
     ),
     click.option(
         "--kernel",

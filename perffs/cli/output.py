@@ -1,8 +1,10 @@
 """Tables, for people or as JSON."""
 
 import json
+import os
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import click
 
@@ -13,6 +15,11 @@ def print_json(data: object) -> None:
     click.echo(json.dumps(data, indent=2, ensure_ascii=False))
 
 
+def styled(text: str, **style: Any) -> str:
+    plain = os.environ.get("NO_COLOR") or not sys.stdout.isatty()
+    return text if plain else click.style(text, **style)
+
+
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     """Plain columns, which also suit grep and awk."""
     if not rows:
@@ -21,4 +28,4 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for index, row in enumerate(cells):
         text = "  ".join(map(str.ljust, row, widths)).rstrip()
-        click.secho(text, bold=not index and sys.stdout.isatty())
+        click.echo(text if index else styled(text, bold=True))

@@ -17,13 +17,26 @@ async def until_signalled(_: Pacer) -> None:
         await anext(signals)
 
 
+def _advised(complaint: str) -> StartError:
+    from perffs.host import fuse_needs
+
+    return StartError(fuse_needs.with_advice(complaint))
+
+
 def fuse_service(path: str, ready: Callable[[], None], *, allow_other: bool = False) -> Service:
     """`path` comes from `host.mounts.prepare`. `ready` is called once the mount answers."""
     try:
         from perffs.fuse import mount
     except ImportError as error:
-        raise StartError(f"cannot mount without pyfuse3 and libfuse 3: {error}") from None
-    return lambda pacer: mount.serve(pacer, path, ready, allow_other=allow_other)
+        raise _advised(f"cannot mount on {path}: {error}") from None
+
+    async def service(pacer: Pacer) -> None:
+        try:
+            await mount.serve(pacer, path, ready, allow_other=allow_other)
+        except StartError as error:
+            raise _advised(str(error)) from None
+
+    return service
 
 
 def serve(system: System, services: Sequence[Service]) -> None:

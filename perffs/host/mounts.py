@@ -5,6 +5,7 @@ import os
 import re
 import select
 import signal
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,15 +47,16 @@ def absolute(directory: str | os.PathLike[str]) -> str:
     return os.path.realpath(path) if not mount_at(path) and os.path.islink(path) else path
 
 
-def mount_at(path: str) -> Mount | None:
-    """The topmost mount on an absolute path."""
-    found = None
+def every_mount() -> Iterator[Mount]:
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
         before, _, after = line.partition(b" - ")
         point = re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), before.split(b" ")[4])
-        if os.fsdecode(point) == path:
-            found = Mount(path, *map(os.fsdecode, after.split(b" ")[:2]))
-    return found
+        yield Mount(*map(os.fsdecode, [point, *after.split(b" ")[:2]]))
+
+
+def mount_at(path: str) -> Mount | None:
+    """The topmost mount on an absolute path."""
+    return {mount.path: mount for mount in every_mount()}.get(path)
 
 
 def _is_stale(mount: Mount) -> bool:
