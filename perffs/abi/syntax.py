@@ -1,8 +1,9 @@
 """perf's event syntax, resolved from the strings that a PMU shows in sysfs."""
 
+import contextlib
 import errno
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from perffs.abi import constants as c
@@ -50,6 +51,14 @@ class PmuStrings(NamedTuple):
             return self.events[name]
         return next((self.events[a] for a in self.aliases() if a.lower() == name.lower()), None)
 
+    def encoded(self, aliases: Iterable[str] | None = None) -> dict[str, Attr]:
+        """The aliases that name one event, which leaves out those with a parameter."""
+        attrs = {}
+        for alias in self.aliases() if aliases is None else aliases:
+            with contextlib.suppress(PerfError):
+                attrs[alias] = pmu_event("", alias, self)
+        return attrs
+
 
 def parse_format(text: str) -> Field:
     """`config:0-7,32-35`."""
@@ -81,7 +90,9 @@ def parse_event(text: str, pmus: Mapping[str, PmuStrings]) -> Attr:
         if text.count("/") != 2:
             raise invalid(f"{quoted(text)} must be like pmu/event=0x3c,umask=1/")
         name, terms, modifiers = text.split("/")
-        attr = _pmu_event(name, terms, pmus)
+        if name not in pmus:
+            raise unknown("PMU", name, pmus, errno.ENOENT)
+        attr = pmu_event(name, terms, pmus[name])
     else:
         name, _, modifiers = text.partition(":")
         attr = _named_event(name, modifiers, pmus)
@@ -98,7 +109,7 @@ def _named_event(name: str, modifiers: str, pmus: Mapping[str, PmuStrings]) -> A
         return Attr(type=c.TYPE_RAW, config=int(raw[1], 16))
     owners = [pmu for pmu, strings in pmus.items() if strings.alias(name) is not None]
     if len(owners) == 1:
-        return _pmu_event(owners[0], name, pmus)
+        return pmu_event(owners[0], name, pmus[owners[0]])
     if owners:
         raise invalid(f"{len(owners)} PMUs have {name}; name one, as in {owners[0]}/{name}/")
     if modifiers.strip(_MODIFIERS):
@@ -107,10 +118,8 @@ def _named_event(name: str, modifiers: str, pmus: Mapping[str, PmuStrings]) -> A
     raise unknown("event", name, [*GENERIC, *aliases], errno.ENOENT)
 
 
-def _pmu_event(name: str, text: str, pmus: Mapping[str, PmuStrings]) -> Attr:
-    if name not in pmus:
-        raise unknown("PMU", name, pmus, errno.ENOENT)
-    pmu = pmus[name]
+def pmu_event(name: str, text: str, pmu: PmuStrings) -> Attr:
+    """The terms between the slashes."""
     attr = Attr(type=pmu.type)
     inherited: list[tuple[str, str | None]] = []
     given: list[tuple[str, str | None]] = []

@@ -3,21 +3,19 @@
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
 from perffs import limits
 from perffs.abi.constants import TYPE_MAX, TYPE_SOFTWARE
-from perffs.abi.syntax import SIDE_FILES, parse_format, parse_terms
-from perffs.config import schema
-from perffs.config.pmus import AnyPmuSpec, PmuSpec, SoftwareSpec
+from perffs.config import pmu_files, schema
+from perffs.config.pmus import AnyPmuSpec, PmuSpec, SoftwareSpec, family_of
 from perffs.config.schema import Rates, Table, located
 from perffs.config.topology import Topology
 from perffs.errors import StartError, did_you_mean, invalid, quoted, unknown
-from perffs.text import parse_cpu_list, parse_int
+from perffs.text import U32, parse_cpu_list
 
 BUILTIN = Path(__file__).parent / "builtin"
 DEFAULT = "generic"
-_RESERVED_FILES = ("type", "format", "events", "caps", "cpus", "cpumask")
 
 
 class Identity(Table):
@@ -46,6 +44,16 @@ class Machine(Table):
     topology: Topology = field(default_factory=Topology)
     rates: Rates = field(default_factory=Rates)
     pmu: list[AnyPmuSpec] = []
+
+    @property
+    def is_s390(self) -> bool:
+        return self.arch in ("s390x", "s390")
+
+    def counts_tasks(self, source: str) -> bool:
+        """Whether a task can have a rate of its own for this event."""
+        name, slash, _ = source.partition("/")
+        named = (pmu for pmu in self.pmu if slash and name in (pmu.name, family_of(pmu.name)))
+        return all(pmu.counts_tasks for pmu in named)
 
 
 def builtin_names() -> list[str]:
@@ -124,54 +132,71 @@ def _convert(data: dict[str, Any], source: str) -> Machine:
             raise invalid("must divide 1000, as 100, 250 and 1000 do")
     with located(source, "topology"):
         machine.topology.places()
-    with located(source, "pmu"):
-        limits.check(len(machine.pmu), limits.PMUS, "PMUs")
     if machine.perf_event and not any(isinstance(pmu, SoftwareSpec) for pmu in machine.pmu):
         machine.pmu.append(SoftwareSpec(name="software", type=TYPE_SOFTWARE))
-    names: set[str] = set()
-    for index, pmu in enumerate(machine.pmu):
-        _check_pmu(pmu, names, source, f"pmu[{index}]")
+    with located(source, "pmu"):
+        limits.check(sum(pmu.instances or 1 for pmu in machine.pmu), limits.PMUS, "PMUs")
     _allocate_types(machine.pmu)
+    seen: dict[str | int | None, PmuSpec] = {}
+    for index, pmu in enumerate(machine.pmu):
+        _check_pmu(pmu, machine.topology.cpus, source, f"pmu[{index}]")
+        for instance in _instances(pmu):
+            _check_distinct(instance, seen, source, f"pmu[{index}]")
     return machine
 
 
-def _check_pmu(pmu: PmuSpec, names: set[str], source: str, key: str) -> None:
-    with located(source, f"{key}.name"):
-        if not schema.is_file_name(pmu.name) or pmu.name == "system" or pmu.name in names:
-            raise invalid(f"{quoted(pmu.name)} is taken, or cannot name a directory")
-    names.add(pmu.name)
-    for table in ("format", "events", "caps", "files"):
-        for name, content in getattr(pmu, table).items():
-            with located(source, f"{key}.{table}.{quoted(name)[1:-1]}"):
-                _check_file(table, name, content)
+def _check_pmu(pmu: PmuSpec, cpus: int, source: str, key: str) -> None:
+    pmu_files.check(pmu, source, key)
     for mask in ("cpus", "cpumask"):
         with located(source, f"{key}.{mask}"):
-            parse_cpu_list(getattr(pmu, mask) or "")
+            last = max(parse_cpu_list(getattr(pmu, mask, None) or ""), default=0)
+            if last >= cpus:
+                raise invalid(f"there is no CPU {last}, since topology.cpus is {cpus}")
 
 
-def _check_file(table: str, name: str, content: str) -> None:
-    if not schema.is_file_name(name) or (table == "files" and name in _RESERVED_FILES):
-        raise invalid("this cannot be the name of a file there")
-    if table == "format":
-        parse_format(content)
-    elif table == "events" and not name.endswith(SIDE_FILES):
-        for term, value in parse_terms(content):
-            if value not in (None, "?") and term not in ("name", "metric-id"):
-                parse_int(value or "", term)
-    elif (table, name) == ("caps", "max_precise"):
-        parse_int(content, name, high=3)
+def _check_distinct(
+    pmu: PmuSpec, seen: dict[str | int | None, PmuSpec], source: str, key: str
+) -> None:
+    """`seen` holds the earlier PMUs by name and by type."""
+    with located(source, f"{key}.name"):
+        if not schema.is_file_name(pmu.name) or pmu.name == "system" or pmu.name in seen:
+            raise invalid(f"{quoted(pmu.name)} is taken, or cannot name a directory")
+    with located(source, f"{key}.type"):
+        if (other := seen.get(pmu.type)) and not (pmu.shares_type or other.shares_type):
+            raise invalid(f"{pmu.name} and {other.name} both have type {pmu.type}")
+        if (pmu.type or 0) > U32:
+            raise invalid(f"the type of {pmu.name} does not fit in 32 bits")
+    seen[pmu.name] = seen[pmu.type] = pmu
 
 
 def _allocate_types(pmus: list[AnyPmuSpec]) -> None:
-    taken = {pmu.type for pmu in pmus}
-    free = (number for number in range(TYPE_MAX, TYPE_MAX + 2 * limits.PMUS) if number not in taken)
+    """The instances of one table get consecutive types."""
+    taken = {one.type for pmu in pmus if pmu.type is not None for one in _instances(pmu)}
+    first = TYPE_MAX
     for pmu in pmus:
-        if pmu.type is None:
-            pmu.type = TYPE_SOFTWARE if isinstance(pmu, SoftwareSpec) else next(free)
+        if pmu.type is None and isinstance(pmu, SoftwareSpec):
+            pmu.type = TYPE_SOFTWARE
+        elif pmu.type is None:
+            count = pmu.instances or 1
+            while not taken.isdisjoint(range(first, first + count)):
+                first += 1
+            pmu.type, first = first, first + count
+
+
+def _instances(pmu: AnyPmuSpec) -> list[AnyPmuSpec]:
+    assert pmu.type is not None
+    return [
+        structs.replace(pmu, name=f"{pmu.name}_{index}", type=pmu.type + index, instances=None)
+        for index in range(pmu.instances or 0)
+    ] or [pmu]
 
 
 def load(path: Path) -> Machine:
-    return _convert(_read(path), str(path))
+    machine = _convert(_read(path), str(path))
+    tables = [_instances(pmu) for pmu in machine.pmu]
+    # Further instances go last, so that an index in a message still counts the file's tables.
+    machine.pmu = [first for first, *_ in tables] + [one for _, *rest in tables for one in rest]
+    return machine
 
 
 def default_rates() -> Rates:

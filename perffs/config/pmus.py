@@ -1,37 +1,69 @@
 """The [[pmu]] tables of a machine file: one type for each driver."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta, field
 
-from perffs.config.schema import Number, Numbers, Rate, Size, Strings, Table
-from perffs.text import ONE, U32, U64
+from perffs import limits
+from perffs.config.schema import Number, Rate, Size, Strings, Table, spelled
+from perffs.text import ONE, U32, U64, parse_int
 
 Count = Annotated[int, Meta(ge=0, le=32)]
+Positive = Annotated[int, Meta(ge=1, le=U32)]
+EnergyUnit = Annotated[int, Meta(ge=0, le=31)]
+
+
+def family_of(name: str) -> str:
+    """uncore_imc, for uncore_imc_3."""
+    return re.sub(r"_\d+$", "", name)
 
 
 class PmuSpec(Table, tag_field="driver", kw_only=True):
     name: str
     type: Annotated[int, Meta(ge=0, le=U32)] | None = None  # None: allocated at boot
+    shares_type: bool = False  # another PMU may have the same type
+    instances: Annotated[int, Meta(ge=1, le=limits.PMUS)] | None = None  # NAME_0, NAME_1, ...
     format: Strings = field(default_factory=Strings)
     events: Strings = field(default_factory=Strings)
     caps: Strings = field(default_factory=Strings)
-    files: Strings = field(default_factory=Strings)  # other files in the PMU's directory
+    files: Strings = field(default_factory=Strings)  # other files, by path in the PMU's directory
+    hex_files: Strings = field(default_factory=Strings)  # those that are not text
     no_newline: list[str] = []  # patterns of the files that end without one
-    cpus: str | None = None
-    cpumask: str | None = None
     default_rate: Rate = Rate(10**6 * ONE)
     mux_interval_ms: Annotated[int, Meta(ge=1, lt=2**31)] | None = None  # None: one tick
+
+    @property
+    def counts_tasks(self) -> bool:
+        """False for a PMU that counts for a socket or a chip, whatever runs there."""
+        return True
+
+
+class Codes:
+    """A number, or a range of them such as "0xd0-0xdf"."""
+
+    def __init__(self, low: int, high: int) -> None:
+        self.low, self.high = low, high
+
+    def __contains__(self, code: int) -> bool:
+        return self.low <= code <= self.high
+
+    @classmethod
+    def load(cls, value: object) -> Self:
+        first, dash, last = spelled(value).partition("-")
+        low = parse_int(first, "a code")
+        return cls(low, parse_int(last, "the end of a range", low) if dash else low)
 
 
 class Constraint(Table):
     """Events whose config, under `mask`, is one of `codes` may use only these counters."""
 
-    codes: list[Number]
+    codes: list[Codes]
     mask: Number = Number(U64)
     general: list[Count] | None = None  # None: any
     fixed: Count | None = None
     pair: bool = False  # takes an even counter and the next one
+    leader: Number | None = None  # takes no counter, but must be led by the event of this config
 
 
 class CountersSpec(PmuSpec, kw_only=True):
@@ -46,13 +78,91 @@ class SoftwareSpec(PmuSpec, tag="software", kw_only=True):
     pass
 
 
-class CpuSpec(CountersSpec, tag="cpu", kw_only=True):
-    generic: Numbers = field(default_factory=Numbers)  # generic event name -> raw config
+class CoreSpec(CountersSpec, kw_only=True):
+    cpus: str | None = None
+    generic: Strings = field(default_factory=Strings)  # generic event name -> config, or terms
 
 
-class NestSpec(PmuSpec, tag="nest", kw_only=True):
+class CpuSpec(CoreSpec, tag="cpu", kw_only=True):
+    max_precise: Annotated[int, Meta(ge=0, le=3)] | None = None  # None: as caps says
+
+
+class ArmSpec(CoreSpec, tag="arm_pmuv3", kw_only=True):
+    counters: Count = 6
+    fixed_counters: Count = 1
+    long_counters: bool = False  # the general counters have 64 bits
+
+
+class UncoreSpec(CountersSpec, tag="uncore", kw_only=True):
+    cpumask: str | None = None  # None: the first CPU of each socket
+
+    @property
+    def counts_tasks(self) -> bool:
+        return False
+
+
+class CountingSpec(PmuSpec, tag="counting", kw_only=True):
+    cpus: str | None = None
+    cpumask: str | None = None
+
+    @property
+    def counts_tasks(self) -> bool:
+        return self.cpumask is None
+
+
+class WordSpec(PmuSpec, kw_only=True):
+    """A PMU whose events watch words that count by themselves."""
+
+    cpumask: str | None = None
+
+    @property
+    def counts_tasks(self) -> bool:
+        return False
+
+
+class RaplSpec(WordSpec, tag="rapl", kw_only=True):
+    default_rate: Rate = Rate(20 * 2**32 * ONE)  # 20 W
+    energy_unit: EnergyUnit = 14  # a tick is 2**-energy_unit J
+    ram_energy_unit: EnergyUnit | None = None
+
+
+class NestSpec(WordSpec, tag="nest", kw_only=True):
+    rules: Literal["2015", "imc"] = "2015"
     region_size: Size = Size(0x80000)
+    chips: Count = 32  # only the first so many have counter memory
     update_on_stop: bool = True
 
 
-AnyPmuSpec = SoftwareSpec | CpuSpec | NestSpec
+class CpuMfSpec(PmuSpec, kw_only=True):
+    """One of the s390 CPU-Measurement Facilities."""
+
+    rules: Literal["2013", "2015", "6.12"] = "6.12"
+
+
+class CpumCfSpec(CpuMfSpec, tag="cpum_cf", kw_only=True):
+    first_version: Annotated[int, Meta(ge=0, le=0xFFFF)] = 3
+    second_version: Annotated[int, Meta(ge=0, le=0xFFFF)] = 8
+    authorization: Annotated[int, Meta(ge=0, le=0xFFFF)] = 0x2F
+
+
+class CpumSfSpec(CpuMfSpec, tag="cpum_sf", kw_only=True):
+    basic: bool = True  # authorized
+    diagnostic: bool = True
+    available: bool = True
+    min_rate: Positive = 22032
+    max_rate: Positive = 180464112
+    cpu_speed: Positive = 5508
+    diagnostic_size: Annotated[int, Meta(ge=1, le=4096)] = 171
+
+
+AnyPmuSpec = (
+    SoftwareSpec
+    | CpuSpec
+    | ArmSpec
+    | UncoreSpec
+    | CountingSpec
+    | RaplSpec
+    | NestSpec
+    | CpumCfSpec
+    | CpumSfSpec
+)

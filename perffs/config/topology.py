@@ -24,6 +24,10 @@ class Topology(Table):
     socket_cpus: list[str] = []  # for any other numbering: one CPU list a socket
     core_cpus: list[str] = []  # and one for each core that has several threads
 
+    @property
+    def has_smt(self) -> bool:
+        return self.threads > 1 or any(len(parse_cpu_list(core)) > 1 for core in self.core_cpus)
+
     def places(self, resized: int | None = None) -> list[Place]:
         """Each CPU's place. Resizing keeps the socket and thread counts, not explicit lists."""
         count = resized or self.cpus

@@ -62,9 +62,9 @@ class Pmu:
         """Join the machine, after these PMUs. A refusal leaves this one out."""
 
     def strings(self) -> PmuStrings:
-        spec = self.spec
+        spec, one_of_several = self.spec, self.core and "cpus" in self.cpu_files()
         return PmuStrings(
-            self.type, spec.format, spec.events, self.core, self.extended_type, self.max_precise
+            self.type, spec.format, spec.events, self.core, one_of_several, self.max_precise
         )
 
     # Opening
@@ -111,6 +111,10 @@ class Pmu:
         """The events that hold this CPU's counters."""
         return ()
 
+    def obstacle(self, event: Event) -> str | None:
+        """Why `add` will never place this event, if it is not for want of a counter."""
+        return None
+
     def hotplug(self, cpu: Cpu) -> tuple[Cpu, Cpu] | None:
         """A CPU came or went. Returns from which CPU to which this PMU's events must move."""
         return None
@@ -144,6 +148,10 @@ class Pmu:
 
     def overflow(self, event: Event) -> Overflow:
         return Overflow.COUNTER
+
+    def sample_fields(self, event: Event) -> Mapping[str, object]:
+        """What the driver puts in each of the event's samples."""
+        return {}
 
     def checked_period(self, event: Event, value: int) -> int:
         """The period or frequency that PERF_EVENT_IOC_PERIOD really sets."""

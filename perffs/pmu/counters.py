@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from perffs.abi.attr import Attr
+from perffs.abi.syntax import parse_format
 from perffs.config.pmus import CountersSpec
 from perffs.core.event import OFF, Event
 from perffs.core.pmu import DeviceFile, Pmu
 from perffs.core.shared import Shared
 from perffs.errors import invalid
+from perffs.text import U64
 from perffs.world.task import Cpu
 
 FIXED = 32  # the bit of fixed counter 0
@@ -21,6 +24,9 @@ class Need(NamedTuple):
     pair: bool = False  # it takes an even general counter and the next one
 
 
+NO_COUNTER = Need(0)  # for a topdown metric, which is read along with its leader
+
+
 def counter_name(index: int) -> str:
     return f"fixed{index - FIXED}" if index >= FIXED else str(index)
 
@@ -31,6 +37,9 @@ def assign(needs: tuple[Need, ...]) -> tuple[str, ...] | None:
     used, names = 0, [""] * len(needs)
     for at in sorted(range(len(needs)), key=lambda at: needs[at].allowed.bit_count()):
         allowed, pair = needs[at]
+        if needs[at] == NO_COUNTER:
+            names[at] = "metrics"
+            continue
         for index in (*range(FIXED, allowed.bit_length()), *range(FIXED)):
             wanted = (3 if pair and index < FIXED else 1) << index
             if allowed >> index & 1 and not used & wanted:
@@ -51,22 +60,48 @@ class CounterPmu(Pmu):
         super().__init__(spec, shared)
         self.general = (1 << spec.counters) - 1
         self._placed: dict[Cpu, list[Event]] = {}
+        fields = [parse_format(text) for text in spec.format.values()]
+        # The kernel drops the config bits that mean nothing to the hardware.
+        self.config_mask = (
+            sum({1 << b for f in fields if f.word == "config" for b in f.bits}) or U64
+        )
         for constraint in spec.constraints:
             if constraint.fixed is not None and constraint.fixed >= spec.fixed_counters:
                 raise invalid(f"a constraint names fixed counter {constraint.fixed}, past the last")
 
-    def need(self, code: int) -> Need:
+    def pairs(self) -> int:
+        """The general counters at which a pair can start."""
+        return 0x55555555 & self.general >> 1
+
+    def code(self, attr: Attr) -> int:
+        """The raw config that the hardware is given."""
+        return attr.config & self.config_mask
+
+    def need(self, event: Event) -> Need:
         """By the first constraint that matches."""
+        code, allowed, pair = self.code(event.attr), self.general, False
         for constraint in self.spec.constraints:
-            if code & constraint.mask in constraint.codes:
-                allowed = self.general
+            if any(code & constraint.mask in codes for codes in constraint.codes):
+                if constraint.leader is not None:
+                    self._check_metric(event, constraint.leader)
+                    return NO_COUNTER
                 if constraint.general is not None:
                     allowed &= sum(1 << index for index in set(constraint.general))
-                if constraint.pair:
-                    allowed &= 0x55555555 & self.general >> 1
-                fixed = 0 if constraint.fixed is None else 1 << FIXED + constraint.fixed
-                return Need(allowed | fixed, constraint.pair)
-        return Need(self.general)
+                if pair := constraint.pair:
+                    allowed &= self.pairs()
+                if constraint.fixed is not None:
+                    allowed |= 1 << FIXED + constraint.fixed
+                break
+        if not allowed:
+            raise invalid(f"{self.name} has no counter that can count config {code:#x}")
+        return Need(allowed, pair)
+
+    def _check_metric(self, event: Event, code: int) -> None:
+        leader = event.leader
+        if leader.pmu is not self or self.code(leader.attr) != code:
+            raise invalid(f"a topdown metric needs a group led by {self.name}/config={code:#x}/")
+        if event.attr.sample_period or leader.attr.sample_period:
+            raise invalid("neither a topdown metric nor its leader can sample")
 
     def check_group(self, event: Event) -> None:
         """The group must fit an empty PMU. Disabled siblings do not count."""

@@ -6,61 +6,68 @@ from collections.abc import Callable, Mapping, Sequence
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.abi.names import CACHE_LIMITS, GENERIC, GENERIC_NAMES, HARDWARE_EVENTS, generic_event
-from perffs.abi.syntax import parse_event, parse_format
-from perffs.config.pmus import CpuSpec
+from perffs.abi.syntax import pmu_event
+from perffs.config.pmus import CoreSpec, CpuSpec
 from perffs.core.event import Event
 from perffs.core.pmu import Pmu, not_mine
 from perffs.core.shared import Shared
 from perffs.errors import PerfError, invalid, unknown
 from perffs.pmu.counters import CounterPmu
-from perffs.text import U64, format_cpu_list, parse_cpu_list
+from perffs.pmu.masks import covered_cpus, mask_text
+from perffs.text import parse_int
+
+Generic = tuple[int, int]  # type and config
+Raw = tuple[int, int]  # config and config1
 
 
-class CpuPmu(CounterPmu):
-    spec: CpuSpec
+class CorePmu(CounterPmu):
+    """What the core PMUs of all architectures share."""
+
+    spec: CoreSpec
     core = True
 
-    def __init__(self, spec: CpuSpec, shared: Shared) -> None:
+    def __init__(self, spec: CoreSpec, shared: Shared) -> None:
         super().__init__(spec, shared)
-        self.cpus = None if spec.cpus is None else frozenset(parse_cpu_list(spec.cpus))
-        self.extended_type = self.cpus is not None
-        fields = [parse_format(text) for text in spec.format.values()]
-        # The kernel drops the config bits that mean nothing to the hardware.
-        self.config_mask = (
-            sum({1 << b for f in fields if f.word == "config" for b in f.bits}) or U64
-        )
+        self.cpus = None if spec.cpus is None else covered_cpus(self.world, spec, spec.cpus)
+        self.extended_type = self.cpus is not None or self.type == c.TYPE_RAW
         self.generic = self._generic_codes()
         # Of several names for one code, the first in perf's own order is the key of its rate.
         ranked = sorted(self.generic.items(), reverse=True)
-        self._names = {code: GENERIC_NAMES[event] for event, code in ranked}
+        self._names = {raw: GENERIC_NAMES[event] for event, raw in ranked if raw}
 
-    def _generic_codes(self) -> dict[tuple[int, int], int]:
-        """From the aliases that bear a generic name, then from the `generic` table."""
-        codes = {}
-        strings = {self.name: self.strings()}
-        for alias in strings[self.name].aliases():
-            if (event := generic_event(alias)) and event[0] != c.TYPE_SOFTWARE:
-                codes[event] = parse_event(f"{self.name}/{alias}/", strings).config
-        for name, code in self.spec.generic.items():
-            if not (event := generic_event(name)) or event[0] == c.TYPE_SOFTWARE:
+    def _encode(self, terms: str) -> Raw:
+        attr = pmu_event(self.name, terms, self.strings())
+        return attr.config, attr.config1
+
+    def advertised(self) -> dict[str, Raw]:
+        """The generic events that the aliases imply."""
+        named = self.strings().encoded(filter(_hardware_event, self.spec.events))
+        return {name: (attr.config, attr.config1) for name, attr in named.items()}
+
+    def _generic_codes(self) -> dict[Generic, Raw | None]:
+        """None stands for a cache event that makes no sense on this CPU."""
+        codes: dict[Generic, Raw | None] = {}
+        for name, given in (self.advertised() | self.spec.generic).items():
+            if not (event := _hardware_event(name)):
                 raise unknown("generic event", name, GENERIC)
-            codes[event] = int(code)
+            if isinstance(given, tuple):
+                codes[event] = given
+            elif given == "invalid":
+                codes[event] = None
+            else:
+                codes[event] = self._encode(given) if "=" in given else (parse_int(given, name), 0)
         return codes
 
     def register(self, others: Sequence[Pmu]) -> None:
-        """A resized machine's CPUs beyond the listed ones go to the last core PMU."""
-        listed = self.world.machine.topology.cpus
-        cores = [spec for spec in self.world.machine.pmu if isinstance(spec, CpuSpec)]
-        if self.cpus is not None and cores[-1] is self.spec:
-            self.cpus |= frozenset(range(listed, len(self.world.cpus)))
+        if self.spec.cpus and self.spec.cpus.strip() and not self.cpus:
+            raise PerfError(errno.ENODEV, "the resized machine has no CPU of this kind")
 
     def covers(self, cpu: int) -> bool:
         return self.cpus is None or cpu in self.cpus
 
-    def code(self, attr: Attr) -> int:
-        """The raw config that the hardware is given."""
+    def _raw(self, attr: Attr) -> Raw:
         if attr.type not in (c.TYPE_HARDWARE, c.TYPE_HW_CACHE):
-            return attr.config & self.config_mask
+            return attr.config & self.config_mask, attr.config1
         config = attr.config & c.HW_EVENT_MASK
         if attr.type == c.TYPE_HARDWARE and config >= HARDWARE_EVENTS:
             raise invalid(f"generic hardware events go up to {HARDWARE_EVENTS - 1}, not {config}")
@@ -71,30 +78,59 @@ class CpuPmu(CounterPmu):
                 for part, n in zip(config.to_bytes(3, "little"), CACHE_LIMITS, strict=True)
             ):
                 raise invalid(f"{config:#x} is not a cache, an operation and a result")
+        name = GENERIC_NAMES[attr.type, config]
         if (attr.type, config) not in self.generic:
-            raise not_mine(f"{self.name} has no {GENERIC_NAMES[attr.type, config]} event")
-        return self.generic[attr.type, config]
+            raise not_mine(f"{self.name} has no {name} event")
+        if raw := self.generic[attr.type, config]:
+            return raw
+        raise invalid(f"{name} makes no sense on {self.name}")
+
+    def code(self, attr: Attr) -> int:
+        return self._raw(attr)[0]
 
     def source(self, attr: Attr) -> str:
-        code = self.code(attr)
-        return self._names.get(code) or f"{self.name}/config={code:#x}/"
+        """config1 tells events apart only where it makes them different generic events."""
+        code, extra = self._raw(attr)
+        name = self._names.get((code, extra)) or self._names.get((code, 0))
+        return name or f"{self.name}/config={code:#x}/"
+
+    def check_attr(self, event: Event) -> None:
+        """The architecture's own refusals."""
+        raise NotImplementedError
 
     def event_init(self, event: Event) -> None:
-        attr = event.attr
         if event.cpu != -1 and not self.covers(event.cpu):
-            raise not_mine(f"{self.name} covers CPUs {self._cpu_list()}, not CPU {event.cpu}")
+            raise not_mine(f"{self.name} covers CPUs {self.cpu_list()}, not CPU {event.cpu}")
+        self.check_attr(event)
+        event.source = self.source(event.attr)
+        event.hw = self.need(event)
+        self.check_group(event)
+
+    def cpu_list(self) -> str:
+        return mask_text((cpu.index for cpu in self.counting_cpus()), self.spec.cpus)
+
+    def cpu_files(self) -> Mapping[str, Callable[[], str]]:
+        return {} if self.cpus is None else {"cpus": self.cpu_list}
+
+
+def _hardware_event(name: str) -> Generic | None:
+    event = generic_event(name)
+    return event if event and event[0] != c.TYPE_SOFTWARE else None
+
+
+class CpuPmu(CorePmu):
+    """By the rules of x86."""
+
+    def __init__(self, spec: CpuSpec, shared: Shared) -> None:
+        super().__init__(spec, shared)
+        if spec.max_precise is not None:
+            self.max_precise = spec.max_precise
+
+    def check_attr(self, event: Event) -> None:
+        attr = event.attr
         if attr.precise_ip > self.max_precise:
             reason = f"precise_ip {attr.precise_ip} is above the {self.max_precise} of {self.name}"
             raise PerfError(errno.EOPNOTSUPP, reason)
         if attr.precise_ip and not attr.sample_period:
             raise invalid("precise_ip needs a sampling event")
         self.refuse_branch_stack(attr)
-        event.source = self.source(attr)
-        event.hw = self.need(self.code(attr))
-        self.check_group(event)
-
-    def _cpu_list(self) -> str:
-        return format_cpu_list(cpu.index for cpu in self.counting_cpus())
-
-    def cpu_files(self) -> Mapping[str, Callable[[], str]]:
-        return {} if self.cpus is None else {"cpus": self._cpu_list}

@@ -1,44 +1,71 @@
 """POWER nest PMUs: an event's config is the offset of a word in its chip's counter memory."""
 
 import errno
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
+from perffs import limits
 from perffs.abi.attr import Attr
 from perffs.config.pmus import NestSpec
-from perffs.core.event import ACTIVE, UNIT, Event
+from perffs.core.event import Event
 from perffs.core.pmu import DeviceFile, Pmu
 from perffs.core.shared import Shared
 from perffs.errors import PerfError, invalid
+from perffs.pmu.device import Watch, WordPmu, refuse_sampling
+from perffs.pmu.masks import Collectors
 from perffs.pmu.nest_memory import NestMemory
-from perffs.text import U32, U64, format_cpu_list, parse_int, parse_pairs, split_words
-from perffs.world.task import Cpu, Task
+from perffs.text import U32, U64, parse_int, parse_pairs, split_words
+from perffs.world.task import Cpu
+
+MAX_REGION_BYTES = 16 * 64 * limits.KIB
+_MAX_UNITS_2015 = 32
+_SHARED_SETTINGS = ("rules", "region_size", "chips")
 
 
-class Binding:
-    """An event's word, and its value when the count and the truth were last brought up."""
-
-    def __init__(self, chip: int, offset: int) -> None:
-        self.chip = chip
-        self.offset = offset
-        self.baseline = self.truth_baseline = 0
+def _next_higher(collector: Cpu, changed: Cpu, online: Sequence[Cpu]) -> Cpu:
+    """2015: the next CPU up takes over, and the one just below takes the role back."""
+    if collector.online:
+        return changed if list(online[:2]) == [changed, collector] else collector
+    return next((cpu for cpu in online if cpu.index > collector.index), online[0])
 
 
-class NestPmu(Pmu):
+def _highest(collector: Cpu, changed: Cpu, online: Sequence[Cpu]) -> Cpu:
+    """IMC: the highest CPU takes over or, when that is the one leaving, the lowest."""
+    if collector.online:
+        return collector
+    return online[-1] if online[-1].index > collector.index else online[0]
+
+
+class NestPmu(WordPmu):
     spec: NestSpec
-    task_context = False
-    unlimited = True
-    self_counting = True
+    domain = "chip"
 
     def __init__(self, spec: NestSpec, shared: Shared) -> None:
         super().__init__(spec, shared)
+        self.imc = spec.rules == "imc"
+        self._check_settings()
+        self.update_on_stop = spec.update_on_stop
         self.reads_matter = not spec.update_on_stop
-        self.memory = NestMemory(self.world, spec.region_size)
-        self.collectors = {cpu.socket: cpu for cpu in reversed(self.world.cpus)}
+        self.memory = NestMemory(self.world, spec)
+        self.collectors = Collectors(
+            self.world, spec.cpumask, _highest if self.imc else _next_higher
+        )
+
+    def _check_settings(self) -> None:
+        spec = self.spec
+        limits.check(spec.region_size, MAX_REGION_BYTES, "bytes of region_size", errno.EINVAL)
+        if self.imc and not spec.update_on_stop:
+            raise invalid('update_on_stop = false is a defect of rules = "2015" only')
+        first = next(other for other in self.world.machine.pmu if isinstance(other, NestSpec))
+        for key in _SHARED_SETTINGS:
+            if getattr(spec, key) != getattr(first, key):
+                raise invalid(f"nest PMUs share one memory, so {key} must be as for {first.name}")
 
     def register(self, others: Sequence[Pmu]) -> None:
         self.shared.faults.check("register", self.name)
-        # Every unit reads the same memory.
-        self.memory = next((pmu.memory for pmu in others if isinstance(pmu, NestPmu)), self.memory)
+        units = [pmu for pmu in others if isinstance(pmu, NestPmu)]
+        if not self.imc:
+            limits.check(len(units) + 1, _MAX_UNITS_2015, "nest PMUs", errno.EINVAL)
+        self.memory = units[0].memory if units else self.memory
         self.memory.add_unit(self.name, self.strings(), self.spec.default_rate)
         self.world.log(f"{self.name} performance monitor hardware support registered")
 
@@ -46,59 +73,39 @@ class NestPmu(Pmu):
         return self.memory.source(attr.config & U32)
 
     def event_init(self, event: Event) -> None:
+        """Unlike an uncore event, it stays on the CPU that it was opened on."""
         attr = event.attr
         self.require_own_type(attr)
-        if attr.sample_period:
-            raise invalid(f"{self.name} has no interrupt, so it cannot sample")
-        if excludes := attr.excludes():
-            raise invalid(f"{self.name} counts for a whole chip, so it cannot honour {excludes[0]}")
-        if event.cpu < 0:
-            raise invalid(f"{self.name} counts for a chip; give cpu= from its cpumask, and no pid")
+        refuse_sampling(self, attr)
+        if not self.imc:
+            self.refuse_excludes(attr)
+        self.require_cpu(event)
         offset = attr.config & U32
         self.memory.check_offset(offset)
         chip = self.world.cpus[event.cpu].socket
         if chip >= self.memory.chips:
             raise PerfError(errno.ENODEV, f"chip {chip} has no counter memory")
-        event.source, event.hw = self.source(attr), Binding(chip, offset)
+        if self.imc:
+            if not self.memory.engines[chip].users:
+                self.shared.faults.check("engine", self.name)
+            self.refuse_excludes(attr)
+        event.source, event.hw = self.source(attr), Watch(chip, offset)
 
-    def rate(self, event: Event, task: Task) -> int:
-        return 0
+    def opened(self, event: Event) -> None:
+        self.memory.engines[event.hw.chip].hold(event, self.world.now)
 
-    def add(self, events: Sequence[Event], cpu: Cpu) -> bool:
-        for event in events:
-            hw = event.hw
-            hw.baseline = hw.truth_baseline = self.memory.word(hw.chip, hw.offset, cpu.time.ns)
-        return True
+    def closed(self, event: Event) -> None:
+        self.memory.engines[event.hw.chip].release([event], self.world.now)
 
-    def remove(self, event: Event, cpu: Cpu) -> None:
-        self.update(event, commit=self.spec.update_on_stop)
-
-    def update(self, event: Event, *, commit: bool) -> None:
-        if event.state is ACTIVE:
-            hw = event.hw
-            word = self.memory.word(hw.chip, hw.offset, event.clock.ns)
-            event.truth += (word - hw.truth_baseline & U64) * UNIT
-            hw.truth_baseline = word
-            if commit:
-                event.count += (word - hw.baseline & U64) * UNIT
-                hw.baseline = word
+    def word(self, chip: int, address: int, time: int) -> int:
+        return self.memory.word(chip, address, time)
 
     def hotplug(self, cpu: Cpu) -> tuple[Cpu, Cpu] | None:
-        """The 2015 rules: the next higher CPU takes over, and a lower one takes the role back."""
-        old = self.collectors.pop(cpu.socket, None)
-        online = [other for other in self.world.online() if other.socket == cpu.socket]
-        new = old
-        if old is None or (cpu.online and online[:2] == [cpu, old]):
-            new = cpu if cpu.online else None
-        elif old is cpu:
-            higher = [other for other in online if other.index > cpu.index]
-            new = next(iter(higher or online), None)
-        if new:
-            self.collectors[cpu.socket] = new
-        return (old, new) if old and new and old is not new else None
-
-    def cpu_files(self) -> Mapping[str, Callable[[], str]]:
-        return {"cpumask": lambda: format_cpu_list(cpu.index for cpu in self.collectors.values())}
+        dark = all(other.socket != cpu.socket for other in self.world.online())
+        if dark and cpu.socket < self.memory.chips:
+            engine = self.memory.engines[cpu.socket]
+            engine.release(list(engine.users), self.world.now)
+        return super().hotplug(cpu)
 
     def _set_word(self, line: str) -> None:
         pairs = parse_pairs(split_words(line), ("chip", "offset", "value"))
@@ -108,9 +115,18 @@ class NestPmu(Pmu):
         value = parse_int(pairs["value"], "value", low=-(2**63)) & U64
         self.memory.set_word(chip, parse_int(pairs["offset"], "offset"), value)
 
+    def _engines(self) -> str:
+        return "".join(
+            f"chip={chip} running={int(bool(engine.users))} events={len(engine.users)}\n"
+            for chip, engine in enumerate(self.memory.engines)
+        )
+
     def files(self) -> Mapping[str, DeviceFile]:
         def image(chip: int) -> DeviceFile:
             return DeviceFile(lambda: self.memory.image(chip))
 
-        files = {f"hw/{self.name}/chip{chip}": image(chip) for chip in range(self.memory.chips)}
-        return files | {f"hw/{self.name}/ctl/set": DeviceFile(store=self._set_word)}
+        files = {f"chip{chip}": image(chip) for chip in range(self.memory.chips)}
+        files["ctl/set"] = DeviceFile(store=self._set_word)
+        if self.imc:
+            files["engines"] = DeviceFile(self._engines)
+        return {f"hw/{self.name}/{name}": file for name, file in files.items()}

@@ -1,20 +1,43 @@
 """The per-chip memory that POWER firmware keeps adding to."""
 
-from perffs.abi.syntax import PmuStrings, parse_event
-from perffs.errors import PerfError, invalid
+from collections.abc import Iterable
+
+from perffs.abi.syntax import PmuStrings
+from perffs.config.pmus import NestSpec
+from perffs.core.event import Event
+from perffs.errors import invalid
 from perffs.text import NS_PER_S, ONE, U32, U64
 from perffs.world.world import World
 
-_MAX_CHIPS = 32
+
+class Engine:
+    """Under IMC, a chip's firmware counts only while some event of the chip is open."""
+
+    def __init__(self) -> None:
+        self.users: set[Event] = set()
+        self._ran = self._since = 0
+
+    def run_time(self, time: int) -> int:
+        return self._ran + (time - self._since if self.users else 0)
+
+    def hold(self, event: Event, now: int) -> None:
+        self._ran, self._since = self.run_time(now), now
+        self.users.add(event)
+
+    def release(self, events: Iterable[Event], now: int) -> None:
+        self._ran, self._since = self.run_time(now), now
+        self.users.difference_update(events)
 
 
 class NestMemory:
     """A word is a function of time. One that has no event name and no stated rate stays still."""
 
-    def __init__(self, world: World, size: int) -> None:
+    def __init__(self, world: World, spec: NestSpec) -> None:
         self.world = world
-        self.size = size
-        self.chips = min(_MAX_CHIPS, max(cpu.socket for cpu in world.cpus) + 1)
+        self.size = spec.region_size
+        self.chips = min(spec.chips, max(cpu.socket for cpu in world.cpus) + 1)
+        self.engines = [Engine() for _ in range(self.chips)]
+        self._always_running = spec.rules != "imc"
         self._sources: dict[int, str] = {}
         self._default_rates: dict[int, int] = {}
         self._first_unit = ""
@@ -22,11 +45,8 @@ class NestMemory:
 
     def add_unit(self, name: str, strings: PmuStrings, default_rate: int) -> None:
         self._first_unit = self._first_unit or name
-        for alias in strings.aliases():
-            try:
-                offset = parse_event(f"{name}/{alias}/", {name: strings}).config & U32
-            except PerfError:
-                continue  # it has a parameter, so it names no one word
+        for alias, attr in strings.encoded().items():
+            offset = attr.config & U32
             self._sources.setdefault(offset, f"{name}/{alias}/")
             self._default_rates.setdefault(offset, default_rate)
 
@@ -42,6 +62,7 @@ class NestMemory:
 
     def word(self, chip: int, offset: int, time: int) -> int:
         rate = self.world.rates.get(self.source(offset), self._default_rates.get(offset, 0))
+        time = time if self._always_running else self.engines[chip].run_time(time)
         return rate * time // (ONE * NS_PER_S) + self._added.get((chip, offset), 0) & U64
 
     def set_word(self, chip: int, offset: int, value: int) -> None:

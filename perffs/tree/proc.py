@@ -2,11 +2,12 @@
 
 from perffs import limits
 from perffs.errors import invalid, quoted
+from perffs.pmu.cpumf import service_levels
 from perffs.text import parse_bool, parse_int
+from perffs.tree.cpuinfo import cpuinfo, sysinfo
 from perffs.tree.kernel import Kernel
 from perffs.tree.nodes import Dir, File, Node, line
 from perffs.world.symbols import KERNEL_TEXT_BYTES
-from perffs.world.task import Cpu
 from perffs.world.world import World
 
 _INT_MAX = 2**31 - 1
@@ -27,35 +28,6 @@ def _sysctl(kernel: Kernel, name: str) -> File:
         setattr(sysctls, name, value)
 
     return line(lambda: getattr(sysctls, name), store)
-
-
-def _x86_cpuinfo(world: World, cpu: Cpu) -> dict[str, object]:
-    identity = world.machine.cpu
-    package = [other for other in world.cpus if other.socket == cpu.socket]
-    return {
-        "vendor_id": identity.vendor,
-        "cpu family": identity.family,
-        "model": identity.model,
-        "model name": identity.model_name,
-        "stepping": identity.stepping,
-        "cpu MHz": f"{identity.mhz}.000",
-        "physical id": cpu.socket,
-        "siblings": len(package),
-        "core id": cpu.core,
-        "cpu cores": len({other.core for other in package}),
-        "flags": "fpu tsc msr constant_tsc lm",
-    }
-
-
-def _cpuinfo(world: World) -> str:
-    blocks = []
-    for cpu in world.online():
-        fields = {"processor": cpu.index} | _x86_cpuinfo(world, cpu)
-        tabs = {key: "\t" * (2 if len(key) < 8 else 1) for key in fields}
-        blocks.append(
-            "".join(f"{key}{tabs[key]}: {value}\n" for key, value in fields.items()) + "\n"
-        )
-    return "".join(blocks)
 
 
 def _kallsyms(world: World) -> str:
@@ -90,11 +62,14 @@ def proc_dir(kernel: Kernel) -> Dir:
     }
     if world.machine.perf_event:
         sysctls |= {name: _sysctl(kernel, name) for name in _SYSCTLS}
-    return Dir(
-        {
-            "sys": Dir({"kernel": Dir(sysctls)}),
-            "cpuinfo": File(lambda: _cpuinfo(world), sized=True),
-            "kallsyms": File(lambda: _kallsyms(world), sized=True),
-            "sysrq-trigger": File(store=lambda text: _sysrq(kernel, text)),
-        }
-    )
+    files: dict[str, Node] = {
+        "sys": Dir({"kernel": Dir(sysctls)}),
+        "cpuinfo": File(lambda: cpuinfo(world), sized=True),
+        "kallsyms": File(lambda: _kallsyms(world), sized=True),
+        "sysrq-trigger": File(store=lambda text: _sysrq(kernel, text)),
+    }
+    if world.machine.is_s390:
+        # Each read queries the facilities, which a rule in faults counts.
+        levels = File(lambda: service_levels(kernel.core.pmus.values()), journal_reads=True)
+        files |= {"service_levels": levels, "sysinfo": File(sysinfo(world))}
+    return Dir(files)

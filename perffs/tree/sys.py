@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from perffs import limits
+from perffs.config.pmu_files import texts
 from perffs.core.pmu import Pmu
 from perffs.text import NS_PER_MS, format_cpu_list, parse_bool, parse_int
 from perffs.tree.kernel import Kernel
@@ -26,12 +27,14 @@ def _pmu_dir(kernel: Kernel, pmu: Pmu) -> Dir:
         kernel.core.state.touch_all()
         pmu.mux_interval = interval
 
-    strings = pmu.strings()
-    tables = {"format/": strings.format, "events/": strings.events, "caps/": spec.caps}
-    texts = {prefix + n: text for prefix, table in tables.items() for n, text in table.items()}
     directory = Dir()
-    for path, text in ({"type": str(pmu.type)} | texts | spec.files).items():
-        directory.graft(path, File(text + ending(path)))
+    for path, text in ({"type": str(pmu.type)} | texts(pmu.strings(), spec)).items():
+        if path.endswith("/"):
+            directory.graft(path[:-1], Dir())
+        else:
+            directory.graft(path, File(text + ending(path)))
+    for path, digits in spec.hex_files.items():
+        directory.graft(path, File(partial(bytes.fromhex, digits), sized=True))
     for name, cpus in pmu.cpu_files().items():
         directory.graft(name, File(partial(_ended, cpus, ending(name)), sized=True))
     interval = line(lambda: pmu.mux_interval // NS_PER_MS, set_interval)
@@ -79,24 +82,36 @@ def _cpu_dir(world: World, cpu: Cpu) -> Dir:
     def set_online(text: str) -> None:
         world.set_online(cpu, parse_bool(text, "online"))
 
+    def registers() -> Dir:
+        """Where perf learns which Arm core this is."""
+        identity, folder = world.machine.cpu, Dir()
+        variant, revision = divmod(identity.stepping, 16)
+        midr = identity.family << 24 | variant << 20 | 0xF << 16 | identity.model << 4 | revision
+        folder.graft("identification/midr_el1", File(f"{midr:#018x}\n"))
+        return folder
+
+    nodes: dict[str, Callable[[], Node]] = {
+        "online": lambda: line(lambda: int(cpu.online), set_online),
+        "topology": lambda: _topology_dir(world, cpu),
+    }
+    if world.machine.arch == "aarch64":
+        nodes["regs"] = registers
+
     def names() -> list[str]:
-        return ["online", "topology"] if cpu.online else ["online"]
+        return list(nodes) if cpu.online else ["online"]
 
     def find(name: str) -> Node | None:
-        if name not in names():
-            return None
-        return (
-            line(lambda: int(cpu.online), set_online)
-            if name == "online"
-            else _topology_dir(world, cpu)
-        )
+        return nodes[name]() if name in names() else None
 
     return Dir(names=names, find=find, volatile=True)
 
 
 def _cpus_dir(world: World) -> Dir:
     everyone = File(_listed(world.cpus) + "\n")
-    files = {
+    smt = len({(cpu.socket, cpu.core) for cpu in world.cpus}) < len(world.cpus)
+    control = File("on\n" if smt else "notsupported\n")
+    files: dict[str, Node] = {
+        "smt": Dir({"active": File(f"{int(smt)}\n"), "control": control}),
         "online": line(lambda: _listed(world.online())),
         "offline": line(lambda: _listed(cpu for cpu in world.cpus if not cpu.online)),
         "possible": everyone,

@@ -26,7 +26,8 @@ from perffs.tree.nodes import Dir, File, ListFile, Node, Scope, line, table_dir
 from perffs.tree.task_ctl import Entry
 from perffs.world.memory import parse_mapping
 from perffs.world.observer import Observer
-from perffs.world.spawn import spawn
+from perffs.world.s390_frames import Frames, Line, parse_line
+from perffs.world.spawn import spawn, task_source
 from perffs.world.task import Task, cgroup_path
 from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, parse_stack, shares_of
 
@@ -49,7 +50,8 @@ def _parse_rate(kernel: Kernel, text: str) -> Rate:
     if len(words) != 2:
         raise invalid(f"{quoted(text)} must be an event and its rate, such as 'cycles 2e9'")
     event, rate = words[0].removesuffix("="), words[1].removeprefix("=")
-    return Rate(kernel.source_of(event), parse_fixed(rate, f"the rate of {event}"))
+    source = task_source(kernel.world, kernel.source_of, event)
+    return Rate(source, parse_fixed(rate, f"the rate of {event}"))
 
 
 def _rates(entry: Entry) -> ListFile:
@@ -63,6 +65,22 @@ def _rates(entry: Entry) -> ListFile:
         lambda text: _parse_rate(kernel, text),
         apply,
     )
+
+
+def _frames(entry: Entry) -> ListFile:
+    world, task = entry.world, entry.task
+
+    def lines() -> Sequence[Line]:
+        return task.frames.lines if task.frames else ()
+
+    def apply(added: Sequence[Line], replace: bool) -> None:
+        wanted = [*(() if replace else lines()), *added]
+        frames = Frames(world.machine.arch, world.symbols, wanted)
+        world.catch_up(world.live_task(entry.simulated.tid).cpu)
+        task.frames = frames if wanted else None
+        task.bind(())
+
+    return ListFile(lines, lambda text: parse_line(world.symbols, text), apply)
 
 
 def _modes(entry: Entry) -> File:
@@ -145,12 +163,13 @@ class _Scopes(Observer):
 def tasks_dir(kernel: Kernel) -> Dir:
     world, scopes = kernel.world, _Scopes()
     world.observers.append(scopes)
+    files = _FILES | ({"frames": _frames} if world.machine.is_s390 else {})
 
     def find(name: str) -> Dir | None:
         task = world.tasks.get(int(name)) if name.isascii() and name.isdigit() else None
         if task is None or str(task.tid) != name:
             return None
-        return table_dir(_FILES, Entry(kernel, task), scopes.of.setdefault(task, Scope()))
+        return table_dir(files, Entry(kernel, task), scopes.of.setdefault(task, Scope()))
 
     def make(name: str) -> None:
         tid = parse_int(name, "a task's name, which is its id,", 1, limits.PID)

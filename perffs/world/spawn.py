@@ -4,6 +4,7 @@ import errno
 import re
 import zlib
 from collections.abc import Callable
+from functools import partial
 
 from perffs import limits
 from perffs.abi.constants import NAMESPACES
@@ -12,6 +13,7 @@ from perffs.config.schema import located
 from perffs.errors import PerfError, invalid, quoted, unknown
 from perffs.text import ONE, encode
 from perffs.world.memory import AddressSpace, Mapping, ordinary_mappings, parse_mapping
+from perffs.world.s390_frames import Frames, parse_line
 from perffs.world.task import Task, cgroup_path, short_comm
 from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, parse_stack, shares_of
 from perffs.world.world import World
@@ -48,6 +50,7 @@ def spawn(world: World, spec: TaskSpec, source_of: SourceOf, source: str, key: s
                 raise PerfError(errno.EEXIST, f"{other.tid} is named twice in this process")
             limits.check(len(world.tasks) + len(threads) + 2, limits.TASKS, "tasks")
             thread = world.copy_task(task, other.tid, thread=True)
+        thread.frames = task.frames
         _describe_thread(world, thread, other, source_of, source, f"{key}.threads[{index}]")
         threads[other.tid] = (thread, spec.sleeping if other.sleeping is None else other.sleeping)
     world.start(task, runnable=not spec.sleeping)
@@ -98,12 +101,25 @@ def _describe_thread(
         given = {KERNEL: spec.kernel, GUEST_USER: spec.guest, GUEST_KERNEL: spec.guest_kernel}
         task.shares = shares_of(*(task.shares[m] if s is None else s for m, s in given.items()))
     with located(source, f"{key}.rates"):
-        task.rates |= keyed_rates(spec.rates, source_of)
+        task.rates |= keyed_rates(spec.rates, partial(task_source, world, source_of))
     if spec.stacks is not None:
         with located(source, f"{key}.stacks"):
             limits.check(len(spec.stacks), limits.STACKS, "stacks")
             task.stacks = [parse_stack(line) for line in spec.stacks]
             world.symbols.check_room(len({f for stack in task.stacks for f in stack.frames}))
+    if spec.frames is not None:
+        with located(source, f"{key}.frames"):
+            lines = [parse_line(world.symbols, line) for line in spec.frames]
+            frames = Frames(world.machine.arch, world.symbols, lines)
+            task.frames = frames if lines else None
+
+
+def task_source(world: World, source_of: SourceOf, event: str) -> str:
+    """The key of a rate that a task is to have."""
+    source = source_of(event)
+    if not world.machine.counts_tasks(source):
+        raise invalid(f"{event} counts whatever runs; give its rate in [rates] or with --rate")
+    return source
 
 
 def keyed_rates(rates: dict[str, int], source_of: SourceOf) -> dict[str, int]:

@@ -12,6 +12,7 @@ KERNEL_TEXT = {
     "ppc64le": 0xC000000000000000,
     "ppc64": 0xC000000000000000,
     "s390x": 0x100000,
+    "s390": 0x100000,
     "ia64": 0xA000000100000000,
 }
 KERNEL_TEXT_BYTES = 1 << 28
@@ -20,6 +21,7 @@ _KERNEL_FUNCTION_BYTES = 0x100
 # Kernel stacks for a task whose own stacks have no kernel frames; root first.
 SYSCALL_STACK = ("syscall_entry", "do_syscall")
 IDLE_STACK = ("cpu_startup_entry", "do_idle")
+SIE_EXIT = "sie_exit"  # where an s390 host resumes after running a guest
 _FUNCTION_BYTES = 16
 _SMALL_FUNCTION_BYTES = 2
 _ROOMY = 1 << 20
@@ -37,6 +39,8 @@ class Symbols:
         self._count = 0
         for name in ("_text", *SYSCALL_STACK, *IDLE_STACK):
             self.kernel_address(name)
+        if arch.startswith("s390"):
+            self.kernel_address(SIE_EXIT)
 
     def kernel_address(self, name: str) -> int:
         if name not in self.kernel:

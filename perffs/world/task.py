@@ -15,6 +15,7 @@ from perffs.errors import invalid, quoted
 from perffs.text import ONE, decode, encode
 from perffs.world import workload
 from perffs.world.memory import AddressSpace, Mapping
+from perffs.world.s390_frames import Frames
 from perffs.world.symbols import SYSCALL_STACK, Symbols, text_of
 from perffs.world.workload import KERNEL_MARK, Choices, Modes, Stack, Trail
 
@@ -88,6 +89,7 @@ class Task:
         self.rates: dict[str, int] = {}
         self.shares = workload.shares_of(0, 0, 0)
         self.stacks: list[Stack] = []
+        self.frames: Frames | None = None
         self.wakes_at: int | None = None
         self.migrated = False  # since it last ran
         # A real process: the bridge says when it runs and where it is.
@@ -119,7 +121,7 @@ class Task:
         return self.memory.mappings if self.memory else ()
 
     def share(self, modes: Modes) -> int:
-        return sum(self.shares[mode] for mode in modes)
+        return sum(self.shares.get(mode, 0) for mode in modes)
 
     def image(self) -> Image:
         """The same object for as long as the name and the mappings stay the same."""
@@ -163,7 +165,10 @@ class Task:
                 ]
                 names = (frame for stack in stacks for frame in stack.frames)
                 self._addresses |= {name: self._address_of(name) or 0 for name in names}
-            self._choices[modes] = workload.choices_of(stacks, self.shares, modes, self._addresses)
+            in_kernel = self.frames.locate if self.frames else None
+            self._choices[modes] = workload.choices_of(
+                stacks, self.shares, modes, self._addresses, in_kernel
+            )
         return self._choices[modes]
 
 

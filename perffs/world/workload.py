@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from perffs import limits
@@ -14,11 +14,12 @@ from perffs.world.symbols import SYSCALL_STACK
 # A mode is the cpumode of a record's misc field.
 USER, KERNEL = c.MISC_USER, c.MISC_KERNEL
 GUEST_USER, GUEST_KERNEL = c.MISC_GUEST_USER, c.MISC_GUEST_KERNEL
+NO_STACK = -1  # among a sampler's modes: hardware records an address, and no stack pointer
 Modes = tuple[int, ...]
 Shares = Mapping[int, int]  # mode -> parts of ONE
 
 KERNEL_MARK = "_[k]"
-_GUEST_IPS = {GUEST_USER: 0x80001234, GUEST_KERNEL: 0x201234}
+GUEST_IPS = {GUEST_USER: 0x80001234, GUEST_KERNEL: 0x201234}
 _MAX_WEIGHT = 10**19
 
 
@@ -84,12 +85,17 @@ def shares_of(kernel: int, guest: int, guest_kernel: int) -> dict[int, int]:
 
 
 def choices_of(
-    stacks: Sequence[Stack], shares: Shares, modes: Modes, addresses: Mapping[str, int]
+    stacks: Sequence[Stack],
+    shares: Shares,
+    modes: Modes,
+    addresses: Mapping[str, int],
+    in_kernel: Callable[[int], Location] | None = None,
 ) -> Choices:
     """Weigh each mode by its share of the time, and each stack within its mode.
 
     Stacks with kernel frames serve kernel mode. A profile's own kernel frames are kept even
     where the task has no kernel share, so that real folded stacks keep their proportions.
+    `in_kernel` gives the architecture's own account of a kernel-mode sample at an address.
     """
 
     def resolved(frames: Sequence[str]) -> tuple[int, ...]:
@@ -102,7 +108,7 @@ def choices_of(
         inner, outer = resolved(frames[split:]), resolved(frames[:split])
         location = Location(KERNEL if inner else USER, (inner or outer)[0], inner, outer)
         (kernel if inner else user).append((location, weight))
-    by_mode = {mode: [(Location(mode, ip), 1)] for mode, ip in _GUEST_IPS.items()}
+    by_mode = {mode: [(Location(mode, ip), 1)] for mode, ip in GUEST_IPS.items()}
     syscall = resolved([name + KERNEL_MARK for name in SYSCALL_STACK])
     main = resolved(DEFAULT_STACKS[0].frames)
     by_mode[KERNEL] = kernel or [
@@ -112,7 +118,12 @@ def choices_of(
     by_mode[USER] = by_mode[USER] or [(Location(USER, main[0], (), main), 1)]
     weighted = []
     for mode in modes:
-        if shares[mode]:
+        if shares.get(mode):
             total = sum(weight for _, weight in by_mode[mode])
             weighted += [(at, (shares[mode] * w << 64) // total) for at, w in by_mode[mode]]
-    return Choices(weighted or by_mode[USER])
+    weighted = weighted or by_mode[USER]
+    if NO_STACK in modes:
+        weighted = [(Location(at.mode, at.ip), w) for at, w in weighted]
+    elif in_kernel:
+        weighted = [(in_kernel(at.ip) if at.mode == KERNEL else at, w) for at, w in weighted]
+    return Choices(weighted)

@@ -1,0 +1,65 @@
+"""The driver for any other PMU: every config counts at its rate, and counters never run out."""
+
+from collections.abc import Callable, Mapping
+
+from perffs.abi.attr import Attr
+from perffs.config.pmus import CountingSpec
+from perffs.core.event import Event
+from perffs.core.pmu import Pmu, not_mine
+from perffs.core.shared import Shared
+from perffs.pmu import device
+from perffs.pmu.device import DevicePmu
+from perffs.pmu.masks import Collectors, covered_cpus, mask_text
+from perffs.world.task import Task
+
+
+class CountingPmu(Pmu):
+    """Counts what tasks do."""
+
+    spec: CountingSpec
+    unlimited = True
+
+    def __init__(self, spec: CountingSpec, shared: Shared) -> None:
+        super().__init__(spec, shared)
+        self.cpus = None if spec.cpus is None else covered_cpus(self.world, spec, spec.cpus)
+
+    def source(self, attr: Attr) -> str:
+        return device.raw_source(self.name, attr)
+
+    def covers(self, cpu: int) -> bool:
+        return self.cpus is None or cpu in self.cpus
+
+    def event_init(self, event: Event) -> None:
+        self.require_own_type(event.attr)
+        if event.cpu != -1 and not self.covers(event.cpu):
+            raise not_mine(f"{self.name} covers CPUs {self._cpu_list()}, not CPU {event.cpu}")
+        device.refuse_sampling(self, event.attr)
+        event.source = self.source(event.attr)
+
+    def task_rate(self, event: Event, task: Task) -> int:
+        rate = 0 if task.idle else device.stated_rate(self, event.source, task.rates)
+        return device.default_rate(self, event.source) if rate is None else rate
+
+    def _cpu_list(self) -> str:
+        return mask_text(self.cpus or (), self.spec.cpus)
+
+    def cpu_files(self) -> Mapping[str, Callable[[], str]]:
+        return {} if self.cpus is None else {"cpus": self._cpu_list}
+
+
+class CountingDevicePmu(DevicePmu, CountingPmu):
+    """With a cpumask, it counts for the sockets instead."""
+
+    def __init__(self, spec: CountingSpec, shared: Shared) -> None:
+        super().__init__(spec, shared)
+        self.collectors = Collectors(self.world, spec.cpumask)
+
+    def covers(self, cpu: int) -> bool:
+        return True
+
+    def cpu_files(self) -> Mapping[str, Callable[[], str]]:
+        return {**CountingPmu.cpu_files(self), **DevicePmu.cpu_files(self)}
+
+
+def counting_pmu(spec: CountingSpec, shared: Shared) -> Pmu:
+    return (CountingPmu if spec.counts_tasks else CountingDevicePmu)(spec, shared)

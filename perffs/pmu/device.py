@@ -1,0 +1,114 @@
+"""What the PMUs outside the cores share: they count for a socket or a chip, whatever runs."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from perffs.abi.attr import Attr
+from perffs.abi.syntax import CONFIG_WORDS
+from perffs.config.pmus import family_of
+from perffs.core.event import ACTIVE, UNIT, Event
+from perffs.core.pmu import Pmu
+from perffs.errors import invalid
+from perffs.pmu.masks import Collectors
+from perffs.text import ONE, U64
+from perffs.world.task import Cpu, Task
+
+
+def raw_source(name: str, attr: Attr) -> str:
+    words = [word for word in CONFIG_WORDS if word == "config" or getattr(attr, word)]
+    return f"{name}/{','.join(f'{word}={getattr(attr, word):#x}' for word in words)}/"
+
+
+def stated_rate(pmu: Pmu, source: str, rates: Mapping[str, int]) -> int | None:
+    """The PMU's own rate, else its family's."""
+    return rates.get(source, rates.get(source.replace(pmu.name, family_of(pmu.name), 1)))
+
+
+def default_rate(pmu: Pmu, source: str) -> int:
+    rate = stated_rate(pmu, source, pmu.world.rates)
+    return pmu.spec.default_rate if rate is None else rate
+
+
+def refuse_sampling(pmu: Pmu, attr: Attr) -> None:
+    if attr.sample_period:
+        raise invalid(f"{pmu.name} has no interrupt, so it cannot sample")
+
+
+class DevicePmu(Pmu):
+    task_context = False
+    collectors: Collectors
+    domain = "socket"
+
+    def source(self, attr: Attr) -> str:
+        return raw_source(self.name, attr)
+
+    def refuse_excludes(self, attr: Attr) -> None:
+        if excludes := attr.excludes():
+            raise invalid(
+                f"{self.name} counts for a whole {self.domain}, so it cannot honour {excludes[0]}"
+            )
+
+    def require_cpu(self, event: Event) -> None:
+        if event.cpu < 0:
+            raise invalid(
+                f"{self.name} counts for a {self.domain}; give cpu= from its cpumask, and no pid"
+            )
+
+    def event_init(self, event: Event) -> None:
+        """An event opened on any CPU goes to that CPU's collector."""
+        self.require_own_type(event.attr)
+        refuse_sampling(self, event.attr)
+        self.require_cpu(event)
+        self.refuse_excludes(event.attr)
+        event.source = self.source(event.attr)
+        event.cpu = self.collectors.of(self.world.cpus[event.cpu]).index
+
+    def rate(self, event: Event, task: Task) -> int:
+        return default_rate(self, event.source) * ONE
+
+    def hotplug(self, cpu: Cpu) -> tuple[Cpu, Cpu] | None:
+        return self.collectors.hotplug(cpu)
+
+    def cpu_files(self) -> Mapping[str, Callable[[], str]]:
+        return {"cpumask": self.collectors.text}
+
+
+class Watch:
+    """An event's word, and its value when the count and the truth were last brought up."""
+
+    def __init__(self, chip: int, address: int) -> None:
+        self.chip = chip
+        self.address = address
+        self.baseline = self.truth_baseline = 0
+
+
+class WordPmu(DevicePmu):
+    """Events take deltas of words that count by themselves. An event's `hw` is its Watch."""
+
+    unlimited = True
+    self_counting = True
+    update_on_stop = True
+
+    def word(self, chip: int, address: int, time: int) -> int:
+        raise NotImplementedError
+
+    def rate(self, event: Event, task: Task) -> int:
+        return 0
+
+    def add(self, events: Sequence[Event], cpu: Cpu) -> bool:
+        for event in events:
+            hw = event.hw
+            hw.baseline = hw.truth_baseline = self.word(hw.chip, hw.address, cpu.time.ns)
+        return True
+
+    def remove(self, event: Event, cpu: Cpu) -> None:
+        self.update(event, commit=self.update_on_stop)
+
+    def update(self, event: Event, *, commit: bool) -> None:
+        if event.state is ACTIVE:
+            hw = event.hw
+            word = self.word(hw.chip, hw.address, event.clock.ns)
+            event.truth += (word - hw.truth_baseline & U64) * UNIT
+            hw.truth_baseline = word
+            if commit:
+                event.count += (word - hw.baseline & U64) * UNIT
+                hw.baseline = word

@@ -1,0 +1,27 @@
+"""An uncore box: a few counters on each socket, which events compete for."""
+
+from perffs.abi.attr import Attr
+from perffs.config.pmus import UncoreSpec
+from perffs.core.event import Event
+from perffs.core.shared import Shared
+from perffs.pmu.counters import CounterPmu
+from perffs.pmu.device import DevicePmu
+from perffs.pmu.masks import Collectors
+from perffs.world.task import Cpu
+
+
+class UncorePmu(DevicePmu, CounterPmu):
+    def __init__(self, spec: UncoreSpec, shared: Shared) -> None:
+        super().__init__(spec, shared)
+        self.collectors = Collectors(self.world, spec.cpumask)
+
+    def source(self, attr: Attr) -> str:
+        return super().source(attr.copy(config=self.code(attr)))
+
+    def event_init(self, event: Event) -> None:
+        super().event_init(event)
+        event.hw = self.need(event)
+        self.check_group(event)
+
+    def counting_cpus(self) -> list[Cpu]:
+        return self.collectors.cpus()
