@@ -64,6 +64,8 @@ def _number(text: str, what: str, units: Mapping[str, int]) -> Fraction:
             return Fraction(match[1]) * units[match[2]]
     except ValueError:
         pass
+    if re.fullmatch(r"[-+\d._]+[eE][-+]?\d{3,}", text):
+        raise invalid(f"the exponent of {what} is past the limit of 99: {text}")
     hint = " (a comma is ambiguous: write 1000 or 1.5)" if re.search(r"\d,\d", text) else ""
     raise invalid(f"{what} must be a number, not {quoted(text)}{hint}")
 

@@ -18,6 +18,8 @@ from perffs.errors import PerfError, StartError, did_you_mean, invalid, quoted
 T = TypeVar("T")
 FORMAT = 1
 
+# The parser's time is quadratic in the parts of a dotted key, so it must not meet a long one.
+_LONG_DOTTED_KEY = re.compile(r"""\.(?:[ \t]*+(?:[\w-]++|"[^\n.]*"|'[^\n.]*')[ \t]*+\.){200}""")
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -175,8 +177,7 @@ def _check_nesting(value: object, depth: int = 0) -> None:
 def parse_toml(content: str, source: str) -> dict[str, Any]:
     content = re.sub("\r+\n?", "\n", content)
     try:
-        # The parser's time is quadratic in the parts of a dotted key.
-        if re.search(r"(?m)^[ \t\[]*(?:[^\n.=#]{1,255}\.){200}", content):
+        if _LONG_DOTTED_KEY.search(content):
             raise RecursionError
         data = tomllib.loads(content, parse_float=Decimal)
         _check_nesting(data)

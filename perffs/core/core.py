@@ -5,6 +5,7 @@ import select
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from perffs import limits
 from perffs.abi import constants as c
 from perffs.abi import readformat, record_json
 from perffs.abi.attr import Attr
@@ -56,6 +57,12 @@ class Core:
             raise
         self.state.touch_event(event)
         self.state.install(event, enabled=not attr.disabled)
+
+    def check_inheritance(self, parent: Task) -> None:
+        """Linux fails a fork for which it cannot copy the events."""
+        context = self.state.contexts.get(parent)
+        copies = sum(event.leader.attr.inherit for event in context.events) if context else 0
+        limits.check(self.shared.stats.events + copies, limits.EVENTS, "events", errno.ENOMEM)
 
     def close(self, event: Event) -> None:
         self.state.touch_event(event)

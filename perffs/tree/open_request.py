@@ -108,12 +108,12 @@ def _give_ring(kernel: Kernel, event: Event, pairs: Mapping[str, str], caller: C
         rings.set_output(event, kernel.slot(pairs["output"], "output").opened())
         return
     mapper = _mapper(kernel, event, pairs, caller)
+    makes_records = event.attr.sample_period or event.listens or event.attr.inherit_stat
     if "pages" in pairs or overwrite:
         pages = parse_int(pairs.get("pages", str(DEFAULT_PAGES)), "pages")
         rings.map(event, pages, mapper, writable=not overwrite)
-    elif event.attr.sample_period or event.listens or event.attr.inherit_stat:
-        if rings.would_map(event, DEFAULT_PAGES, mapper):
-            rings.map(event, DEFAULT_PAGES, mapper)
+    elif makes_records and rings.would_map(event, DEFAULT_PAGES, mapper):
+        rings.map(event, DEFAULT_PAGES, mapper)
 
 
 def _mapper(kernel: Kernel, event: Event, pairs: Mapping[str, str], caller: Caller) -> Mapper:

@@ -33,8 +33,12 @@ class Entry(NamedTuple):
         return self.task
 
 
-def _fork(world: World, task: Task, text: str, *, thread: bool) -> None:
+Request = Callable[[Entry, str], None]
+
+
+def _fork(entry: Entry, text: str, *, thread: bool) -> None:
     """`4243`, `pid=4243 cpu=1 comm=child`, or `1` for the next free id."""
+    world, task = entry.world, entry.simulated
     pairs = parse_pairs(split_words(text), ("pid", "tid", "cpu", "comm"), bare="pid")
     if "pid" in pairs and "tid" in pairs:
         raise invalid("pid and tid both name the new task; give one")
@@ -42,13 +46,15 @@ def _fork(world: World, task: Task, text: str, *, thread: bool) -> None:
     child = world.copy_task(task, world.free_pid() if tid == 1 else tid, thread=thread)
     if "cpu" in pairs:
         child.cpu = world.online_cpu(parse_int(pairs["cpu"], "cpu"))
+    entry.kernel.core.check_inheritance(task)
     world.start(child, task)
     if "comm" in pairs:
         world.rename(child, pairs["comm"])
 
 
-def _exec(world: World, task: Task, text: str) -> None:
+def _exec(entry: Entry, text: str) -> None:
     """`/usr/bin/app`, or `path=/usr/bin/app comm=app`, or `1` for the same program again."""
+    world, task = entry.world, entry.simulated
     pairs = parse_pairs(split_words(text), ("path", "comm"), bare="path")
     path = pairs.get("path", pairs.get("comm", ""))
     if path == "1":
@@ -59,42 +65,42 @@ def _exec(world: World, task: Task, text: str) -> None:
         raise invalid("exec needs a program, as in: /usr/bin/app")
 
 
-def _trigger(action: Callable[[World, Task], None]) -> Callable[[World, Task, str], None]:
-    def request(world: World, task: Task, text: str) -> None:
+def _trigger(action: Callable[[World, Task], None]) -> Request:
+    def request(entry: Entry, text: str) -> None:
         if text not in ("0", "1"):
             raise invalid(f"write 1, not {quoted(text)}")
-        action(world, world.live_task(task.tid))
+        action(entry.world, entry.world.live_task(entry.simulated.tid))
 
     return request
 
 
-def _sleep(world: World, task: Task, text: str) -> None:
+def _sleep(entry: Entry, text: str) -> None:
     """`1` until it is woken, or for a duration."""
     duration = None if text == "1" else parse_duration(text, "a sleep")
-    world.sleep(task, duration)
+    entry.world.sleep(entry.simulated, duration)
 
 
-def _unshare(world: World, task: Task, text: str) -> None:
+def _unshare(entry: Entry, text: str) -> None:
     names = text.replace(",", " ").split()
     for name in set(names) - set(NAMESPACES):
         raise unknown("namespace", name, NAMESPACES)
-    world.unshare(task, names)
+    entry.world.unshare(entry.simulated, names)
 
 
-_REQUESTS: dict[str, Callable[[World, Task, str], None]] = {
+_REQUESTS: dict[str, Request] = {
     "fork": partial(_fork, thread=False),
     "clone": partial(_fork, thread=True),
     "exec": _exec,
     "exit": _trigger(World.exit),
-    "mmap": lambda world, task, text: world.map(task, [parse_mapping(text)]),
+    "mmap": lambda entry, text: entry.world.map(entry.simulated, [parse_mapping(text)]),
     "sleep": _sleep,
     "wake": _trigger(World.wake),
     "unshare": _unshare,
 }
 
 
-def _file(request: Callable[[World, Task, str], None], entry: Entry) -> Node:
-    return File(store=lambda text: request(entry.world, entry.simulated, text))
+def _file(request: Request, entry: Entry) -> Node:
+    return File(store=partial(request, entry))
 
 
 FILES = {name: partial(_file, request) for name, request in _REQUESTS.items()}

@@ -1,4 +1,4 @@
-"""perffs against the slow twin, against itself with each advance cut up, and against its journal."""
+"""perffs against the slow twin, against itself with advances cut up, and against its journal."""
 
 import errno
 import select
