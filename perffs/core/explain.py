@@ -37,7 +37,7 @@ def why_not_counting(state: CoreState, event: Event) -> str | None:
         return (
             f"its pinned group did not fit, and waits to be enabled again; {holders(state, event)}"
         )
-    return _absent(state, event) or _outranked(state, event)
+    return event.pmu.obstacle(event) or _absent(state, event) or _outranked(state, event)
 
 
 def _absent(state: CoreState, event: Event) -> str | None:

@@ -77,6 +77,7 @@ class Plan:
             cgroup=self.shared.cgroup_ids.get(self.task.cgroup, 1),
             code_page_size=self.shared.world.machine.page_size,
         )
+        fields.update(event.pmu.sample_fields(event))
         if attr.sample_type & c.SAMPLE_READ:
             fields["values"] = read_values(event)
         if registers := location.registers:

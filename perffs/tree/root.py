@@ -8,6 +8,7 @@ from perffs import limits
 from perffs.core.faults import Fault, parse_fault
 from perffs.core.pmu import DeviceFile
 from perffs.core.timeline import chrome_trace
+from perffs.pmu.registry import device_files
 from perffs.text import key_values
 from perffs.tree.clock import clock_dir
 from perffs.tree.events import RINGS, events_dir, rings_dir
@@ -104,7 +105,6 @@ def root_dir(kernel: Kernel) -> Dir:
         },
         scope=kernel,
     )
-    for pmu in kernel.core.pmus.values():
-        for path, file in pmu.files().items():
-            root.graft(path, _device_file(kernel, file))
+    for path, file in device_files(kernel.core).items():
+        root.graft(path, _device_file(kernel, file))
     return root
