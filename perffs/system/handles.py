@@ -74,7 +74,8 @@ class SnapshotHandle(Handle):
 
     def _snapshot(self) -> bytes | bytearray:
         try:
-            self.ref.check_present()
+            if not (isinstance(self.node, File) and self.node.lasting):
+                self.ref.check_present()
             content = render(self.node)
         except PerfError as error:
             raise self.files.refused(self.ref, error) from None

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
-
-if TYPE_CHECKING:
-    from perffs.tree.streams import RingStream
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -32,6 +29,7 @@ class File(NamedTuple):
     mappable: bool = False  # also sized, and frozen while it is open
     journaled: bool = True
     journal_reads: bool = False
+    lasting: bool = False  # an open handle still reads once its directory has been removed
 
 
 class ListFile(NamedTuple):
@@ -42,10 +40,20 @@ class ListFile(NamedTuple):
     apply: Callable[[Sequence[Any], bool], None]
 
 
-class Stream(NamedTuple):
-    """Reading consumes. `open` is told of the ring bytes that each read takes."""
+class Reader(Protocol):
+    """An open Stream."""
 
-    open: Callable[[Callable[[int], None]], RingStream]
+    def read(self, size: int) -> bytes: ...
+
+    def poll(self, waiter: Callable[[], None] | None) -> int: ...
+
+    def close(self) -> None: ...
+
+
+class Stream(NamedTuple):
+    """Reading consumes. `open` is told of the bytes that each read takes."""
+
+    open: Callable[[Callable[[int], None]], Reader]
     journal_path: str
 
 
