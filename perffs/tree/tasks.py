@@ -122,8 +122,11 @@ def _status(entry: Entry) -> str:
 
 
 def _set_cpu(entry: Entry, text: str) -> None:
-    world = entry.kernel.world
-    world.migrate(entry.task, world.online_cpu(parse_int(text, "cpu")))
+    world, task = entry.world, entry.task
+    cpu = world.online_cpu(parse_int(text, "cpu"))
+    if task.pinned_by and cpu is not task.cpu:
+        raise invalid(f"{task} is pinned to CPU {task.cpu.index} by {task.pinned_by}")
+    world.migrate(task, cpu)
 
 
 _FILES: dict[str, Callable[[Entry], Node]] = {

@@ -91,6 +91,7 @@ class Task:
         self.stacks: list[Stack] = []
         self.frames: Frames | None = None
         self.wakes_at: int | None = None
+        self.pinned_by = ""  # what keeps it on its CPU, if anything does
         self.migrated = False  # since it last ran
         # A real process: the bridge says when it runs and where it is.
         self.real = False
