@@ -23,9 +23,9 @@ class Pacer:
 
     def __init__(self, system: System) -> None:
         self.system = system
-        # Called once the time has been set, to tell the machine what real tasks have done.
         self.sensors: list[Callable[[], None]] = []
-        self.origin = 0  # the host's monotonic time at simulated time 0
+        self.after_change: list[Callable[[], None]] = []
+        self.origin = 0
         self._settled = 0
         self._overloaded = False
         self._watchers: set[object] = set()
@@ -38,10 +38,13 @@ class Pacer:
         self.origin = time.monotonic_ns() - self._settled
         self._nap.cancel()
 
-    def sync(self) -> None:
+    def set_time(self) -> None:
         clock = self.system.time
         if clock.realtime and not self._overloaded:
             clock.jump(min(time.monotonic_ns() - self.origin, self._settled + _LONGEST_JUMP_NS))
+
+    def sync(self) -> None:
+        self.set_time()
         for sensor in self.sensors:
             sensor()
 
@@ -55,13 +58,17 @@ class Pacer:
 
     async def drive(self, work: Work, abandoned: Callable[[], bool] | None = None) -> None:
         turn_ends = time.monotonic_ns() + _TURN_NS
-        for _ in work:
-            if time.monotonic_ns() > turn_ends:
-                # A request needs a few turns of the loop to be read and answered.
-                await trio.sleep(0.0001)
-                if abandoned and abandoned():
-                    raise PerfError(errno.EINTR, "the writer was interrupted")
-                turn_ends = time.monotonic_ns() + _TURN_NS
+        try:
+            for _ in work:
+                if time.monotonic_ns() > turn_ends:
+                    # A request needs a few turns of the loop to be read and answered.
+                    await trio.sleep(0.0001)
+                    if abandoned and abandoned():
+                        raise PerfError(errno.EINTR, "the writer was interrupted")
+                    turn_ends = time.monotonic_ns() + _TURN_NS
+        finally:
+            for follower in self.after_change:
+                follower()
 
     def crashed(self, error: Exception) -> PerfError:
         traceback.print_exception(error)

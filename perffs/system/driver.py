@@ -10,9 +10,15 @@ from perffs.tree.nodes import Work
 
 class Driver(Protocol):
     system: System
+    origin: int  # the host's monotonic time at simulated time 0
+    sensors: list[Callable[[], None]]  # each tells the machine what real tasks have done
+    after_change: list[Callable[[], None]]  # called after each write, and as time passes
+
+    def set_time(self) -> None:
+        """Bring a real-time clock up to the present."""
 
     def sync(self) -> None:
-        """Bring a real-time clock up to the present. Comes before each request."""
+        """Set the time and call the sensors. Comes before each request."""
 
     async def drive(self, work: Work, abandoned: Callable[[], bool] | None = None) -> None:
         """Run a long request, answering others in between. EINTR once it is `abandoned`."""

@@ -1,0 +1,99 @@
+"""What the host's /proc says of real processes. One that has gone gives empty answers."""
+
+import os
+
+
+def text(path: str) -> str:
+    try:
+        with open(f"/proc/{path}", "rb", buffering=0) as file:
+            return file.read().decode(errors="surrogateescape")
+    except OSError:
+        return ""
+
+
+def _table(path: str) -> dict[str, str]:
+    lines = (line.partition(":") for line in text(path).split("\n") if line)
+    return {key: value.strip() for key, _, value in lines}
+
+
+def status(tid: int) -> dict[str, str]:
+    return _table(f"{tid}/status")
+
+
+def fd_info(tid: int, fd: int) -> dict[str, str]:
+    return _table(f"{tid}/fdinfo/{fd}")
+
+
+def fd_link(tid: int, fd: int) -> str:
+    """What a descriptor is. Unlike stat, this cannot wait on a mount that we serve ourselves."""
+    try:
+        return os.readlink(f"/proc/{tid}/fd/{fd}")
+    except OSError:
+        return ""
+
+
+def stat(tid: int) -> list[str]:
+    """One thread's fields, from its state on: field N of proc(5) is at N - 3."""
+    return text(f"{tid}/task/{tid}/stat").rpartition(")")[2].split()
+
+
+def state(tid: int) -> str:
+    return (stat(tid) or ["X"])[0]
+
+
+def comm(tid: int) -> str:
+    return text(f"{tid}/comm").removesuffix("\n")
+
+
+def blocked_in(tid: int) -> list[int]:
+    """A sleeping thread's system call and arguments, and last its stack pointer and address."""
+    words = text(f"{tid}/syscall").split()
+    return [int(word, 0) for word in words] if words[1:] else []
+
+
+def _numbers(path: str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(path) if name.isdigit()]
+    except OSError:
+        return []
+
+
+def threads(pid: int) -> list[int]:
+    return _numbers(f"/proc/{pid}/task")
+
+
+def parent(tid: int) -> int:
+    fields = stat(tid)
+    return int(fields[1]) if fields else 0
+
+
+def is_descendant(tid: int, ancestor: int) -> bool:
+    while tid > 1:
+        if (tid := parent(tid)) == ancestor:
+            return True
+    return False
+
+
+def descendants(ancestor: int) -> list[int]:
+    """Processes, each after its parent."""
+    children: dict[int, list[int]] = {}
+    for pid in _numbers("/proc"):
+        children.setdefault(parent(pid), []).append(pid)
+    found = children.pop(ancestor, [])
+    for pid in found:
+        found += children.pop(pid, [])
+    return found
+
+
+def last_pid() -> int:
+    return int(text("loadavg").split()[-1])
+
+
+def cgroup_of_directory(tid: int, fd: int) -> str | None:
+    """The cgroup that a descriptor names, if it is in a cgroup file system."""
+    mount_id = fd_info(tid, fd).get("mnt_id")
+    for line in text(f"{tid}/mountinfo").splitlines():
+        fields = line.split()
+        if fields[0] == mount_id and fields[fields.index("-") + 1] in ("cgroup", "cgroup2"):
+            return fields[3] + "/" + fd_link(tid, fd).removeprefix(fields[4])
+    return None

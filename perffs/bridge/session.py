@@ -1,0 +1,117 @@
+"""Serving the calls of one program and of all that it starts."""
+
+import errno
+import math
+import os
+import select
+import time
+from collections.abc import Callable
+
+import trio
+
+from perffs.bridge import file_calls, ioctl_calls, open_call, task_calls, wait_calls
+from perffs.bridge.census import Census
+from perffs.bridge.descriptor import Descriptor
+from perffs.bridge.listener import Answer, Call, Listener
+from perffs.bridge.services import Services
+from perffs.bridge.table import Table
+from perffs.bridge.thread import Family
+from perffs.bridge.trace import Trace
+from perffs.bridge.tracer import Tracer
+from perffs.errors import PerfError
+from perffs.system.driver import Driver
+
+_HANDLERS = {
+    name: handler
+    for module in (open_call, ioctl_calls, file_calls, wait_calls, task_calls)
+    for name, handler in module.HANDLERS.items()
+}
+_BATCH = 256
+_TURN_SECONDS = 0.005  # how long calls are served before the daemon's other work is let in
+_BURST_SECONDS = 0.0005  # calls this close together are likely to have more behind them
+_LINGER_SECONDS = 0.001
+
+
+class Session:
+    def __init__(
+        self,
+        driver: Driver,
+        census: Census,
+        tracer: Tracer,
+        family: Family,
+        listener: Listener,
+        first_fd: int,
+        trace: Trace | None,
+    ) -> None:
+        self._driver = driver
+        self._census = census
+        self._listener = listener
+        self._trace = trace
+        self._epoll = select.epoll()
+        self._epoll.register(listener.fd, select.EPOLLIN)
+        self.table = Table(census, self._epoll, first_fd, self._closing)
+        self._services = Services(driver, census, tracer, family, self.table)
+        self._last_call = -math.inf
+        family.is_event = self.table.find
+
+    def close(self) -> None:
+        self.table.close_all()
+        self._listener.close()
+        self._epoll.close()
+
+    async def serve(self, after_turn: Callable[[], None]) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._epoll.fileno())
+            try:
+                self._turn()
+            except Exception as error:
+                self._driver.crashed(error)
+            after_turn()
+
+    def _turn(self) -> None:
+        """A burst of calls is served without going round the daemon's loop for each."""
+        listener, patience, ends = self._listener, 0.0, time.monotonic() + _TURN_SECONDS
+        while ready := dict(self._epoll.poll(patience, _BATCH)):
+            full, calls = len(ready) == _BATCH, ready.pop(listener.fd, 0)
+            # Closes come first, so that an open that follows one finds its counter free.
+            for writer in ready:
+                self._driver.set_time()
+                self.table.reader_gone(writer)
+            if calls & select.EPOLLHUP:
+                self._epoll.unregister(listener.fd)
+            elif calls and not full and (call := listener.receive()):
+                self._answer(call)
+            now = time.monotonic()
+            patience = _LINGER_SECONDS if now - self._last_call < _BURST_SECONDS else 0
+            self._last_call = now
+            if now > ends or self._services.tracer.due:
+                return
+
+    def _answer(self, call: Call) -> None:
+        refusal = None
+        try:
+            if call.tid in self.table.displaced:
+                self.table.restore_after_mmap(call)
+            result: Answer = _HANDLERS[call.name](self._services, call)
+        except Exception as error:
+            refusal = self._refusal(call, error)
+            result = -refusal.code
+        # The trace comes first, so that it is complete when the program sees the result.
+        if self._trace and call.details is not None:
+            self._trace.call(call, result, refusal)
+        call.answer(result)
+
+    def _refusal(self, call: Call, error: Exception) -> PerfError:
+        if isinstance(error, OSError) and error.errno and not isinstance(error, PerfError):
+            code = errno.ENFILE if error.errno == errno.EMFILE else error.errno
+            error = PerfError(code, f"the host told perffs: {os.strerror(error.errno)}")
+        if not isinstance(error, PerfError):
+            return self._driver.crashed(error)
+        if call.details is not None:
+            files, name = self._driver.system.files, call.details.get("event")
+            files.refused(files.resolve(f"events/{name}") if name else files.root, error)
+        return error
+
+    def _closing(self, descriptor: Descriptor) -> None:
+        if self._trace:
+            self._trace.write({"call": "close", "event": descriptor.slot.name, "result": 0})

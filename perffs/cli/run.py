@@ -1,0 +1,111 @@
+"""perffs run"""
+
+import contextlib
+import errno
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from perffs.cli.options import boot_options
+from perffs.config.options import Options, load
+from perffs.errors import StartError
+from perffs.text import decode
+
+
+def _inherited_descriptors() -> dict[int, int]:
+    """Those that we were started with: Python's own are all close-on-exec."""
+    found = {}
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            if os.get_inheritable(fd):
+                found[fd] = fd
+    return found
+
+
+def _environment() -> dict[str, str]:
+    """As we were given it, since Python may have added a locale to its own."""
+    pairs = (
+        item.partition("=") for item in decode(Path("/proc/self/environ").read_bytes()).split("\0")
+    )
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def _open_trace(path: str) -> int:
+    try:
+        if path == "-":
+            return os.dup(2)
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
+    except OSError as error:
+        raise StartError(f"cannot write the trace to {path}: {error.strerror}") from None
+
+
+def _end_as(status: int) -> None:
+    """A shell tells a death by a signal from an exit, so we die the same way."""
+    if os.WIFSIGNALED(status):
+        number = os.WTERMSIG(status)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError, ValueError):
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        os.kill(os.getpid(), number)
+        os._exit(128 + number)
+    os._exit(os.WEXITSTATUS(status))
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@boot_options
+@click.option(
+    "--mount",
+    "directory",
+    metavar="DIR",
+    type=click.Path(readable=False),
+    help="Also serve the tree here, and set $PERFFS to it.",
+)
+@click.option(
+    "--trace",
+    metavar="FILE",
+    type=click.Path(readable=False, allow_dash=True),
+    help="Log each perf call, its result and the reason, as JSON Lines. - is stderr.",
+)
+@click.option(
+    "--uid",
+    type=click.IntRange(0, 2**32 - 2),
+    metavar="N",
+    help="The user whom the simulated kernel sees. Default: the real one.",
+)
+@click.argument("argv", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
+def command(
+    options: Options, directory: str | None, trace: str | None, uid: int | None, argv: list[str]
+) -> None:
+    """Run an unmodified program on a simulated machine, and exit as it does.
+
+    \b
+    Examples:
+      perffs run -- perf stat -e cycles,instructions ./app
+      perffs run --machine intel-hybrid -- perf list
+      perffs run --step 1s --rate cycles=1e9 -- perf stat -e cycles true
+    """
+    from perffs.bridge.program import CannotExecute, Program
+    from perffs.daemon.wrapper import run_wrapped
+    from perffs.host import mounts
+    from perffs.system.system import System
+
+    fds, env = _inherited_descriptors(), _environment()
+    while (spare := os.open(os.devnull, os.O_RDWR)) < 3:
+        pass  # nothing of ours may take the place of a standard stream that is closed
+    os.close(spare)
+    system = System(load(options))
+    path = None if directory is None else mounts.prepare(directory)
+    if path:
+        env["PERFFS"] = path
+    log = None if trace is None else _open_trace(trace)
+    program = Program(argv, env, None, fds, uid, log, follow_all=bool(path))
+    try:
+        _end_as(run_wrapped(system, program, path))
+    except CannotExecute as error:
+        click.echo(f"perffs: {error}", err=True)
+        sys.exit(127 if error.code == errno.ENOENT else 126)
