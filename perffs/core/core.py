@@ -20,7 +20,7 @@ from perffs.core.state import CoreState
 from perffs.core.watchdog import Watchdog
 from perffs.errors import PerfError, invalid
 from perffs.text import U64
-from perffs.world.task import Cpu
+from perffs.world.task import Cpu, Task
 
 
 class Core:

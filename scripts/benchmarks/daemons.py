@@ -42,15 +42,17 @@ class Tree:
 @contextlib.contextmanager
 def served(command: list[str]) -> Iterator[Tree]:
     """The command takes its mount point last, and says one line when it is ready."""
-    with tempfile.TemporaryDirectory() as directory:
-        with subprocess.Popen([*command, directory], stderr=subprocess.PIPE) as daemon:
-            try:
-                said = daemon.stderr.readline()
-                if b"mounted" not in said:
-                    sys.exit(said.decode())
-                yield Tree(Path(directory), daemon.pid)
-            finally:
-                daemon.terminate()
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        subprocess.Popen([*command, directory], stderr=subprocess.PIPE) as daemon,
+    ):
+        try:
+            said = daemon.stderr.readline()
+            if b"mounted" not in said:
+                sys.exit(said.decode())
+            yield Tree(Path(directory), daemon.pid)
+        finally:
+            daemon.terminate()
 
 
 def mounted(*flags: object) -> contextlib.AbstractContextManager[Tree]:
