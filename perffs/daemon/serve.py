@@ -17,10 +17,13 @@ async def until_signalled(_: Pacer) -> None:
         await anext(signals)
 
 
-def _advised(complaint: str) -> StartError:
-    from perffs.host import fuse_needs
+class MountError(StartError):
+    """The host keeps a mount from working. The message has doctor's advice."""
 
-    return StartError(fuse_needs.with_advice(complaint))
+    def __init__(self, complaint: str) -> None:
+        from perffs.host import fuse_needs
+
+        super().__init__(fuse_needs.with_advice(complaint))
 
 
 def fuse_service(path: str, ready: Callable[[], None], *, allow_other: bool = False) -> Service:
@@ -28,13 +31,13 @@ def fuse_service(path: str, ready: Callable[[], None], *, allow_other: bool = Fa
     try:
         from perffs.fuse import mount
     except ImportError as error:
-        raise _advised(f"cannot mount on {path}: {error}") from None
+        raise MountError(f"cannot mount on {path}: {error}") from None
 
     async def service(pacer: Pacer) -> None:
         try:
             await mount.serve(pacer, path, ready, allow_other=allow_other)
         except StartError as error:
-            raise _advised(str(error)) from None
+            raise MountError(str(error)) from None
 
     return service
 

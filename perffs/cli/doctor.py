@@ -1,0 +1,83 @@
+"""perffs doctor"""
+
+import sys
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import click
+
+from perffs.cli.output import json_option, print_json, print_table, styled
+from perffs.errors import StartError
+from perffs.host import fuse_needs
+
+_COLOURS = {"limited": "yellow", "missing": "red"}
+
+
+class _Finding(NamedTuple):
+    command: str
+    need: str
+    result: Literal["ok", "limited", "missing"]
+    found: str = ""
+    remedy: str = ""
+
+
+def _trial_mount() -> fuse_needs.Need:
+    from perffs.client.booting import boot
+
+    name = "a trial mount"
+    try:
+        with boot() as box:
+            (box.path / "clock/now").read_text()
+    except (StartError, OSError) as error:
+        complaint = str(error).partition("\n")[0]
+        return fuse_needs.Need(name, complaint, fuse_needs.remedy_for(complaint))
+    return fuse_needs.Need(name, "answers")
+
+
+def _for_mount() -> Iterator[_Finding]:
+    needs = fuse_needs.needs()
+    if not any(need.remedy for need in needs):
+        needs.append(_trial_mount())
+    for name, found, remedy in needs:
+        yield _Finding("mount", name, "missing" if remedy else "ok", found, remedy)
+
+
+def _for_run() -> Iterator[_Finding]:
+    from perffs.bridge import abilities
+
+    for one in abilities.probe():
+        if one.ok:
+            yield _Finding("run", one.name, "ok")
+            continue
+        vital = one.essential or one.name == abilities.PERF_EVENT_OPEN.name
+        found = f"{one.error}, so {one.lost}" if one.error else one.lost
+        yield _Finding("run", one.name, "missing" if vital else "limited", found, one.remedy)
+
+
+_CHECKS = {"mount": _for_mount, "run": _for_run}
+
+
+@click.command("doctor")
+@click.argument("only", metavar="[mount|run]", required=False, type=click.Choice(list(_CHECKS)))
+@json_option
+def command(only: str | None, as_json: bool) -> None:
+    """Try what mount and run need of this host, and give the remedies.
+
+    Exits with 1 if something is missing. Where a result is "limited", run works but loses
+    something.
+
+    \b
+    Examples:
+      perffs doctor
+      perffs doctor run --json
+    """
+    findings = [one for name in ([only] if only else _CHECKS) for one in _CHECKS[name]()]
+    if as_json:
+        print_json([one._asdict() for one in findings])
+    else:
+        print_table([{"for": f.command, "need": f.need, "result": f.result} for f in findings])
+        for one in findings:
+            if one.remedy:
+                click.echo(f"\n{styled(one.need, fg=_COLOURS[one.result])}: {one.found}")
+                click.echo(f"  Remedy: {one.remedy}")
+    sys.exit(int(any(one.result == "missing" for one in findings)))

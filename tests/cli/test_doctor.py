@@ -1,0 +1,72 @@
+"""Each lack is made for real, in a namespace or a process of the test's own."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from tests.support.commands import PERFFS, missing, perffs, require, run
+
+WITHOUT_DEVICE = [
+    *("unshare", "--map-root-user", "--mount", "sh", "-ec"),
+    'mount -t tmpfs none /dev; touch /dev/null; exec "$@"',
+    "sh",
+]
+WITHOUT_PRIVILEGE = ["setpriv", "--bounding-set", "-sys_admin", "--inh-caps", "-sys_admin"]
+
+
+def can(wrapper):
+    require(wrapper[0])
+    if run(*wrapper, "true", check=False).returncode:
+        missing(f"leave to run {wrapper[0]}")
+    return wrapper
+
+
+@pytest.fixture(params=["device", "privilege"])
+def lack(request, fuse):
+    """A command to run under, and words of the remedy."""
+    if request.param == "device":
+        return can(WITHOUT_DEVICE), "--device /dev/fuse"
+    if os.geteuid():
+        return can(["setpriv", "--no-new-privs"]), "run as root"
+    return can(WITHOUT_PRIVILEGE), "--cap-add SYS_ADMIN"
+
+
+def test_a_host_that_lacks_nothing_passes(fuse):
+    findings = json.loads(perffs("doctor", "--json").stdout)
+
+    results = {(one["command"], one["need"]): one["result"] for one in findings}
+    assert results["mount", "a trial mount"] == results["run", "seccomp user notification"] == "ok"
+
+
+def test_doctor_and_a_failed_mount_give_the_same_remedy(lack, tmp_path):
+    wrapper, words = lack
+
+    doctor = run(*wrapper, *PERFFS, "doctor", "mount", check=False)
+    mount = run(*wrapper, *PERFFS, "mount", tmp_path / "m", check=False)
+
+    assert (doctor.returncode, mount.returncode) == (1, 1)
+    remedy = doctor.stdout.splitlines()[-1].strip()
+    assert words in remedy
+    assert remedy in mount.stderr
+
+
+def test_python_is_told_too_and_works_without_the_mount(lack):
+    wrapper, words = lack
+    script = "import perffs; print(perffs.boot(mount=False).now()); perffs.boot()"
+
+    done = run(*wrapper, sys.executable, "-c", script, check=False)
+
+    assert done.stdout == "0\n"
+    assert words in done.stderr
+    assert "mount=False" in done.stderr.splitlines()[-1]
+
+
+def test_a_second_listener_is_missing_under_perffs_run():
+    doctor = perffs("run", "--", *PERFFS, "doctor", "run", "--json", check=False)
+
+    findings = {one["need"]: one for one in json.loads(doctor.stdout)}
+    assert doctor.returncode == 1
+    assert findings["seccomp user notification"]["result"] == "missing"
+    assert "outside any other perffs run" in findings["seccomp user notification"]["remedy"]
