@@ -18,6 +18,7 @@ _HOMES = {
     "TaskStatus": "client.values",
     "Refusal": "client.values",
     "DaemonError": "client.link",
+    "HostWarning": "client.programs",
     "StartError": "errors",
 }
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from perffs.client.event import AsyncEvent as AsyncEvent
     from perffs.client.event import Event as Event
     from perffs.client.link import DaemonError as DaemonError
+    from perffs.client.programs import HostWarning as HostWarning
     from perffs.client.task import AsyncTask as AsyncTask
     from perffs.client.task import Task as Task
     from perffs.client.values import EventStatus as EventStatus

@@ -2,18 +2,23 @@
 
 import itertools
 import operator
-from typing import Generic, Self, SupportsIndex, TypeVar
+from subprocess import CompletedProcess, Popen
+from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, Unpack, cast
 
-from perffs.client import spelling
+from perffs.client import programs, spelling
 from perffs.client.directory import Directory
 from perffs.client.event import AsyncEvent, BaseEvent, Event
 from perffs.client.link import DaemonError, Link
 from perffs.client.operation import Awaited, Blocking, operation
+from perffs.client.programs import Command, ProgramOptions, RunOptions
 from perffs.client.spelling import Duration, TreePath
 from perffs.client.task import AsyncTask, BaseTask, Task
 from perffs.client.values import Refusal
 from perffs.host.channel import finished
 from perffs.text import decode
+
+if TYPE_CHECKING:
+    import trio
 
 E = TypeVar("E", bound=BaseEvent)
 T = TypeVar("T", bound=BaseTask)
@@ -177,6 +182,18 @@ class Box(BaseBox[Event, Task], Blocking):
     _event = Event
     _task = Task
 
+    def run(self, args: Command, **options: Unpack[RunOptions]) -> "CompletedProcess[Any]":
+        """Run an unmodified program on this machine, as `subprocess.run`."""
+        __tracebackhide__ = True
+        run = programs.Run(options)
+        return run.finish(finished(programs.start(self._link, programs.popen, args, run.options)))
+
+    def popen(self, args: Command, **options: Unpack[ProgramOptions]) -> "Popen[Any]":
+        """Start an unmodified program on this machine, as `subprocess.Popen`."""
+        __tracebackhide__ = True
+        program = finished(programs.start(self._link, programs.popen, args, dict(options)))
+        return cast("Popen[Any]", program)
+
     def close(self) -> None:
         """End its programs, unmount it and stop its daemon. A second close does nothing."""
         finished(self._close())
@@ -193,3 +210,24 @@ class AsyncBox(BaseBox[AsyncEvent, AsyncTask], Awaited):
 
     _event = AsyncEvent
     _task = AsyncTask
+
+    async def run(self, args: Command, **options: Unpack[RunOptions]) -> "CompletedProcess[Any]":
+        """As `Box.run`. Cancelling it kills the program."""
+        import trio
+
+        run = programs.Run(options)
+        program = await programs.start(self._link, programs.popen, args, run.options)
+        try:
+            return await trio.to_thread.run_sync(run.finish, program, abandon_on_cancel=True)
+        except BaseException:
+            program.kill()
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(program.wait)
+            raise
+
+    async def popen(self, args: Command, **options: Unpack[ProgramOptions]) -> "trio.Process":
+        """Start an unmodified program on this machine, as `trio.lowlevel.open_process`."""
+        import trio
+
+        program = await programs.start(self._link, trio.lowlevel.open_process, args, dict(options))
+        return cast("trio.Process", program)

@@ -5,13 +5,12 @@ forms of the API.
 """
 
 import contextlib
+import math
 import os
-import select
 import socket
 import subprocess
-import time
 import weakref
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from perffs.errors import StartError
@@ -31,6 +30,7 @@ class _Daemon:
         self.mount: str | None = None
         self.temporary = False
         self.stopped = False
+        self.stand_ins: list[Any] = []  # each a Popen or a trio.Process
         self.said = os.fdopen(os.memfd_create("perffs-stderr"), "rb")
         self.door, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         command = channel.python_calling("perffs.daemon.owned")
@@ -61,9 +61,13 @@ class _Daemon:
         with self.said, self.door:
             self.door.shutdown(socket.SHUT_WR)  # a close would do nothing if we have forked
             # The door hangs up when the daemon's descriptors close, which wait() would poll for.
-            if not _is_ready(self.door, select.POLLIN, _STOP_SECONDS):
+            if not channel.is_ready(self.door, False, _STOP_SECONDS):
                 self.process.kill()
             self.process.wait()
+        for stand_in in self.stand_ins:
+            stand_in.kill()
+            if isinstance(stand_in, subprocess.Popen):
+                stand_in.wait()
         if self.mount and self.process.returncode:
             with contextlib.suppress(StartError):  # fusermount3 may have been first
                 mounts.unmount(self.mount)
@@ -72,44 +76,53 @@ class _Daemon:
                     os.rmdir(self.mount)
 
 
-def _is_ready(connection: socket.socket, events: int, seconds: float | None) -> bool:
-    poller = select.poll()
-    poller.register(connection, events)
-    return bool(poller.poll(None if seconds is None else max(seconds, 0) * 1000))
-
-
 class Link:
+    """A wait for the daemon that passes its `seconds` raises TimeoutError."""
+
     def __init__(self) -> None:
         self.daemon = _Daemon()
         weakref.finalize(self, self.daemon.stop)
 
-    async def _exchange(self, connection: socket.socket, request: object, limit: float) -> Any:
+    async def _wait(self, seconds: float, connection: socket.socket, writing: bool) -> None:
         raise NotImplementedError
 
     async def stop(self) -> None:
         raise NotImplementedError
 
-    @contextlib.contextmanager
-    def connection(self) -> Iterator[socket.socket]:
+    def connection(self) -> socket.socket:
         try:
-            connection = channel.connect(self.daemon.door)
+            return channel.connect(self.daemon.door)
         except OSError as error:
             if self.daemon.stopped or isinstance(error, ConnectionError):
                 raise self.daemon.gone() from None
             raise
-        with connection:
-            yield connection
 
-    async def ask(self, *request: object, seconds: float = float("inf")) -> Any:
-        """TimeoutError if there is no answer in that many seconds."""
+    async def tell(
+        self, connection: socket.socket, *request: object, seconds: float = math.inf
+    ) -> None:
+        connection.setblocking(False)
+        await self._wait(seconds, connection, True)  # so that a cancelled task asks nothing
+        with contextlib.suppress(ConnectionError):  # `hear` will say so
+            await channel.send(connection, request, partial(self._wait, seconds))
+
+    async def hear(self, connection: socket.socket, seconds: float = math.inf) -> Any:
+        __tracebackhide__ = True
+        connection.setblocking(False)
+        try:
+            kind, *details = await channel.receive(connection, partial(self._wait, seconds))
+        except (EOFError, ConnectionError):
+            raise self.daemon.gone() from None
+        if kind == "refused":
+            raise OSError(*details)  # which picks the subclass by the errno
+        if kind == "not started":
+            raise StartError(*details)
+        return details[0]
+
+    async def ask(self, *request: object, seconds: float = math.inf) -> Any:
         __tracebackhide__ = True
         with self.connection() as connection:
-            connection.setblocking(False)
-            try:
-                reply = await self._exchange(connection, request, seconds)
-            except (EOFError, ConnectionError):
-                raise self.daemon.gone() from None
-        return outcome(reply)
+            await self.tell(connection, *request, seconds=seconds)
+            return await self.hear(connection, seconds)
 
     async def boot(self, options: dict[str, Any], mount: str | bool) -> None:
         __tracebackhide__ = True
@@ -121,40 +134,21 @@ class Link:
             raise
 
 
-def outcome(reply: tuple[Any, ...]) -> Any:
-    __tracebackhide__ = True
-    kind, *details = reply
-    if kind == "refused":
-        raise OSError(*details)  # which picks the subclass by the errno
-    if kind == "not started":
-        raise StartError(*details)
-    return details[0]
-
-
 class BlockingLink(Link):
-    async def _exchange(self, connection: socket.socket, request: object, limit: float) -> Any:
-        deadline = time.monotonic() + limit
-
-        async def wait(connection: socket.socket, writing: bool) -> None:
-            left = None if limit == float("inf") else deadline - time.monotonic()
-            if not _is_ready(connection, select.POLLOUT if writing else select.POLLIN, left):
-                raise TimeoutError
-
-        await channel.send(connection, request, wait)
-        return await channel.receive(connection, wait)
+    async def _wait(self, seconds: float, connection: socket.socket, writing: bool) -> None:
+        if not channel.is_ready(connection, writing, seconds):
+            raise TimeoutError
 
     async def stop(self) -> None:
         self.daemon.stop()
 
 
 class TrioLink(Link):
-    async def _exchange(self, connection: socket.socket, request: object, limit: float) -> Any:
+    async def _wait(self, seconds: float, connection: socket.socket, writing: bool) -> None:
         import trio
 
-        await trio.lowlevel.checkpoint()
-        with trio.move_on_after(limit):
-            await channel.send(connection, request, channel.wait_in_trio)
-            return await channel.receive(connection, channel.wait_in_trio)
+        with trio.move_on_after(seconds):
+            return await channel.wait_in_trio(connection, writing)
         raise TimeoutError
 
     async def stop(self) -> None:

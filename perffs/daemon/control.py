@@ -3,31 +3,31 @@
 import contextlib
 import math
 import os
-import select
 import socket
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
 
+from perffs.bridge.program import CannotExecute
+from perffs.daemon.launcher import Launcher
 from perffs.daemon.pacer import Pacer
-from perffs.errors import PerfError
+from perffs.errors import PerfError, StartError
 from perffs.host import channel
 
 
 class Request:
     """Each method that `_VERBS` names is something that a client may ask."""
 
-    def __init__(self, pacer: Pacer, connection: socket.socket) -> None:
+    def __init__(self, pacer: Pacer, launcher: Launcher, connection: socket.socket) -> None:
         self.pacer = pacer
+        self.launcher = launcher
         self.files = pacer.system.files
         self.world = pacer.system.world
         self.connection = connection
 
     def abandoned(self) -> bool:
-        poller = select.poll()
-        poller.register(self.connection, select.POLLRDHUP)
-        return bool(poller.poll(0))
+        return channel.is_ready(self.connection, False, 0)  # there is nothing to read but its end
 
     async def read(self, path: str) -> bytes:
         return self.files.read(path)
@@ -73,19 +73,28 @@ class Request:
     async def refusals(self) -> list[tuple[int, str, int, str]]:
         return list(self.files.refusals)
 
+    async def run(self, orders: dict[str, Any]) -> int:
+        return await self.launcher.run(self.connection, orders)
+
     async def answer(self) -> None:
         with self.connection, contextlib.suppress(EOFError, ConnectionError):
             self.connection.setblocking(False)
             verb, *arguments = await channel.receive(self.connection, channel.wait_in_trio)
-            reply = await self._run(verb, arguments)
+            reply = await self._reply(verb, arguments)
             await channel.send(self.connection, reply, channel.wait_in_trio)
 
-    async def _run(self, verb: str, arguments: list[Any]) -> tuple[Any, ...]:
+    async def _reply(self, verb: str, arguments: list[Any]) -> tuple[Any, ...]:
         try:
             self.pacer.sync()
             return "done", await _VERBS[verb](self, *arguments)
         except PerfError as error:
             refusal = error
+        except CannotExecute as error:
+            return "refused", error.code, os.strerror(error.code), error.filename
+        except StartError as error:
+            return "not started", str(error)
+        except (EOFError, ConnectionError):
+            raise  # the client has gone
         except Exception as error:
             refusal = self.pacer.crashed(error)
         return "refused", refusal.code, refusal.reason
@@ -93,15 +102,16 @@ class Request:
 
 _VERBS: dict[str, Callable[..., Awaitable[object]]] = {
     name: getattr(Request, name)
-    for name in ("read", "write", "start", "listdir", "mkdir", "rmdir", "poll", "refusals")
+    for name in ("read", "write", "start", "listdir", "mkdir", "rmdir", "poll", "refusals", "run")
 }
 
 
 async def serve(pacer: Pacer, door: socket.socket) -> None:
     """Returns when the client closes the door."""
+    launcher = Launcher(pacer)
     async with trio.open_nursery() as nursery:
         while True:
             await trio.lowlevel.wait_readable(door)
             if (connection := channel.accept(door)) is None:
                 return nursery.cancel_scope.cancel()
-            nursery.start_soon(Request(pacer, connection).answer)
+            nursery.start_soon(Request(pacer, launcher, connection).answer)

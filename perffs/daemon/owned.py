@@ -14,7 +14,7 @@ import trio
 from perffs.config.options import Options, load
 from perffs.daemon import control
 from perffs.daemon.pacer import Pacer
-from perffs.daemon.serve import Service, fuse_service, serve, until_signalled
+from perffs.daemon.serve import MountError, Service, fuse_service, serve, until_signalled
 from perffs.errors import StartError
 from perffs.host import channel, mounts
 from perffs.system.system import System
@@ -44,9 +44,9 @@ def _mount_point(wanted: str | bool) -> Iterator[str | None]:
 def _boot(door: socket.socket, owner: int, first: socket.socket) -> None:
     def reply(*message: object) -> None:
         with first, contextlib.suppress(ConnectionError):
-            channel.finished(channel.send(first, message, channel.wait_in_the_call))
+            channel.send_now(first, message)
 
-    _, given, mount = channel.finished(channel.receive(first, channel.wait_in_the_call))
+    _, given, mount = channel.receive_now(first)
     try:
         try:
             options = msgspec.convert(given, Options)
@@ -63,7 +63,8 @@ def _boot(door: socket.socket, owner: int, first: socket.socket) -> None:
                 reply("done", None)
             serve(system, services)
     except StartError as error:
-        reply("not started", str(error))
+        hint = "\n  Or pass mount=False, with which all but box.path works."
+        reply("not started", f"{error}{hint * isinstance(error, MountError)}")
 
 
 def main() -> None:

@@ -7,6 +7,8 @@ and messages are marshalled.
 """
 
 import marshal
+import math
+import select
 import socket
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -17,7 +19,6 @@ T = TypeVar("T")
 # Returns once the socket can be written (True) or read (False).
 Wait = Callable[[socket.socket, bool], Awaitable[None]]
 
-MOST_DESCRIPTORS = 253  # SCM_MAX_FD
 _LENGTH_BYTES = 8
 _READ_BYTES = 1 << 20
 
@@ -56,8 +57,14 @@ async def wait_in_trio(connection: socket.socket, writing: bool) -> None:
     await (lowlevel.wait_writable if writing else lowlevel.wait_readable)(connection)
 
 
-async def wait_in_the_call(connection: socket.socket, writing: bool) -> None:
-    """For a blocking socket."""
+def is_ready(connection: socket.socket, writing: bool, seconds: float = math.inf) -> bool:
+    poller = select.poll()
+    poller.register(connection, select.POLLOUT if writing else select.POLLIN)
+    return bool(poller.poll(None if seconds == math.inf else seconds * 1000))
+
+
+async def _block(connection: socket.socket, writing: bool) -> None:
+    is_ready(connection, writing)
 
 
 def finished(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -84,6 +91,14 @@ async def receive(connection: socket.socket, wait: Wait) -> Any:
     """EOFError if the other end has gone."""
     length = int.from_bytes(await _exactly(connection, _LENGTH_BYTES, wait))
     return marshal.loads(await _exactly(connection, length, wait))
+
+
+def send_now(connection: socket.socket, message: Any) -> None:
+    finished(send(connection, message, _block))
+
+
+def receive_now(connection: socket.socket) -> Any:
+    return finished(receive(connection, _block))
 
 
 async def _exactly(connection: socket.socket, length: int, wait: Wait) -> bytearray:

@@ -1,0 +1,73 @@
+"""The client's programs. Each has a stand-in at the other end of its connection."""
+
+import contextlib
+import os
+import signal
+import socket
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from perffs.bridge.program import Program
+from perffs.daemon.pacer import Pacer
+from perffs.errors import StartError
+from perffs.host import channel
+
+if TYPE_CHECKING:
+    from perffs.bridge.launch import Process
+    from perffs.bridge.server import Bridge
+
+
+class Launcher:
+    def __init__(self, pacer: Pacer) -> None:
+        self._pacer = pacer
+
+    @cached_property
+    def _bridge(self) -> "Bridge":
+        from perffs.bridge.server import Bridge  # most boxes run no program
+
+        return Bridge(self._pacer)
+
+    async def run(self, connection: socket.socket, orders: dict[str, Any]) -> int:
+        """Tells the stand-in the pid, and gives the wait status. Kills if the stand-in goes."""
+        numbers = await channel.receive(connection, channel.wait_in_trio)
+        await trio.lowlevel.wait_readable(connection)
+        _, ours, _, _ = socket.recv_fds(connection, 1, len(numbers))
+        with contextlib.ExitStack() as kept, contextlib.ExitStack() as lent:
+            for number, fd in zip(numbers, ours, strict=False):
+                (kept if number == orders.get("trace") else lent).callback(os.close, fd)
+            if len(ours) < len(numbers):
+                raise EOFError
+            fds = dict(zip(numbers, ours, strict=True))
+            trace = fds.pop(orders.get("trace"), None)
+            program = Program(
+                orders["argv"], orders["env"], orders["cwd"], fds, orders["uid"], trace
+            )
+            return await self._watch(connection, program, lent)
+
+    async def _watch(
+        self, connection: socket.socket, program: Program, lent: contextlib.ExitStack
+    ) -> int:
+        lacks: list[str] = []
+
+        async def until_abandoned() -> None:
+            await trio.lowlevel.wait_readable(connection)
+            nursery.cancel_scope.cancel()
+
+        def started(process: "Process") -> None:
+            lent.close()  # so that a pipe ends when the program closes it
+            with contextlib.suppress(ConnectionError):
+                channel.send_now(connection, ("done", (process.pid, lacks)))
+
+        status, failure = int(signal.SIGKILL), None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(until_abandoned)
+            try:
+                status = await self._bridge.run_program(program, started=started, warn=lacks.append)
+            except StartError as error:
+                failure = error
+            nursery.cancel_scope.cancel()
+        if failure:
+            raise failure
+        return status
