@@ -20,6 +20,7 @@ class Mapper(NamedTuple):
     uid: int
     memory: AddressSpace  # the process that pays for what the user's allowance does not cover
     memlock: int  # its RLIMIT_MEMLOCK, in bytes
+    page_size: int | None = None  # a real program's pages are the host's, not the machine's
 
 
 class _Charge(NamedTuple):
@@ -52,11 +53,11 @@ class Rings:
         """Map the control page and this many data pages. Each success needs one `unmap`."""
         self.shared.faults.check("mmap", event.pmu.name)
         _check_shape(event, pages)
-        ring = event.ring
+        ring, page_size = event.ring, mapper.page_size or self.page_size
         if ring is None:
             ring = self._create(event, pages, mapper, writable, allocate)
-        elif ring.size != pages * self.page_size:
-            raise invalid(f"the event's ring has {ring.size // self.page_size} data pages")
+        elif ring.size != pages * page_size:
+            raise invalid(f"the event's ring has {ring.size // page_size} data pages")
         event.mappings += 1
         if event.id:
             ring.update_user_page(event)
@@ -74,16 +75,17 @@ class Rings:
     def _create(
         self, event: Event, pages: int, mapper: Mapper, writable: bool, allocate: Allocator
     ) -> Ring:
-        charge = self._charge(pages + 1, mapper)
-        size, stats = pages * self.page_size, self.shared.stats
+        page_size = mapper.page_size or self.page_size
+        charge = self._charge(-(-(pages + 1) * page_size // self.page_size), mapper)
+        size, stats = pages * page_size, self.shared.stats
         limits.check(size, limits.RING_BYTES, "bytes in one ring", errno.ENOMEM)
         total = stats.ring_bytes + size
         limits.check(total, limits.TOTAL_RING_BYTES, "bytes in all rings", errno.ENOMEM)
         try:
-            memory = allocate(size + self.page_size)
+            memory = allocate(size + page_size)
         except OSError as error:
             raise PerfError(errno.ENOMEM, f"the host gave no memory: {error.strerror}") from None
-        ring = Ring(memory, self.page_size, event, overwrite=not writable)
+        ring = Ring(memory, page_size, event, overwrite=not writable)
         stats.ring_bytes = total
         self._charges[ring] = charge
         self._book(charge, 1)
