@@ -56,6 +56,7 @@ class Ring:
         self.overwrite = overwrite
         self.backward = bool(attr.write_backward)
         self.paused = False
+        self.withheld = False  # data_head stays where it is until `show_head`
         self.written = 0
         self.pending_lost = 0
         self.ready = False  # a wake-up that no poll has consumed
@@ -153,11 +154,16 @@ class Ring:
     def _publish(self, event: Event, end: int, writes: int) -> None:
         self.provenance.note_event(event, self.written, end, end - self.size)
         self.written = end
-        self._words[_HEAD] = self.head
+        if not self.withheld:
+            self.show_head()
         # Each write moves the mark by at most one watermark.
         if passed := min(writes, max(0, (end - self._mark - 1) // self.watermark)):
             self._mark += passed * self.watermark
             self.wake()
+
+    def show_head(self) -> None:
+        self.withheld = False
+        self._words[_HEAD] = self.head
 
     def note_samples(self, event: Event, task: Task, first_time: int, samples: int) -> None:
         """The latest records were samples of this task."""
