@@ -7,7 +7,7 @@ from perffs.config.schema import is_file_name
 from perffs.tree.nodes import Dir, File, Node
 from perffs.world.world import World
 
-_KERNEL = "/boot/vmlinux"  # one of the places where perf looks
+_KERNEL = "/vmlinux"  # of the places where perf looks, the only one that it takes from --symfs
 Parts = tuple[str, ...]
 
 
