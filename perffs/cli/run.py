@@ -3,8 +3,6 @@
 import contextlib
 import errno
 import os
-import resource
-import signal
 import sys
 from pathlib import Path
 
@@ -13,6 +11,7 @@ import click
 from perffs.cli.options import boot_options
 from perffs.config.options import Options, load
 from perffs.errors import StartError
+from perffs.host.ending import end_as
 from perffs.text import decode
 
 
@@ -41,19 +40,6 @@ def _open_trace(path: str) -> int:
         return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
     except OSError as error:
         raise StartError(f"cannot write the trace to {path}: {error.strerror}") from None
-
-
-def _end_as(status: int) -> None:
-    """A shell tells a death by a signal from an exit, so we die the same way."""
-    if os.WIFSIGNALED(status):
-        number = os.WTERMSIG(status)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with contextlib.suppress(OSError, ValueError):
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
-        os.kill(os.getpid(), number)
-        os._exit(128 + number)
-    os._exit(os.WEXITSTATUS(status))
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -105,7 +91,7 @@ def command(
     log = None if trace is None else _open_trace(trace)
     program = Program(argv, env, None, fds, uid, log, follow_all=bool(path))
     try:
-        _end_as(run_wrapped(system, program, path))
+        end_as(run_wrapped(system, program, path))
     except CannotExecute as error:
         click.echo(f"perffs: {error}", err=True)
         sys.exit(127 if error.code == errno.ENOENT else 126)
