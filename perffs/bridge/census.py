@@ -105,6 +105,7 @@ class Census:
         self._make_way(tid)
         shares_process = os.path.exists(f"/proc/{parent.task.pid}/task/{tid}")
         task = self.world.copy_task(parent.task, tid, thread=shares_process)
+        self.system.core.check_inheritance(parent.task)
         self.world.start(task, parent.task, runnable=False)
         child = self.threads[tid] = Thread(self.system, task, parent.family, newborn=True)
         child.affinity, child.traced = parent.affinity, parent.traced

@@ -1,7 +1,9 @@
 """An event that a program has open: what the kernel keeps in its struct file."""
 
+import contextlib
 import os
 import select
+from collections.abc import Iterator, Sequence
 
 from perffs.bridge import linux, procfs
 from perffs.bridge.fasync import Fasync
@@ -13,6 +15,25 @@ from perffs.tree.kernel import Slot
 from perffs.world.task import Task
 
 _WAITS = {number for name, number in linux.CALLS.items() if "poll" in name or "select" in name}
+
+
+@contextlib.contextmanager
+def together(descriptors: Sequence["Descriptor"]) -> Iterator[None]:
+    """Show what is written meanwhile all at once.
+
+    CPUs and threads catch up one after another, and a reader who saw that would find records
+    out of order.
+    """
+    rings = [descriptor.event.ring for descriptor in descriptors if descriptor.event.ring]
+    for descriptor in descriptors:
+        descriptor.withhold()
+    try:
+        yield
+    finally:
+        for ring in rings:
+            ring.show_head()
+        for descriptor in descriptors:
+            descriptor.pass_on()
 
 
 class Descriptor:
@@ -29,6 +50,7 @@ class Descriptor:
         self.polled = False  # ever
         self.waiter: Call | None = None  # a wait for it that went on to the host's kernel
         self._signalled_at = 0
+        self._withheld: list[Notice] | None = None
         event.watchers.append(self._notice)
 
     def set_flags(self, flags: int, fd: int) -> None:
@@ -48,8 +70,25 @@ class Descriptor:
             return select.POLLHUP
         return select.POLLIN if ring.ready else 0
 
+    def withhold(self) -> None:
+        self._withheld = []
+        if self.event.ring:
+            self.event.ring.withheld = True
+
+    def pass_on(self) -> None:
+        """The notices that were withheld. Wake-ups that came together are one."""
+        notices, self._withheld = self._withheld or [], None
+        if Notice.WAKEUP in notices:
+            self._notice(Notice.WAKEUP)
+        for notice in notices:
+            if notice is not Notice.WAKEUP:
+                self._notice(notice)
+
     def _notice(self, notice: Notice) -> None:
         event, ring = self.event, self.event.ring
+        if self._withheld is not None:
+            self._withheld.append(notice)
+            return
         if notice is not Notice.WAKEUP:
             self.fasync.send(last=notice is Notice.LAST_OVERFLOW)
             return

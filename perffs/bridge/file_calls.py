@@ -87,7 +87,7 @@ def _mmap(services: Services, call: Call) -> Answer:
         raise invalid("the event writes to a ring of the tree, which a program cannot map")
     assert thread.task.memory is not None
     thread.task.memlock = _memlock(thread.task.pid)
-    mapper = Mapper(identity(thread).uid, thread.task.memory, thread.task.memlock)
+    mapper = Mapper(identity(thread).uid, thread.task.memory, thread.task.memlock, linux.PAGE)
     ring = rings.map(
         event,
         -(-length // linux.PAGE) - 1,

@@ -12,6 +12,7 @@ import trio
 from perffs.abi.constants import CLOCK_IDS
 from perffs.bridge import abilities, launch, linux
 from perffs.bridge.census import Census
+from perffs.bridge.descriptor import together
 from perffs.bridge.launch import Process
 from perffs.bridge.listener import Listener
 from perffs.bridge.lookout import Lookout
@@ -27,6 +28,12 @@ from perffs.system.driver import Driver
 _FINE_SECONDS = 0.004
 _PTRACE_SECONDS = 0.001
 _COARSE_SECONDS = 0.5
+# A program has event tables only for its own architecture, and the host's must not stand in.
+_NO_MODEL = {
+    "PERF_CPUID": "Unknown-0-0-0" if linux.MACHINE == "x86_64" else "0x0",
+    "LIBPFM_FORCE_PMU": "perf",
+}
+_NO_TRACEPOINTS = {"TRACEFS_PATH": "/sys/kernel/tracing"}  # or perf would mount the host's there
 
 
 class Bridge:
@@ -104,9 +111,15 @@ class Bridge:
 
     def _environment(self, program: Program) -> dict[str, str]:
         """perf and libpfm ask the CPU itself what it is, unless these tell them."""
-        cpu = self._system.world.machine.cpu
-        identity = {"PERF_CPUID": cpu.perf_cpuid, "LIBPFM_FORCE_PMU": cpu.libpfm_pmu}
-        return {name: value for name, value in identity.items() if value} | dict(program.env)
+        machine = self._system.world.machine
+        identity = {
+            "PERF_CPUID": machine.cpu.perf_cpuid,
+            "LIBPFM_FORCE_PMU": machine.cpu.libpfm_pmu,
+        }
+        if machine.arch != linux.MACHINE:
+            identity = _NO_MODEL
+        ours = {name: value for name, value in identity.items() if value} | _NO_TRACEPOINTS
+        return ours | dict(program.env)
 
     async def _start(
         self,
@@ -203,13 +216,16 @@ class Bridge:
         self._refresh_mirrors()
         for session in self._sessions:
             session.table.sweep()
-            for descriptor in session.table.lively:
-                self._system.core.state.sync_event(descriptor.event)
 
     def _sense(self) -> None:
-        if self._programs:
+        if not self._programs:
+            return
+        lively = [descriptor for session in self._sessions for descriptor in session.table.lively]
+        with together(lively):
             self._lookout.look()
             self._census.look()
+            for descriptor in lively:
+                self._system.core.state.sync_event(descriptor.event)
 
     def _set_pace(self) -> None:
         """Look often only while there are rings to fill, signals to send or threads to watch."""

@@ -62,6 +62,7 @@ class Thread:
         self.stale_mappings = False
         self.host_comm = task.comm  # as last seen
         self.wants: Wants | None = None
+        self._visitor = real.Visitor(system.core, task)
         self._shadow: Shadow | None = None
         self._trail = task.trail = Footprints(task)
         self._faults: tuple[int, int] | None = None  # minor and major, while an event counts them
@@ -123,7 +124,7 @@ class Thread:
         now = self.world.now
         if self.system.time.realtime and self.task.state is TaskState.SLEEPING:
             self._trail.begin_stretch(used, max(self._credited_at, now - used), now)
-            real.run_real(self.system.core, self.task, used, occurrences)
+            self._visitor.run(used, occurrences)
             self._trail.end_stretch()
         self._credited_at = now
         return True

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from perffs.core.core import Core
-from perffs.core.event import Event
+from perffs.core.event import ACTIVE, INACTIVE, Event
 from perffs.core.state import CoreState
 from perffs.world.task import Task
 
@@ -42,9 +42,40 @@ def visiting(state: CoreState, task: Task, cpu_time: int = 0) -> Iterator[None]:
         engine.visited = was_visited
 
 
-def run_real(core: Core, task: Task, cpu_time: int, occurrences: Mapping[str, int]) -> None:
-    """A real task has used this much CPU time, and done what these software events count."""
-    with visiting(core.state, task, cpu_time):
-        for source, count in occurrences.items():
-            if count > 0:
-                core.lifecycle.occur(task, source, count, in_kernel=source in _IN_KERNEL)
+class Visitor:
+    """Runs one real task."""
+
+    def __init__(self, core: Core, task: Task) -> None:
+        self._core = core
+        self._task = task
+        # If the last visit only counted: the events that did, and the core's changes by then.
+        self._counted: list[Event] = []
+        self._changes = -1
+
+    def run(self, cpu_time: int, occurrences: Mapping[str, int]) -> None:
+        """It has used this much CPU time, and done what these software events count."""
+        state, task = self._core.state, self._task
+        if self._changes == state.changes:
+            self._count_again(cpu_time)
+            return
+        with visiting(state, task, cpu_time):
+            for source, count in occurrences.items():
+                if count > 0:
+                    self._core.lifecycle.occur(task, source, count, in_kernel=source in _IN_KERNEL)
+            scheduler = state.engines[task.cpu.index].scheduler
+            context = scheduler.task_context
+            unnoticed = not task.cpu.queue and not scheduler.context.events
+            eventful = scheduler.samplers or any(home.marked for home in scheduler.homes())
+            if context and unnoticed and not eventful and not context.occurrences:
+                self._counted = [event for event in context.events if event.state is ACTIVE]
+                self._changes = state.changes
+
+    def _count_again(self, cpu_time: int) -> None:
+        """What another such visit would come to, without placing the same events once more."""
+        for event in self._counted:
+            event.set_state(ACTIVE)
+            if event.mappings and event.ring:
+                event.ring.update_user_page(event)
+        self._task.runtime.ns += cpu_time
+        for event in self._counted:
+            event.set_state(INACTIVE)

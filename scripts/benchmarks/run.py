@@ -1,0 +1,83 @@
+"""What `perffs run` costs a program."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from .figures import Figure, interleaved, seconds
+
+HERE = Path(__file__).parent
+RUN = (sys.executable, "-m", "perffs", "run", "--")
+SPIN = "int main(void) { for (volatile long n = ROUNDS; n--;); }"
+TRIAL_ROUNDS = 200_000_000
+SOURCE_FILES, FUNCTIONS = 10, 40
+FUNCTION = (
+    "int f{0}(int *a) {{ int s = 0; for (int i = 0; i < *a; i++) s += a[i] % {0}; return s; }}"
+)
+
+
+def _output(*command: object, **options: object) -> str:
+    words = [str(word) for word in command]
+    return subprocess.run(words, check=True, capture_output=True, text=True, **options).stdout
+
+
+def _timed(*command: object) -> float:
+    return seconds(lambda: _output(*command))
+
+
+def _record(work: Path) -> Figure:
+    def build(rounds: float) -> None:
+        _output("cc", f"-DROUNDS={int(rounds)}", "-xc", "-", "-o", work / "spin", input=SPIN)
+
+    build(TRIAL_ROUNDS)
+    build(TRIAL_ROUNDS * 2 / _timed(work / "spin"))
+    record = ("perf", "record", "--no-bpf-event", "-o", work / "perf.data")
+    ours, native = interleaved(
+        lambda: _timed(*RUN, *record, "-e", "cycles", work / "spin"),
+        lambda: _timed(*record, "-e", "cpu-clock", work / "spin"),
+        rounds=3,
+    )
+    name = "perf record of a two-second program, with launch"
+    return Figure(name, ours, "the same on Linux", native, "s", at_most=1.3)
+
+
+def _calls(work: Path) -> Iterator[Figure]:
+    client = work / "calls"
+    _output("cc", "-O2", HERE / "calls.c", "-o", client)
+    read, empty, native_read, poll, native_poll = interleaved(
+        lambda: float(_output(*RUN, client, "read")),
+        lambda: float(_output(sys.executable, HERE / "empty_listener.py", client, "read")),
+        lambda: float(_output(client, "read")),
+        lambda: float(_output(*RUN, client, "poll")),
+        lambda: float(_output(client, "poll")),
+    )
+    name = "a counter's read under perffs run"
+    yield Figure(name, read, "an empty trio listener", empty, "µs", at_most=1.5)
+    yield Figure(name, read, "Linux", native_read, "µs")
+    yield Figure("any poll under perffs run", poll, "Linux", native_poll, "µs")
+
+
+def _compile(work: Path) -> Figure:
+    """The job times itself, which leaves the launch out."""
+    for index in range(SOURCE_FILES):
+        functions = "\n".join(FUNCTION.format(n + 2) for n in range(FUNCTIONS))
+        (work / f"{index}.c").write_text(f"#include <stdio.h>\n{functions}\n")
+    job = ("sh", "-c", 'date +%s.%N; for file in *.c; do cc -O2 -c "$file"; done; date +%s.%N')
+
+    def duration(*command: str) -> float:
+        began, ended = map(float, _output(*command, cwd=work).split())
+        return ended - began
+
+    ours, native = interleaved(lambda: duration(*RUN, *job), lambda: duration(*job))
+    name = "a compile job under perffs run, without launch"
+    return Figure(name, ours, "the same on Linux", native, "s", at_most=1.1)
+
+
+def measure() -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as directory:
+        work = Path(directory)
+        yield _record(work)
+        yield from _calls(work)
+        yield _compile(work)
