@@ -12,6 +12,8 @@ from perffs.client.spelling import Duration
 from perffs.errors import StartError, did_you_mean
 from perffs.host.channel import finished
 
+__tracebackhide__ = True
+
 File = str | os.PathLike[str]
 
 
@@ -48,7 +50,6 @@ def _assignments(given: dict[str, Any], name: str, example: str) -> list[str]:
 
 def _request(machine: File | None, options: BootOptions) -> tuple[dict[str, Any], str | bool]:
     """The options as the command line would give them, and where to mount."""
-    __tracebackhide__ = True
     known = BootOptions.__annotations__
     for name in options.keys() - known.keys():
         raise TypeError(f"there is no option {name!r}{did_you_mean(name, known)}")
@@ -80,7 +81,6 @@ def boot(machine: File | None = None, **options: Unpack[BootOptions]) -> Box:
     The options are those of `perffs mount`. `mount` is True for a temporary directory, a
     directory of your choice, or False. Close the box, or use it in a `with` statement.
     """
-    __tracebackhide__ = True
     given, mount = _request(machine, options)
     link = BlockingLink()
     finished(link.boot(given, mount))

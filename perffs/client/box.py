@@ -17,6 +17,8 @@ from perffs.client.values import Refusal
 from perffs.host.channel import finished
 from perffs.text import decode
 
+__tracebackhide__ = True
+
 if TYPE_CHECKING:
     import trio
 
@@ -93,7 +95,6 @@ class BaseBox(Directory, Generic[E, T]):
 
         A refusal leaves no directory behind.
         """
-        __tracebackhide__ = True
         request = f"{spelling.one_line(event)} {spelling.pairs(fields)}".strip() or '""'
         slot = await self._make_slot(name)
         try:
@@ -184,13 +185,11 @@ class Box(BaseBox[Event, Task], Blocking):
 
     def run(self, args: Command, **options: Unpack[RunOptions]) -> "CompletedProcess[Any]":
         """Run an unmodified program on this machine, as `subprocess.run`."""
-        __tracebackhide__ = True
         run = programs.Run(options)
         return run.finish(finished(programs.start(self._link, programs.popen, args, run.options)))
 
     def popen(self, args: Command, **options: Unpack[ProgramOptions]) -> "Popen[Any]":
         """Start an unmodified program on this machine, as `subprocess.Popen`."""
-        __tracebackhide__ = True
         program = finished(programs.start(self._link, programs.popen, args, dict(options)))
         return cast("Popen[Any]", program)
 

@@ -11,6 +11,8 @@ from perffs.client.operation import operation
 from perffs.client.spelling import TreePath
 from perffs.text import decode
 
+__tracebackhide__ = True
+
 
 class Directory:
     def __init__(self, link: Link, place: str) -> None:
@@ -25,18 +27,15 @@ class Directory:
         return Path(self._link.daemon.mount, self._place)
 
     async def _ask(self, verb: str, path: TreePath, *arguments: object) -> Any:
-        __tracebackhide__ = True
         mount, name = self._link.daemon.mount, os.fspath(path)
         if mount and Path(name).is_relative_to(mount):
             name = name.removeprefix(mount) or "/"
         return await self._link.ask(verb, posixpath.join(self._place, name), *arguments)
 
     async def _text(self, path: TreePath) -> str:
-        __tracebackhide__ = True
         return decode(await self._ask("read", path))
 
     async def _write(self, path: TreePath, value: object, append: bool = False) -> None:
-        __tracebackhide__ = True
         await self._ask("write", path, spelling.content(value), append)
 
     @operation

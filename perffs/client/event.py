@@ -13,6 +13,8 @@ from perffs.client.task import BaseTask
 from perffs.client.values import EventStatus, Reading
 from perffs.records import Record, Sample
 
+__tracebackhide__ = True
+
 
 class BaseEvent(Directory):
     def __init__(self, link: Link, name: str) -> None:
@@ -137,7 +139,7 @@ class BaseEvent(Directory):
     @operation
     async def close(self) -> None:
         """Close the event and remove its directory. A second close does nothing."""
-        if not self._closed:
+        if not (self._closed or self._link.daemon.stopped):
             await self._ask("rmdir", "")
             self._closed = True
 

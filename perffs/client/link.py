@@ -16,8 +16,11 @@ from typing import Any
 from perffs.errors import StartError
 from perffs.host import channel, mounts
 
+__tracebackhide__ = True
+
 _STOP_SECONDS = 10
 _LAST_WORDS_BYTES = 4000
+_MOST_IN_FLIGHT = 64
 
 
 class DaemonError(RuntimeError):
@@ -106,7 +109,6 @@ class Link:
             await channel.send(connection, request, partial(self._wait, seconds))
 
     async def hear(self, connection: socket.socket, seconds: float = math.inf) -> Any:
-        __tracebackhide__ = True
         connection.setblocking(False)
         try:
             kind, *details = await channel.receive(connection, partial(self._wait, seconds))
@@ -119,13 +121,11 @@ class Link:
         return details[0]
 
     async def ask(self, *request: object, seconds: float = math.inf) -> Any:
-        __tracebackhide__ = True
         with self.connection() as connection:
             await self.tell(connection, *request, seconds=seconds)
             return await self.hear(connection, seconds)
 
     async def boot(self, options: dict[str, Any], mount: str | bool) -> None:
-        __tracebackhide__ = True
         try:
             self.daemon.mount = await self.ask("boot", options, mount)
             self.daemon.temporary = mount is True
@@ -144,6 +144,17 @@ class BlockingLink(Link):
 
 
 class TrioLink(Link):
+    def __init__(self) -> None:
+        import trio
+
+        super().__init__()
+        self._in_flight = trio.Semaphore(_MOST_IN_FLIGHT)
+
+    async def ask(self, *request: object, seconds: float = math.inf) -> Any:
+        """Each request takes a descriptor, so a crowd takes turns. A poll may be waiting for it."""
+        async with contextlib.nullcontext() if request[0] == "poll" else self._in_flight:
+            return await super().ask(*request, seconds=seconds)
+
     async def _wait(self, seconds: float, connection: socket.socket, writing: bool) -> None:
         import trio
 

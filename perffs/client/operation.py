@@ -7,6 +7,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from perffs.host.channel import finished
 
+__tracebackhide__ = True  # a refusal's traceback, in pytest, ends at the caller's line
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -23,7 +25,6 @@ class operation(Generic[P, T]):
     def __init__(self, body: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> None:
         @functools.wraps(body)
         def blocking(*arguments: Any, **keywords: Any) -> T:
-            __tracebackhide__ = True
             return finished(body(*arguments, **keywords))
 
         self.body = body

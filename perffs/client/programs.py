@@ -13,6 +13,8 @@ from perffs.client.link import Link
 from perffs.errors import did_you_mean
 from perffs.host import channel
 
+__tracebackhide__ = True
+
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Command = Word | Sequence[Word]
 Stream = int | IO[Any] | None
@@ -88,7 +90,6 @@ class Program:
 
 def _orders(args: Command, options: dict[str, Any], mount: str | None) -> dict[str, Any]:
     """Takes out of `options` what the daemon sees to. The rest is for the stand-in's Popen."""
-    __tracebackhide__ = True
     known = ProgramOptions.__annotations__
     for name in options.keys() - known.keys():
         raise TypeError(f"a program on a box takes no {name!r}{did_you_mean(name, known)}")
@@ -116,7 +117,6 @@ async def start(
     link: Link, spawn: Callable[..., Awaitable[Any]], args: Command, options: dict[str, Any]
 ) -> Program:
     """Returns once the program has been executed, or raises as `subprocess` would."""
-    __tracebackhide__ = True
     orders = _orders(args, options, link.daemon.mount)
     trace, passed = options.pop("trace", None), list(options.pop("pass_fds", ()))
     ours, theirs = socket.socketpair()
@@ -147,7 +147,6 @@ class Run:
     """What `subprocess.run` adds to a Popen."""
 
     def __init__(self, options: RunOptions) -> None:
-        __tracebackhide__ = True
         self.options: dict[str, Any] = dict(options)
         self._input = self.options.pop("input", None)
         self._timeout = self.options.pop("timeout", None)
@@ -164,7 +163,6 @@ class Run:
             self.options[stream] = subprocess.PIPE
 
     def finish(self, program: Program) -> "subprocess.CompletedProcess[Any]":
-        __tracebackhide__ = True
         with program:
             output = program.communicate(self._input, self._timeout)
         done = subprocess.CompletedProcess(program.args, program.returncode, *output)

@@ -10,6 +10,8 @@ from perffs.client.operation import Awaited, Blocking, operation
 from perffs.client.spelling import Duration, TreePath
 from perffs.client.values import TaskStatus
 
+__tracebackhide__ = True
+
 T = TypeVar("T")
 
 

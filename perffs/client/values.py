@@ -22,7 +22,7 @@ class Reading(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """`where` is a path in the tree, or a program's system call."""
+    """`where` is a path in the tree. It is empty where there is none, as for a program's open."""
 
     time: int
     where: str
@@ -30,8 +30,8 @@ class Refusal(NamedTuple):
     reason: str
 
     def __str__(self) -> str:
-        when = format_duration(self.time)
-        return f"at {when}, {self.where or '/'}: {errno_name(self.errno)}: {self.reason}"
+        place = ", ".join(filter(None, [format_duration(self.time), self.where]))
+        return f"at {place}: {errno_name(self.errno)}: {self.reason}"
 
 
 class _KeyValues(msgspec.Struct, frozen=True, kw_only=True):

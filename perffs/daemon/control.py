@@ -110,8 +110,9 @@ async def serve(pacer: Pacer, door: socket.socket) -> None:
     """Returns when the client closes the door."""
     launcher = Launcher(pacer)
     async with trio.open_nursery() as nursery:
-        while True:
-            await trio.lowlevel.wait_readable(door)
-            if (connection := channel.accept(door)) is None:
-                return nursery.cancel_scope.cancel()
-            nursery.start_soon(Request(pacer, launcher, connection).answer)
+        with contextlib.suppress(EOFError):
+            while True:
+                await trio.lowlevel.wait_readable(door)
+                if connection := channel.accept(door):
+                    nursery.start_soon(Request(pacer, launcher, connection).answer)
+        nursery.cancel_scope.cancel()

@@ -70,7 +70,7 @@ def _boot(door: socket.socket, owner: int, first: socket.socket) -> None:
 def main() -> None:
     door = socket.socket(fileno=int(sys.argv[1]))
     door.set_inheritable(False)
-    if first := channel.accept(door):
-        with contextlib.suppress(EOFError):
+    with contextlib.suppress(EOFError):
+        if first := channel.accept(door):
             _boot(door, int(sys.argv[2]), first)
     os._exit(0)  # freeing a large machine, object by object, would keep the owner waiting

@@ -15,6 +15,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from os.path import dirname
 from typing import Any, TypeVar
 
+__tracebackhide__ = True  # a refusal's traceback, in pytest, ends at the caller's line
+
 T = TypeVar("T")
 # Returns once the socket can be written (True) or read (False).
 Wait = Callable[[socket.socket, bool], Awaitable[None]]
@@ -42,8 +44,10 @@ def connect(door: socket.socket) -> socket.socket:
 
 
 def accept(door: socket.socket) -> socket.socket | None:
-    """None once the client has closed the door."""
-    _, fds, _, _ = socket.recv_fds(door, 1, 1)
+    """EOFError once the client has closed the door. None if we have no descriptor to spare."""
+    knock, fds, _, _ = socket.recv_fds(door, 1, 1)
+    if not knock:
+        raise EOFError
     if not fds:
         return None
     connection = socket.socket(fileno=fds[0])

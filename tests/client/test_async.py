@@ -1,3 +1,5 @@
+import os
+import resource
 import select
 
 import pytest
@@ -60,3 +62,16 @@ async def test_a_bad_machine_is_named():
     with pytest.raises(perffs.StartError, match="did you mean 'generic'"):
         async with perffs.boot_async("generc"):
             pass
+
+
+async def test_a_crowd_of_tasks_needs_few_descriptors(box):
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 100, limit[1]))
+    try:
+        async with trio.open_nursery() as nursery:
+            for _ in range(1000):
+                nursery.start_soon(box.advance, 1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limit)
+
+    assert await box.now() == 1000

@@ -1,6 +1,7 @@
 """The plugin, as another project's suite meets it."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -71,7 +72,7 @@ def test_passes(perffs_boot):
     assert "at 0ns, events/e1/open: EACCES" in printed
     assert "nest_mem performance monitor hardware support registered" in printed
     assert "nonesuch" not in printed
-    assert "perffs/client" not in printed, "the traceback should end at the test's own line"
+    assert not re.search(r"perffs/(client|host)", printed), "a traceback ends at the test"
 
 
 def test_four_workers_never_collide_and_leave_nothing(fuse, suite, tmp_path):
