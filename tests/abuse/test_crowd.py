@@ -136,4 +136,4 @@ def test_no_path_leads_out_of_symfs(mount):
 
     found = run("find", ".", "!", "-type", "d", cwd=tree.path / "symfs").stdout.split()
 
-    assert sorted(found) == ["./boot/vmlinux", "./c/d"]
+    assert sorted(found) == ["./c/d", "./vmlinux"]
