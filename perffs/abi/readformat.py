@@ -1,5 +1,6 @@
 """struct read_format: what read(2) returns, and what samples and READ records embed."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ def _names(read_format: int, fields: Sequence[tuple[int, str]]) -> list[str]:
     return [name for bit, name in fields if read_format & bit]
 
 
+@functools.lru_cache(maxsize=256)
 def read_size(read_format: int, members: int) -> int:
     times = len(_names(read_format, _TIMES))
     each = 1 + len(_names(read_format, _PER_EVENT))
@@ -39,6 +41,15 @@ def to_fields(read_format: int, group: Sequence[Reading]) -> dict[str, Any]:
         return {"value": group[0].value, **times, **{n: getattr(group[0], n) for n in extras}}
     values = [{name: getattr(one, name) for name in ("value", *extras)} for one in group]
     return {"nr": len(group), **times, "values": values}
+
+
+@functools.lru_cache(maxsize=256)
+def word_sources(read_format: int, members: int) -> list[tuple[int, int]]:
+    """For each word after a group's `nr`: which reading holds it, and at which index."""
+    width = len(Reading._fields)
+    places = [Reading(*range(at, at + width)) for at in range(0, members * width, width)]
+    words = to_words(read_format, to_fields(read_format, places))
+    return [divmod(word, width) for word in words[bool(read_format & c.FORMAT_GROUP) :]]
 
 
 def to_words(read_format: int, fields: Mapping[str, Any]) -> list[int]:

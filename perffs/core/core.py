@@ -114,9 +114,11 @@ class Core:
         needed = readformat.read_size(read_format, len(event.leader.siblings) + 1)
         if room < needed:
             raise PerfError(errno.ENOSPC, f"this read_format needs {needed} bytes, not {room}")
-        readings = self.read(event, group=bool(read_format & c.FORMAT_GROUP))
-        fields = readformat.to_fields(read_format, readings)
-        return event.layout.pack_words(readformat.to_words(read_format, fields))
+        group = bool(read_format & c.FORMAT_GROUP)
+        readings = self.read(event, group=group)
+        sources = readformat.word_sources(read_format, len(readings))
+        words = [readings[member][index] & U64 for member, index in sources]
+        return event.layout.pack_words([len(readings), *words] if group else words)
 
     def poll(self, event: Event) -> int:
         """As in the kernel, this consumes the wake-up that it reports."""
