@@ -28,6 +28,8 @@ def check_string(table: str, name: str, content: str) -> None:
         for term, value in parse_terms(content):
             if value not in (None, "?") and term not in ("name", "metric-id"):
                 parse_int(value or "", term)
+    elif (table, name) == ("caps", "threshold_max"):
+        parse_int(content, name)
     elif (table, name) == ("caps", "max_precise"):
         parse_int(content, name, high=3)
 

@@ -104,6 +104,7 @@ class UncoreSpec(CountersSpec, tag="uncore", kw_only=True):
 class CountingSpec(PmuSpec, tag="counting", kw_only=True):
     cpus: str | None = None
     cpumask: str | None = None
+    simulated: bool = True  # false: it shows in sysfs, and refuses every event
 
     @property
     def counts_tasks(self) -> bool:

@@ -29,6 +29,11 @@ class CountingPmu(Pmu):
     def covers(self, cpu: int) -> bool:
         return self.cpus is None or cpu in self.cpus
 
+    def require_own_type(self, attr: Attr) -> None:
+        super().require_own_type(attr)
+        if not self.spec.simulated:
+            raise not_mine(f"{self.name} is not simulated")
+
     def event_init(self, event: Event) -> None:
         self.require_own_type(event.attr)
         if event.cpu != -1 and not self.covers(event.cpu):
