@@ -1,5 +1,6 @@
 """Booting a machine from its description."""
 
+from collections.abc import Callable
 from functools import partial
 
 from perffs import limits
@@ -18,6 +19,7 @@ from perffs.system.journal import Journal
 from perffs.system.timekeeper import Timekeeper, finish
 from perffs.text import U64, encode, parse_duration, parse_fixed, parse_int
 from perffs.tree.kernel import Kernel
+from perffs.tree.nodes import Dir
 from perffs.tree.root import faults_file, root_dir
 from perffs.world.spawn import keyed_rates, spawn
 from perffs.world.world import World
@@ -51,7 +53,12 @@ class System:
         settings = [_setting(text) for text in options.set]
         self._register_pmus([value for path, value in settings if path == "faults"])
         self._set_rates()
-        self.files = Files(self.kernel, root_dir(self.kernel), self.journal)
+        root = root_dir(self.kernel)
+        # For a `consume` step, by top directory. Each returns the path as the journal spells it.
+        self._consumers: dict[str, Callable[[str, int], str]] = {}
+        if setup.machine.arch == "ia64":
+            self._add_perfmon(root)
+        self.files = Files(self.kernel, root, self.journal)
         source = setup.scenario.source
         for index, task in enumerate(setup.scenario.tasks):
             spawn(self.world, task, self.kernel.source_of, source, f"task[{index}]")
@@ -87,6 +94,15 @@ class System:
         if machine.nmi_watchdog:
             with located(source, "nmi_watchdog"):
                 self.core.watchdog.set_enabled(True)
+
+    def _add_perfmon(self, root: Dir) -> None:
+        from perffs.perfmon.monitor import Monitor
+        from perffs.tree.perfmon import consume_signals, perfmon_dir
+
+        shared = self.core.shared
+        monitor = Monitor(self.world, shared.faults.check, shared.seed)
+        root.graft("perfmon", perfmon_dir(monitor, self.kernel))
+        self._consumers["perfmon"] = partial(consume_signals, monitor)
 
     def _set_rates(self) -> None:
         setup, rates = self.setup, self.world.rates
@@ -126,12 +142,16 @@ class System:
             self.world.log(f"scenario: {step.action} {step.path} was refused: {error}")
 
     def _consume(self, path: str, length: int) -> None:
+        consume = self._consumers.get(path.partition("/")[0], self._consume_ring)
+        self.journal.record("consume", consume(path, length), str(length))
+
+    def _consume_ring(self, path: str, length: int) -> str:
         name = path.removeprefix("events/").removesuffix("/ring")
         event = self.kernel.slot(name, "consume").opened()
         self.core.state.sync_event(event)
         if event.ring:
             ring_reader.discard(event.ring, length)
-        self.journal.record("consume", f"events/{name}/ring", str(length))
+        return f"events/{name}/ring"
 
 
 def _setting(text: str) -> tuple[str, str]:

@@ -37,6 +37,7 @@ perffs: a simulated Linux perf core. Try this, here:
                   ring (reading it consumes), and in ctl/: enable disable reset refresh
                   period set_output pause_output emit_sideband
   hw/             who holds each counter, and other device state
+  perfmon/        on ia64 alone, in place of events/: create, contexts/PID/, sessions, buffers
   symfs/          for: perf report --symfs symfs -i events/NAME/perf.data
   spawn           takes a scenario's [[task]] table as a line of JSON
   faults          refusals on demand: call=open errno=EBUSY pmu=cpu skip=2 times=1
