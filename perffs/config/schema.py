@@ -192,7 +192,7 @@ def parse_toml(content: str, source: str) -> dict[str, Any]:
             f"{source}: a number is past the limit of {limits.NUMBER_CHARS} characters"
         ) from None
     version = data.get("format", FORMAT)
-    if version != FORMAT or isinstance(version, bool):
+    if str(version).strip() != str(FORMAT):
         raise StartError(f"{source}: format: this perffs reads format {FORMAT}, not {version!r}")
     return data
 
