@@ -160,6 +160,10 @@ class Pmu:
     def update(self, event: Event, *, commit: bool) -> None:
         """For a device that counts by itself: bring `truth` and, on a real read, `count` to now."""
 
+    def reset(self, event: Event) -> None:
+        """The count is about to be zeroed."""
+        self.update(event, commit=True)
+
     def value(self, event: Event) -> int:
         """The count that a read shows, in UNIT parts."""
         return event.count

@@ -156,10 +156,11 @@ class CpumSfPmu(Facility):
     def sample_rate(self, event: Event, task: Task) -> int:
         return super().rate(event, task)
 
+    def reset(self, event: Event) -> None:
+        self._events[event] = 0
+
     def value(self, event: Event) -> int:
         """Each entry adds one whole interval."""
-        if self._events.get(event, 0) > event.count:
-            self._events[event] = 0  # it was reset
         counted = event.count - self._events.get(event, 0)
         return event.count - counted % (event.attr.sample_period * UNIT)
 
