@@ -95,6 +95,8 @@ def _extended(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 def _read(path: Path, depth: int = 0) -> dict[str, Any]:
     data = schema.parse_toml(schema.read_text(path), str(path))
+    if not data:
+        raise StartError(f"{path}: the file is empty; `perffs machines generic` prints an example")
     data.setdefault("name", path.stem)
     if (parent := data.pop("extends", None)) is None:
         return data

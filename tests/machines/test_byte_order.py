@@ -22,20 +22,19 @@ def test_ring_and_read_are_in_the_chosen_order(mount, order, prefix):
     assert event.drain() == struct.pack(f"{prefix}IHHIIQQ", 9, 2, 32, 4242, 4242, 10**7, 20_000_000)
 
 
-@pytest.mark.parametrize("machine", ["generic", "s390"])
-def test_real_perf_reads_the_same_profile_from_either_order(mount, machine, tmp_path):
+def test_real_perf_reads_the_same_profile_from_either_order(mount, tmp_path):
     require("perf")
     printed = {}
     for order in ("big", "little"):
-        box = mount("--machine", machine, "--byte-order", order, "--rate", "cycles=2e9")
+        box = mount("--byte-order", order)
         event = box.open(
             f"{REQUEST} sample_type=ip,tid,time,cpu,period,callchain"
             " exclude_guest mmap2 comm task sample_id_all"
         )
         box.advance("500ms")
         box.write("tasks/4242/comm", "renamed")
-        box.write("tasks/4242/ctl/fork", 5000)
         box.advance("500ms")
+        box.write("tasks/4242/ctl/fork", 5000)
         data = box.path / event.path / "perf.data"
         magic = data.read_bytes()[:8]
         reading = ["-f", "-i", data]

@@ -204,3 +204,8 @@ def test_a_missing_parameter_is_named(encode):
 def test_a_mistake_gets_one_message_that_names_it(changed, keys, message):
     with pytest.raises(StartError, match=message):
         changed("generic", p=keys)
+
+
+def test_the_empty_file_that_a_failed_capture_leaves_is_refused(boot, machine_file):
+    with pytest.raises(StartError, match="the file is empty"):
+        boot(machine=machine_file(""))
