@@ -5,7 +5,7 @@
 export LC_ALL=C
 tool=${0##*/}
 mnt=${PERFFS:-}
-events='' pids='' tids='' cpu_list='' all_cpus='' verbose='' sleeper='' scratch='' interrupted=''
+events='' pids='' tids='' cpu_list='' all_cpus='' verbose='' scratch='' interrupted=''
 tab=$(printf '\t')
 newline='
 '
@@ -93,7 +93,6 @@ use_tree() {
 
 clean_up() {
     trap '' HUP INT TERM
-    [ -z "$sleeper" ] || kill "$sleeper" 2>/dev/null || :
     [ -z "$scratch" ] || rm -rf "$scratch"
     rmdir "$ours".* 2>/dev/null || :
 }
@@ -378,20 +377,18 @@ read_duration() {
     }') || bad_usage "the duration must be like 2, 1.5s, 250ms or 1h, not '$1'"
 }
 
-now() { (trap '' INT && cat "$mnt/clock/now"); }
+# clock now|mode
+clock() { (trap '' INT && cat "$mnt/clock/$1"); }
 
 seconds() { printf '%d.%09d' $(($1 / 1000000000)) $(($1 % 1000000000)); }
 
-# pass_time NS: advances a manual clock, and sleeps on a real-time one.
+# pass_time NS: advances a manual clock, or sleeps for at most that long on a real-time one.
 pass_time() {
-    read -r mode <"$mnt/clock/mode"
-    if [ "$mode" = manual ]; then
+    if [ "$(clock mode)" = manual ]; then
         ask "$mnt" clock/advance "$1" || [ -n "$interrupted" ] || die "$reason"
     else
-        sleep "$(seconds "$1")" &
-        sleeper=$!
-        [ -z "$interrupted" ] && wait "$sleeper" || kill "$sleeper" 2>/dev/null || :
-        sleeper=
+        # A shell runs its traps only between commands, so no sleep may be long.
+        sleep "$(seconds $(($1 < 100000000 ? $1 : 100000000)))" || [ -n "$interrupted" ]
     fi
 }
 
@@ -399,15 +396,15 @@ pass_time() {
 # after each slice of that. Sets $elapsed.
 measure() {
     trap 'interrupted=1' INT
-    began=$(now) elapsed=0
+    began=$(clock now) elapsed=0
     each_leader enable
-    left=$duration end=$(($(now) + duration))
+    left=$duration end=$(($(clock now) + duration))
     while [ -z "$interrupted" ] && [ "$left" -gt 0 ]; do
         pass_time $((left < $1 ? left : $1))
         "$2"
-        left=$((end - $(now)))
+        left=$((end - $(clock now)))
     done
     each_leader disable
-    elapsed=$(($(now) - began))
+    elapsed=$(($(clock now) - began))
     trap 'exit 130' INT
 }
