@@ -153,7 +153,7 @@ class Core:
     def reset(self, event: Event, *, group: bool = False) -> None:
         self._ioctl(event)
         for one in self._each(event, group):
-            one.pmu.update(one, commit=True)
+            one.pmu.reset(one)
             one.settle()
             one.count = one.truth = 0
             if one.mappings and one.ring:

@@ -111,7 +111,7 @@ class Kernel(Scope):
             try:
                 return pmu.source(attr)
             except PerfError as error:
-                refusal = error
+                refusal = error if refusal.code == errno.ENOENT else refusal
         if name is None:
             raise refusal
         return name  # one scenario may serve machines that lack some generic events
