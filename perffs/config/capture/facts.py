@@ -112,9 +112,11 @@ def identity(cpuinfo: dict[str, str], like: Data) -> Section:
     readers: tuple[Callable[[dict[str, str]], Data], ...] = (_x86, _arm, _power, _s390)
     for read in readers:
         try:
-            return Section("[cpu]", read(cpuinfo), [])
+            table = read(cpuinfo)
         except (KeyError, ValueError):
             continue
+        same = all(table.get(key) == like["cpu"].get(key) for key in ("family", "model"))
+        return Section("[cpu]", (like["cpu"] if same else {}) | table, [])
     note = f"The source has no cpuinfo that perffs can read, so this is the CPU of {like['name']}."
     return Section("[cpu]", like["cpu"], [note])
 
