@@ -194,6 +194,12 @@ def test_a_file_that_only_root_may_read_is_left_out(captured, monkeypatch):
     assert "'rdpmc': reading it gave EACCES" in captured({"p/type": "9", "p/rdpmc": "1"}).notes
 
 
+def test_a_pmu_that_only_root_may_enter_is_left_out(captured, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, _: Path(path).name != "locked")
+
+    assert "'locked': reading it gave EACCES" in captured({"p/type": "9", "locked/": ""}).notes
+
+
 def test_the_padding_that_tar_adds_is_dropped(captured):
     box = captured({"p/type": b"9\n".ljust(4096, b"\0")})
 

@@ -54,6 +54,15 @@ def _is_pmu(path: Path) -> bool:
     return any(os.path.lexists(path / mark) for mark in _MARKS)
 
 
+def _locked(path: Path) -> bool:
+    return os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK)
+
+
+def _opaque(path: Path) -> bool:
+    """Whether it may be a PMU that we cannot look into."""
+    return os.path.islink(path) or _locked(path)
+
+
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
@@ -129,8 +138,8 @@ class Source:
         for place in [*places, top / "event_source/devices"]:
             entries = _listed(place)
             if any(map(_is_pmu, entries)):
-                return [entry for entry in entries if _is_pmu(entry) or entry.is_symlink()]
-        return [entry for entry in _listed(top) if entry.is_symlink()]
+                return [one for one in entries if _is_pmu(one) or _opaque(one)]
+        return list(filter(_opaque, _listed(top)))
 
     def _target(self, entry: Path) -> Path:
         """In a copy, a link that is absolute or dangles means the copy's own devices/."""
@@ -149,6 +158,8 @@ class Source:
             elif entry.is_symlink() and not os.path.exists(path):
                 self.notes.append(f"Left out {quoted(entry.name)}: its link leads nowhere.")
                 dangling = True
+            elif _locked(path):
+                self.notes.append(f"Left out {quoted(entry.name)}: reading it gave EACCES.")
             elif os.path.isdir(path) and (self._root or _is_pmu(path)):
                 folders.append(Folder(entry.name, {}, []))
                 self._walk(folders[-1], path, "", _real(path))
