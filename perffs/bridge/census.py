@@ -78,9 +78,11 @@ class Census:
         _describe(task)
         self.world.start(task, runnable=False)
         thread = self.threads[tid] = Thread(self.system, task, family, newborn=False)
-        thread.traced = traced
         if not traced:
+            thread.lose_trace()
             self.world.log(f"{task} cannot be traced, so what it does is noticed late")
+            if status["TracerPid"] == "0":
+                family.cannot_trace()
         thread.review()
 
     def _make_way(self, tid: int) -> None:
@@ -122,7 +124,8 @@ class Census:
         self.world.exec(task, thread.host_comm, mappings_of(task.pid))
         if task.tid != tid:
             self.threads[task.tid] = self.threads.pop(tid)
-            thread.open_usage()
+            thread.files.close()
+            thread.files = procfs.ThreadFiles(task.tid)
         thread.review()
 
     def exited(self, thread: Thread) -> None:

@@ -24,7 +24,7 @@ _MAP_TYPE = 0xF
 
 
 def _read(services: Services, call: Call) -> Answer:
-    if not (descriptor := services.event_of(call)):
+    if not (descriptor := services.event_of(call, reading=True)):
         return PASS
     return _read_into(services, call, descriptor, call.args[1], call.args[2])
 

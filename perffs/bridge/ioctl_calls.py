@@ -18,6 +18,12 @@ from perffs.text import U32
 
 Request = Callable[[Services, Call, Descriptor], None]
 _NAMES = {value: name[4:] for name, value in vars(c).items() if name.startswith("IOC_")}
+_ABOUT_THE_RING = (
+    c.IOC_SET_OUTPUT,
+    c.IOC_PAUSE_OUTPUT,
+    c.IOC_EMIT_SIDEBAND,
+    c.IOC_EMIT_SIDEBAND_32,
+)
 _FILE_FLAGS = {termios.FIONBIO: os.O_NONBLOCK, termios.FIOASYNC: os.O_ASYNC}
 
 
@@ -41,7 +47,6 @@ def _period(services: Services, call: Call, descriptor: Descriptor) -> None:
 
 
 def _set_output(services: Services, call: Call, descriptor: Descriptor) -> None:
-    services.table.sweep()
     fd = call.integer(2)
     target = None if fd == -1 else services.table.named(call.tid, fd, "the output").event
     services.core.set_output(descriptor.event, target)
@@ -108,6 +113,8 @@ def _ioctl(services: Services, call: Call) -> Answer:
         flags = descriptor.flags | flag if _fetch(call, "i")[0] else descriptor.flags & ~flag
         services.table.set_flags(descriptor, flags, call.integer(0))
     elif code in _REQUESTS:
+        if code in _ABOUT_THE_RING:
+            services.table.sweep()
         _REQUESTS[code](services, call, descriptor)
     else:
         raise PerfError(errno.ENOTTY, f"{code:#x} is not an ioctl of perf events")

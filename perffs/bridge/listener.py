@@ -1,5 +1,6 @@
 """The daemon's end of the filter: receiving trapped calls and answering them."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -9,11 +10,11 @@ from enum import Enum
 
 from perffs.bridge import linux
 
-_RECEIVE, _SEND, _ADD_FD = 0xC0502100, 0xC0182101, 0x40182103
+_RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _NOTIFICATION = struct.Struct("QI4xi12x6Q")
 _RESPONSE = struct.Struct("QqiI")
 _NEW_FD = struct.Struct("QIIII")
-_CONTINUE = _AT_THIS_NUMBER = 1
+_CONTINUE = _AT_THIS_NUMBER = _SYNC_WAKE_UP = 1
 _BLANK = bytes(_NOTIFICATION.size)
 _NAMES = {number: name for name, number in linux.CALLS.items()}
 
@@ -70,6 +71,11 @@ class Listener:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         os.set_inheritable(fd, False)
+
+    def share_a_cpu(self) -> None:
+        """Caller and daemon take turns anyway, so spare them waking another CPU. Linux 6.6."""
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(self.fd, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def request(self, code: int, argument: bytes) -> bytes | None:
         """None if the caller was interrupted or has died."""

@@ -3,25 +3,27 @@
 import ctypes
 import errno
 import os
+import struct
 
 from perffs.bridge.linux import libc
 from perffs.errors import PerfError
+from perffs.text import U64
 
-_vectors = (ctypes.c_uint64 * 4)()  # two struct iovec: ours, then theirs
-_OURS, _THEIRS = ctypes.addressof(_vectors), ctypes.addressof(_vectors) + 16
-_read, _write = libc.process_vm_readv, libc.process_vm_writev
-for _function in (_read, _write):
-    _function.restype = ctypes.c_ssize_t
-    _function.argtypes = [ctypes.c_int, *[ctypes.c_uint64] * 5]
-_buffer = ctypes.create_string_buffer(1 << 16)
-_BUFFER_AT, _CHUNK = ctypes.addressof(_buffer), len(_buffer)
-_view = memoryview(_buffer).cast("B")
+_CHUNK = 1 << 16
+_IOVECS = struct.Struct("4Q")  # ours, then theirs
+_scratch = ctypes.create_string_buffer(_IOVECS.size + _CHUNK)
+_data = memoryview(_scratch).cast("B")[_IOVECS.size :]
+_DATA_AT = ctypes.addressof(_scratch) + _IOVECS.size
+_ONE = ctypes.c_ulong(1)
+# Made once, since converting them would cost more than the call.
+_ARGUMENTS = (ctypes.byref(_scratch), _ONE, ctypes.byref(_scratch, 16), _ONE, ctypes.c_ulong(0))
 
 
 def read_some(tid: int, address: int, size: int) -> bytes:
     """As much as is mapped."""
-    _vectors[:] = [_BUFFER_AT, min(size, _CHUNK), address, min(size, _CHUNK)]
-    data = bytes(_view[: max(0, _read(tid, _OURS, 1, _THEIRS, 1, 0))])
+    piece = min(size, _CHUNK)
+    _IOVECS.pack_into(_scratch, 0, _DATA_AT, piece, address & U64, piece)
+    data = bytes(_data[: max(0, libc.process_vm_readv(tid, *_ARGUMENTS))])
     more = len(data) == _CHUNK < size
     return data + read_some(tid, address + _CHUNK, size - _CHUNK) if more else data
 
@@ -46,9 +48,9 @@ def read_text(tid: int, address: int, most: int, what: str) -> bytes:
 def write(tid: int, address: int, data: bytes, what: str) -> None:
     """At most 64 KiB."""
     size = len(data)
-    _view[:size] = data
-    _vectors[:] = [_BUFFER_AT, size, address, size]
-    if (written := _write(tid, _OURS, 1, _THEIRS, 1, 0)) != size:
+    _data[:size] = data
+    _IOVECS.pack_into(_scratch, 0, _DATA_AT, size, address & U64, size)
+    if (written := libc.process_vm_writev(tid, *_ARGUMENTS)) != size:
         if written >= 0:
             ctypes.set_errno(0)
         raise _fault(what, address, "written")

@@ -1,6 +1,10 @@
 """What the host's /proc says of real processes. One that has gone gives empty answers."""
 
 import os
+from collections import namedtuple
+
+_FORKED_WITHOUT_EXEC = 0x40
+_NS_PER_CLOCK_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
 def text(path: str) -> str:
@@ -39,6 +43,18 @@ def stat(tid: int) -> list[str]:
 
 def state(tid: int) -> str:
     return (stat(tid) or ["X"])[0]
+
+
+Image = namedtuple("Image", ["forked", "code", "stack", "dead"])
+
+
+def image(tid: int) -> Image | None:
+    """What an exec changes: the flag of a mere fork, and where the code and the stack start."""
+    if not (fields := stat(tid)):
+        return None
+    forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    code = int(fields[23]) & ~1  # 1 stands for an address that we may not see
+    return Image(forked, code, int(fields[25]), fields[0] in "XZ")
 
 
 def comm(tid: int) -> str:
@@ -97,3 +113,34 @@ def cgroup_of_directory(tid: int, fd: int) -> str | None:
         if fields[0] == mount_id and fields[fields.index("-") + 1] in ("cgroup", "cgroup2"):
             return fields[3] + "/" + fd_link(tid, fd).removeprefix(fields[4])
     return None
+
+
+class ThreadFiles:
+    """The two files that are needed for every read of a counter, held open from first use."""
+
+    def __init__(self, tid: int) -> None:
+        self._tid = tid
+        self._held: dict[str, int] = {}
+
+    def _open(self, name: str) -> int:
+        self._held[name] = fd = os.open(f"/proc/{self._tid}/{name}", os.O_RDONLY)
+        return fd
+
+    def fd_link(self, fd: int) -> str:
+        try:
+            return os.readlink(str(fd), dir_fd=self._held.get("fd") or self._open("fd"))
+        except OSError:
+            return ""
+
+    def usage(self) -> tuple[int, int]:
+        """CPU time, and turns on a CPU. Zeros once the thread has gone."""
+        try:
+            fd = self._held.get("schedstat") or self._open("schedstat")
+            cpu_time, _, turns = os.pread(fd, 128, 0).split()
+            return int(cpu_time), int(turns)
+        except OSError:  # a kernel may be built without schedstat
+            return sum(map(int, stat(self._tid)[11:13])) * _NS_PER_CLOCK_TICK, 0
+
+    def close(self) -> None:
+        while self._held:
+            os.close(self._held.popitem()[1])

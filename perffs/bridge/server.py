@@ -1,18 +1,20 @@
 """Running programs on the machine."""
 
 import contextlib
+import math
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import trio
 
 from perffs.abi.constants import CLOCK_IDS
 from perffs.bridge import abilities, launch, linux
 from perffs.bridge.census import Census
-from perffs.bridge.descriptor import together
+from perffs.bridge.descriptor import Descriptor, together
 from perffs.bridge.launch import Process
 from perffs.bridge.listener import Listener
 from perffs.bridge.lookout import Lookout
@@ -24,6 +26,7 @@ from perffs.bridge.trace import Trace
 from perffs.bridge.tracer import Tracer
 from perffs.errors import StartError
 from perffs.system.driver import Driver
+from perffs.text import NS_PER_S
 
 _FINE_SECONDS = 0.004
 _PTRACE_SECONDS = 0.001
@@ -49,7 +52,7 @@ class Bridge:
         self._driver = driver
         self._system = driver.system
         self._census = Census(driver.system)
-        self._tracer = Tracer(driver, self._census)
+        self._tracer = Tracer(driver, self._census, self._lively)
         self._lookout = Lookout(self._census)
         self._file_limit = launch.raise_file_limit()
         self._programs = 0
@@ -60,6 +63,8 @@ class Bridge:
         self._turns = trio.Lock()  # the programs take turns to do the work that they share
         driver.sensors.append(self._sense)
         driver.after_change.append(self._refresh_mirrors)
+        if step := self._system.core.step:
+            self._system.core.step = partial(self._step, step)
 
     async def run_program(
         self,
@@ -112,12 +117,8 @@ class Bridge:
     def _environment(self, program: Program) -> dict[str, str]:
         """perf and libpfm ask the CPU itself what it is, unless these tell them."""
         machine = self._system.world.machine
-        identity = {
-            "PERF_CPUID": machine.cpu.perf_cpuid,
-            "LIBPFM_FORCE_PMU": machine.cpu.libpfm_pmu,
-        }
-        if machine.arch != linux.MACHINE:
-            identity = _NO_MODEL
+        own = {"PERF_CPUID": machine.cpu.perf_cpuid, "LIBPFM_FORCE_PMU": machine.cpu.libpfm_pmu}
+        identity = own if machine.arch == linux.MACHINE else _NO_MODEL
         ours = {name: value for name, value in identity.items() if value} | _NO_TRACEPOINTS
         return ours | dict(program.env)
 
@@ -129,7 +130,7 @@ class Bridge:
         cleanup: contextlib.ExitStack,
         lacks: Callable[[abilities.Ability], None],
     ) -> None:
-        family = Family(0, program.uid)
+        family = Family(program.uid, lambda: lacks(abilities.PTRACE.lacking(0)))
         while (step := await process.next_step())[0]:
             kind, value, fds = step
             self._driver.set_time()
@@ -202,12 +203,12 @@ class Bridge:
                 try:
                     self._tracer.collect()
                     if trio.current_time() >= next_look:
+                        next_look = math.inf
                         self._look()
-                        next_look = trio.current_time() + self._pace
                 except Exception as error:
                     self._driver.crashed(error)
                 self._set_pace()
-                next_look = min(next_look, trio.current_time() + self._pace)
+                next_look = min(next_look, trio.current_time() + self._until_next_look())
                 with trio.CancelScope(deadline=next_look) as self._nap:
                     await (trio.sleep(0) if self._tracer.due else trio.sleep_forever())
 
@@ -217,11 +218,13 @@ class Bridge:
         for session in self._sessions:
             session.table.sweep()
 
+    def _lively(self) -> list[Descriptor]:
+        return [descriptor for session in self._sessions for descriptor in session.table.lively]
+
     def _sense(self) -> None:
         if not self._programs:
             return
-        lively = [descriptor for session in self._sessions for descriptor in session.table.lively]
-        with together(lively):
+        with together(lively := self._lively()):
             self._lookout.look()
             self._census.look()
             for descriptor in lively:
@@ -232,7 +235,7 @@ class Bridge:
         threads = self._census.threads.values()
         if any(thread.sampled_by_ptrace for thread in threads):
             pace = _PTRACE_SECONDS
-        elif self._lookout.busy or any(thread.wants for thread in threads):
+        elif any(thread.wants or not thread.traced for thread in threads):
             pace = _FINE_SECONDS
         else:
             lively = any(session.table.lively for session in self._sessions)
@@ -240,6 +243,17 @@ class Bridge:
         if pace < self._pace:
             self._wake()
         self._pace = pace
+
+    def _step(self, step: Callable[[], None]) -> None:
+        step()
+        self._refresh_mirrors()  # for the timed writes on the way
+
+    def _until_next_look(self) -> float:
+        """A timed write must show in the programs' files when it is due."""
+        world = self._system.world
+        if world.timers and self._system.time.realtime:
+            return min(self._pace, (world.timers[0][0] - world.now) / NS_PER_S)
+        return self._pace
 
     def _refresh_mirrors(self) -> None:
         for mirror in self._mirrors:

@@ -1,5 +1,6 @@
 """What the handlers of one program's calls work with."""
 
+import time
 from collections.abc import Callable
 
 from perffs.bridge.census import Census
@@ -9,6 +10,8 @@ from perffs.bridge.table import Table
 from perffs.bridge.thread import Family, Thread
 from perffs.bridge.tracer import Tracer
 from perffs.system.driver import Driver
+
+_LAG_SECONDS = 0.001
 
 
 class Services:
@@ -26,18 +29,24 @@ class Services:
         self.waits: dict[int, list[Descriptor]] = {}  # by thread: the events in its latest wait
         self.uses_epoll = False  # for any event
         self.has_low_numbers = False  # an event was duplicated to one that the filter lets by
+        self._clock_good_until = 0.0
 
     def caller(self, call: Call) -> Thread:
         self.driver.set_time()
         return self.census.caller(call.tid, self.family)
 
-    def event_of(self, call: Call, argument: int = 0) -> Descriptor | None:
+    def event_of(self, call: Call, at: int = 0, *, reading: bool = False) -> Descriptor | None:
         """The event that a call is made on, brought up to date. None for any other file."""
-        descriptor = self.table.find(call.tid, call.integer(argument))
-        if descriptor:
-            call.details = {"fd": call.integer(argument), "event": descriptor.slot.name}
+        fd = call.integer(at)
+        if not (descriptor := self.table.find(call.tid, fd)):
+            return None
+        call.details, event = {"fd": fd, "event": descriptor.slot.name}, descriptor.event
+        # A real task's counts follow its CPU time, so for reading them the clock may lag a little.
+        recent = reading and time.monotonic() < self._clock_good_until
+        if not (recent and event.task and event.task.real and call.tid in self.census.threads):
             self.caller(call)
-            self.census.credit(descriptor.event)
+            self._clock_good_until = time.monotonic() + _LAG_SECONDS
+        self.census.credit(event)
         return descriptor
 
 

@@ -26,10 +26,9 @@ _HANDLERS = {
     for module in (open_call, ioctl_calls, file_calls, wait_calls, task_calls)
     for name, handler in module.HANDLERS.items()
 }
-_BATCH = 256
 _TURN_SECONDS = 0.005  # how long calls are served before the daemon's other work is let in
 _BURST_SECONDS = 0.0005  # calls this close together are likely to have more behind them
-_LINGER_SECONDS = 0.001
+_LINGER_MS = 1
 
 
 class Session:
@@ -47,9 +46,14 @@ class Session:
         self._census = census
         self._listener = listener
         self._trace = trace
-        self._epoll = select.epoll()
-        self._epoll.register(listener.fd, select.EPOLLIN)
-        self.table = Table(census, self._epoll, first_fd, self._closing)
+        self._latches = select.epoll()
+        # The daemon's loop waits on the first of these; during a burst, the second is quicker.
+        self._epoll, self._poller = select.epoll(), select.poll()
+        for fd in (listener.fd, self._latches.fileno()):
+            self._epoll.register(fd, select.EPOLLIN)
+            self._poller.register(fd, select.POLLIN)
+        listener.share_a_cpu()
+        self.table = Table(census, self._latches, first_fd, self._closing)
         self._services = Services(driver, census, tracer, family, self.table)
         self._last_call = -math.inf
         family.is_event = self.table.find
@@ -58,6 +62,7 @@ class Session:
         self.table.close_all()
         self._listener.close()
         self._epoll.close()
+        self._latches.close()
 
     async def serve(self, after_turn: Callable[[], None]) -> None:
         while True:
@@ -70,22 +75,28 @@ class Session:
 
     def _turn(self) -> None:
         """A burst of calls is served without going round the daemon's loop for each."""
-        listener, patience, ends = self._listener, 0.0, time.monotonic() + _TURN_SECONDS
-        while ready := dict(self._epoll.poll(patience, _BATCH)):
-            full, calls = len(ready) == _BATCH, ready.pop(listener.fd, 0)
+        listener, tracer = self._listener, self._services.tracer
+        patience, ends = 0, time.monotonic() + _TURN_SECONDS
+        while ready := self._poller.poll(patience):
+            fd, calls = ready[-1]
             # Closes come first, so that an open that follows one finds its counter free.
-            for writer in ready:
-                self._driver.set_time()
-                self.table.reader_gone(writer)
-            if calls & select.EPOLLHUP:
+            if fd != listener.fd or len(ready) > 1:
+                self._notice_closes()
+            elif calls & select.POLLHUP:
                 self._epoll.unregister(listener.fd)
-            elif calls and not full and (call := listener.receive()):
+                self._poller.unregister(listener.fd)
+            elif call := listener.receive():
                 self._answer(call)
             now = time.monotonic()
-            patience = _LINGER_SECONDS if now - self._last_call < _BURST_SECONDS else 0
+            patience = _LINGER_MS if now - self._last_call < _BURST_SECONDS else 0
             self._last_call = now
-            if now > ends or self._services.tracer.due:
+            if now > ends or tracer.due:
                 return
+
+    def _notice_closes(self) -> None:
+        self._driver.set_time()
+        for writer, _ in self._latches.poll(0):
+            self.table.reader_gone(writer)
 
     def _answer(self, call: Call) -> None:
         refusal = None

@@ -48,7 +48,8 @@ class Table:
     # Finding
 
     def find(self, tid: int, fd: int) -> Descriptor | None:
-        link = procfs.fd_link(tid, fd)
+        thread = self._census.threads.get(tid)
+        link = thread.files.fd_link(fd) if thread else procfs.fd_link(tid, fd)
         if link == shared_ring.LINK:
             return self._by_id.get(int(procfs.fd_info(tid, fd).get("pos", 0)))
         return self.by_link.get(link)

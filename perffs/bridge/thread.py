@@ -2,9 +2,9 @@
 
 import bisect
 import functools
-import os
 from collections.abc import Callable
 
+from perffs import limits
 from perffs.abi import constants as c
 from perffs.bridge import procfs, ptrace, sensors
 from perffs.bridge.sensors import Shadow, Wants
@@ -21,8 +21,9 @@ from perffs.world.workload import USER, Location
 
 _FINEST_NS, _COARSEST_NS = 250_000, 1_000_000  # between two looks of a sensor
 _SEARCH_NS = 20_000_000  # between two searches for the mapping of an unknown address
+# Of one look. Where samples cost more time than they cover, looks would else grow without end.
+_LONGEST_SAMPLED_NS = 250_000_000
 _FAULTS = ("page-faults", "minor-faults", "major-faults")
-_NS_PER_CLOCK_TICK = NS_PER_S // os.sysconf("SC_CLK_TCK")
 _parse_mapping = functools.lru_cache(maxsize=4096)(parse_mapping)
 _default_rates = functools.cache(default_rates)
 
@@ -40,9 +41,10 @@ def _interval(sampler: Sampler) -> int:
 class Family:
     """The processes of one program: all that descend from its keeper."""
 
-    def __init__(self, keeper: int, uid: int | None) -> None:
-        self.keeper = keeper
+    def __init__(self, uid: int | None, cannot_trace: Callable[[], object]) -> None:
+        self.keeper = 0
         self.uid = uid
+        self.cannot_trace = functools.cache(cannot_trace)  # says so once
         self.all_followed = False
         self.is_event: Callable[[int, int], object] = lambda tid, fd: False
 
@@ -57,7 +59,10 @@ class Thread:
         self.state = system.core.state
         self.task = task
         self.family = family
-        self.traced = False
+        self.traced = True
+        # If it is not: the host's latest id at that time, and what would show an exec.
+        self.untraced_since = 0
+        self.image: procfs.Image | None = None
         self.affinity: frozenset[int] | None = None  # simulated CPUs, if it has chosen some
         self.stale_mappings = False
         self.host_comm = task.comm  # as last seen
@@ -70,35 +75,16 @@ class Thread:
         self._hears_names = self._hears_data = False
         self._credited_at = self.world.now
         self._searched_at = -_SEARCH_NS
-        self._schedstat = -1
-        self.open_usage()
-        self._cpu_time, self._switches = (0, 1) if newborn else self._usage()
+        self.files = procfs.ThreadFiles(task.tid)
+        self._cpu_time, self._switches = (0, 1) if newborn else self.files.usage()
 
-    def open_usage(self) -> None:
-        """Again after the thread's id has changed."""
-        self._close_usage()
-        try:
-            self._schedstat = os.open(f"/proc/{self.task.tid}/schedstat", os.O_RDONLY)
-        except OSError:
-            self._schedstat = -1
-
-    def _close_usage(self) -> None:
-        if self._schedstat >= 0:
-            os.close(self._schedstat)
+    def lose_trace(self) -> None:
+        self.traced, self.untraced_since = False, procfs.last_pid()
+        self.image = procfs.image(self.task.tid)
 
     def close(self) -> None:
-        self._close_usage()
-        self._schedstat = -1
+        self.files.close()
         self._sense(None)
-
-    def _usage(self) -> tuple[int, int]:
-        """CPU time, and turns on a CPU. Zeros once the thread has gone."""
-        try:
-            cpu_time, _, turns = os.pread(self._schedstat, 128, 0).split()
-            return int(cpu_time), int(turns)
-        except OSError:
-            # A kernel may be built without schedstat.
-            return sum(map(int, procfs.stat(self.task.tid)[11:13])) * _NS_PER_CLOCK_TICK, 0
 
     def _count_faults(self) -> tuple[int, int] | None:
         fields = procfs.stat(self.task.tid)
@@ -106,14 +92,17 @@ class Thread:
 
     # What it has done
 
-    def credit(self) -> bool:
+    def credit(self, most: int = limits.TIME_NS) -> bool:
         """Tell the core what the thread has done since the last time. False if nothing."""
-        cpu_time, switches = self._usage()
+        cpu_time, switches = self.files.usage()
+        cpu_time = min(cpu_time, self._cpu_time + most)
         used = cpu_time - self._cpu_time
         if used <= 0:
             return False
-        occurrences = {"context-switches": switches - self._switches}
-        self._cpu_time, self._switches = cpu_time, switches
+        turns, self._cpu_time, self._switches = switches - self._switches, cpu_time, switches
+        if self.system.time.realtime and self._visitor.only_counts(used):
+            return True
+        occurrences = {"context-switches": turns}
         if self._shadow:
             self.saw(self._shadow.drain())
         if self._faults and (faults := self._count_faults()):
@@ -163,7 +152,7 @@ class Thread:
         tid = self.task.tid
         if self.stale_mappings:
             self.read_mappings()
-        if not self.credit():
+        if not (self.credit(_LONGEST_SAMPLED_NS) if self.wants else self.credit()):
             return
         if self._hears_data:
             self.read_mappings()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from perffs.bridge import linux, ptrace
 from perffs.bridge.census import Census
+from perffs.bridge.descriptor import Descriptor, together
 from perffs.bridge.ptrace import Report
 from perffs.bridge.thread import Thread
 from perffs.errors import PerfError
@@ -28,10 +29,13 @@ _NOT_ON_EVENTS = _numbers("read", "readv", "write", "writev", "ioctl", "fcntl")
 
 
 class Tracer:
-    def __init__(self, driver: Driver, census: Census) -> None:
+    def __init__(
+        self, driver: Driver, census: Census, lively: Callable[[], list[Descriptor]]
+    ) -> None:
         self.due = False  # there may be something to `collect`
         self._driver = driver
         self._census = census
+        self._lively = lively
         self._threads = census.threads
         # A child can stop before its parent reports the fork. It waits, since it may inherit.
         self._unclaimed: dict[int, float] = {}
@@ -65,7 +69,8 @@ class Tracer:
         if thread is None:
             return
         if report.died or event == ptrace.EXIT:
-            self._census.exited(thread)
+            with together(self._lively()):  # so its last record comes with the hang-up
+                self._census.exited(thread)
         elif event == ptrace.EXEC:
             self._census.execed(thread)
             thread.stopped(new_program=True)
@@ -123,7 +128,7 @@ class Tracer:
         self._mapping.discard(tid)
         self._unwanted.discard(tid)
         if thread := self._threads.get(tid):
-            thread.traced = False
+            thread.lose_trace()
         for then in self._leaving.pop(tid, ()):
             then()
 

@@ -26,6 +26,8 @@ def _prepare(services: Services, call: Call, found: Iterable[Descriptor | None])
             earlier.waiter = None
     if descriptors := list(dict.fromkeys(filter(None, found))):
         services.driver.sync()
+        services.table.sweep()
+        descriptors = [descriptor for descriptor in descriptors if descriptor.slot.event]
         ready = {}
         for descriptor in descriptors:
             if mask := services.core.poll(descriptor.event):

@@ -55,9 +55,6 @@ class Visitor:
     def run(self, cpu_time: int, occurrences: Mapping[str, int]) -> None:
         """It has used this much CPU time, and done what these software events count."""
         state, task = self._core.state, self._task
-        if self._changes == state.changes:
-            self._count_again(cpu_time)
-            return
         with visiting(state, task, cpu_time):
             for source, count in occurrences.items():
                 if count > 0:
@@ -70,8 +67,10 @@ class Visitor:
                 self._counted = [event for event in context.events if event.state is ACTIVE]
                 self._changes = state.changes
 
-    def _count_again(self, cpu_time: int) -> None:
-        """What another such visit would come to, without placing the same events once more."""
+    def only_counts(self, cpu_time: int) -> bool:
+        """In place of `run`, where that would only place the same events and let them count."""
+        if self._changes != self._core.state.changes:
+            return False
         for event in self._counted:
             event.set_state(ACTIVE)
             if event.mappings and event.ring:
@@ -79,3 +78,4 @@ class Visitor:
         self._task.runtime.ns += cpu_time
         for event in self._counted:
             event.set_state(INACTIVE)
+        return True
