@@ -54,6 +54,11 @@ def decode(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
+def readable(text: str) -> str:
+    """For files that tools read as UTF-8. A comm may have been cut in the middle of a character."""
+    return encode(text).decode(errors="replace")
+
+
 def _number(text: str, what: str, units: Mapping[str, int]) -> Fraction:
     text = text.strip()
     limits.check(len(text), limits.NUMBER_CHARS, f"characters in {what}", errno.EINVAL)
@@ -221,4 +226,4 @@ def clean_lines(data: bytes) -> list[str]:
 
 
 def key_values(pairs: Mapping[str, object]) -> str:
-    return "".join(f"{key} {value}\n" for key, value in pairs.items())
+    return readable("".join(f"{key} {value}\n" for key, value in pairs.items()))

@@ -71,8 +71,14 @@ def _named(prefix: str) -> dict[str, int]:
 
 SAMPLE_BITS = _named("SAMPLE_")
 FORMAT_BITS = _named("FORMAT_")
+FLAG_BITS = _named("FLAG_")
 EMIT_BITS = _named("EMIT_")
 
+_BRANCH_KINDS = (
+    "user kernel hv any any_call any_return ind_call abort_tx in_tx no_tx cond call_stack ind_jump"
+    " call no_flags no_cycles type_save hw_index priv_save counters"
+)
+BRANCH_BITS = {name: 1 << bit for bit, name in enumerate(_BRANCH_KINDS.split())}
 BRANCH_PRIVILEGE_LEVELS = 0b111
 
 IOC_ENABLE = 0x2400

@@ -12,6 +12,8 @@ from perffs.errors import invalid, quoted, unknown
 
 _HEADER_KEYS = ("type", "misc", "size", "sample_id")
 _USER_MODE = (RecordType.SAMPLE, RecordType.MMAP, RecordType.MMAP2)
+# JSON allows these in a string, but some readers of lines would split there.
+_LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
 _JSON_TYPES: dict[str, type] = {
     "string": str,
     "raw": str,
@@ -26,7 +28,10 @@ _JSON_TYPES: dict[str, type] = {
 
 
 def to_line(layout: Layout, record: bytes) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(layout.decode(record)), indent=0) + b"\n"
+    line = msgspec.json.format(msgspec.json.encode(layout.decode(record)), indent=0)
+    for raw, escaped in () if line.isascii() else _LINE_BREAKS:
+        line = line.replace(raw, escaped)
+    return line + b"\n"
 
 
 def from_line(layout: Layout, line: str, context: Fields) -> bytes:

@@ -90,9 +90,14 @@ def parse_event(text: str, pmus: Mapping[str, PmuStrings]) -> Attr:
         if text.count("/") != 2:
             raise invalid(f"{quoted(text)} must be like pmu/event=0x3c,umask=1/")
         name, terms, modifiers = text.split("/")
-        if name not in pmus:
+        if name in pmus:
+            attr = pmu_event(name, terms, pmus[name])
+        elif generic_event(name) or _RAW.fullmatch(name):
+            attr = _named_event(name, "", pmus)  # as in cycles/period=1000/
+            for term, value in parse_terms(terms):
+                _apply_term(attr, name, PmuStrings(attr.type, {}, {}), term, value or "1")
+        else:
             raise unknown("PMU", name, pmus, errno.ENOENT)
-        attr = pmu_event(name, terms, pmus[name])
     else:
         name, _, modifiers = text.partition(":")
         attr = _named_event(name, modifiers, pmus)
@@ -105,9 +110,9 @@ def parse_event(text: str, pmus: Mapping[str, PmuStrings]) -> Attr:
 def _named_event(name: str, modifiers: str, pmus: Mapping[str, PmuStrings]) -> Attr:
     if generic := generic_event(name):
         return Attr(type=generic[0], config=generic[1])
-    if raw := _RAW.fullmatch(name):
-        return Attr(type=c.TYPE_RAW, config=int(raw[1], 16))
     owners = [pmu for pmu, strings in pmus.items() if strings.alias(name) is not None]
+    if not owners and (raw := _RAW.fullmatch(name)):  # `read` is an alias before it is 0xead
+        return Attr(type=c.TYPE_RAW, config=int(raw[1], 16))
     if len(owners) == 1:
         return pmu_event(owners[0], name, pmus[owners[0]])
     if owners:

@@ -1,5 +1,6 @@
 """Moving one CPU through time, from one change of state to the next."""
 
+import heapq
 from collections.abc import Callable, Sequence
 
 from perffs.abi import constants as c
@@ -152,17 +153,25 @@ class Engine:
 
 
 def run_in_step(engines: Sequence[Engine], until: int) -> None:
-    """Move all CPUs together, for when the order of records across CPUs can be seen."""
-    while (remaining := until - engines[0].cpu.time.ns) > 0:
-        timers = [engine.next_timer() for engine in engines]
-        ends = (
-            e.next_overflow(t, every=True) - e.work for e, t in zip(engines, timers, strict=True)
-        )
-        elapsed = min(remaining, *ends)
-        for engine in engines:
-            engine.flow(engine.work + elapsed)
-        due = [engine for engine, at in zip(engines, timers, strict=True) if engine.work == at]
-        for engine in due:
+    """Move all CPUs in order of time, for when the order of records across CPUs can be seen."""
+
+    def next_stop(index: int) -> tuple[int, int, int, int]:
+        engine = engines[index]
+        timer, now = engine.next_timer(), engine.cpu.time.ns
+        end = engine.next_overflow(min(timer, engine.work + until - now), every=True)
+        return now + end - engine.work, index, end, timer
+
+    stops = sorted(next_stop(at) for at, one in enumerate(engines) if one.cpu.time.ns < until)
+    while stops:
+        time, due = stops[0][0], []
+        while stops and stops[0][0] == time:
+            due.append(heapq.heappop(stops))
+        for _, index, end, _ in due:
+            engines[index].flow(end)
+        fired = [engines[index] for _, index, end, timer in due if end == timer]
+        for engine in fired:
             engine.tick()
-        for engine in due:
+        for engine in fired:
             engine.rotate()
+        for _, index, _, _ in due if time < until else ():
+            heapq.heappush(stops, next_stop(index))

@@ -69,6 +69,9 @@ class Faults:
     def armed(self, call: str) -> bool:
         return any(rule.call == call and rule.times != 0 for rule in self.rules)
 
+    def involve(self, call: str) -> bool:
+        return any(rule.call == call for rule in self.rules)
+
     def fires(self, call: str, pmu: str | None = None) -> Fault | None:
         """Count the call against each rule that matches, up to the first that is due."""
         for rule in self.rules:

@@ -72,8 +72,7 @@ class Lifecycle(Observer):
 
     def switched_in(self, task: Task, previous: Task) -> None:
         engine = self.state.engines[task.cpu.index]
-        for event in engine.scheduler.context.events:
-            self.state.rerate(event)
+        self._rerate_cpu_events(task)
         engine.scheduler.switch_in(self.state.contexts.get(task))
         if not engine.visited:
             self._log_switch(task, previous, 0)
@@ -89,14 +88,22 @@ class Lifecycle(Observer):
 
     def workload_changed(self, task: Task) -> None:
         self._meet_cgroup(task)
-        scheduler = self.state.engines[task.cpu.index].scheduler
         if context := self.state.contexts.get(task):
             for event in context.events:
                 self.state.rerate(event)
         if task.running:
-            for event in scheduler.context.events:
-                self.state.rerate(event)
-            scheduler.follow_cgroup()
+            self._rerate_cpu_events(task)
+            self.state.engines[task.cpu.index].scheduler.follow_cgroup()
+
+    def _rerate_cpu_events(self, task: Task) -> None:
+        """Those of other cgroups need no rate, since their clocks stand still."""
+        cpu = task.cpu.index
+        for home in self.state.engines[cpu].scheduler.context.by_pmu.values():
+            cgroups = cgroup_lineage(task.cgroup) if home.cgroup_groups else ()
+            for queue in home.matching(True, cpu, cgroups) + home.matching(False, cpu, cgroups):
+                for leader in queue:
+                    for event in leader.group():
+                        self.state.rerate(event)
 
     def _meet_cgroup(self, task: Task) -> None:
         ids = self.shared.cgroup_ids
@@ -156,11 +163,9 @@ class Lifecycle(Observer):
                 self._before_losing_task(event)
 
     def exited(self, task: Task) -> None:
-        news = sideband.fork_or_exit(RecordType.EXIT, task, task.ppid, task.ptid)
+        news = sideband.fork_or_exit(RecordType.EXIT, task, task.ppid, task.ppid)
         context = self.state.contexts.get(task)
         if context:
-            for event in context.events:
-                self.state.sync_event(event.root)
             self._announce(task, news, to=[e for e in self._listeners(task) if e.task])
             self.state.drop_context(task)
             for event in context.events:
@@ -171,7 +176,6 @@ class Lifecycle(Observer):
         self._announce(task, news)
 
     def _finish(self, event: Event) -> None:
-        self.state.sync_event(event.root)
         self.state.detach(event)
         event.state = EXIT
         self._hand_over(event)

@@ -1,37 +1,65 @@
 """A ring's unread records as a perf.data file."""
 
+from collections.abc import Iterator
+
 from perffs.abi import constants as c
 from perffs.abi import perfdata
 from perffs.abi.attr import Attr
 from perffs.abi.constants import RecordType
 from perffs.core import ring_reader, sideband
 from perffs.core.event import Event
+from perffs.core.ring import Ring, Sighting
 from perffs.text import U32, U64
+from perffs.world.memory import Mapping
 from perffs.world.symbols import KERNEL_TEXT_BYTES
-from perffs.world.task import Image
 from perffs.world.world import World
 
 _NAMES_AND_CODE = Attr(comm=1, mmap2=1)
 
 
-def perf_data(world: World, event: Event) -> bytes:
-    """The records come behind COMM and MMAP2 records for the tasks that they sample."""
-    ring, order = event.ring, event.layout.byte_order
-    events = {event.id: event.attr}
-    parts = []
-    if ring and ring.size:
-        unread_from = ring.consumed
-        known = ring.provenance
-        events |= {key: attr for key, (attr, end) in known.events.items() if end > unread_from}
-        images = [entry for entry, end in known.images.values() if end > unread_from]
-        parts = [_describe(event, image, time) for image, time in images]
-        if images and not all(attr.exclude_kernel for attr in events.values()):
-            parts.append(_kernel_text(world, event))
-        parts.append(ring_reader.unread(ring))
-    size = sum(map(len, parts))
-    if not size:
-        parts, size = [perfdata.filler(order)], len(perfdata.filler(order))
-    return b"".join([perfdata.header(list(events.items()), size, order), *parts])
+class Profile:
+    """The file starts with COMM and MMAP2 records for each task that is sampled in it.
+
+    Where a task has changed since, the change comes just before its first sample.
+    """
+
+    def __init__(self, world: World, event: Event) -> None:
+        self._event = event
+        self._ring = ring = event.ring if event.ring and event.ring.size else None
+        events = {event.id: event.attr} | _read_with(event)
+        self._added: list[tuple[int, bytes]] = []  # each before this offset of the records
+        if ring:
+            known = ring.provenance.events.items()
+            events |= {key: attr for key, (attr, end) in known if end > ring.consumed}
+            self._added = sorted(_descriptions(event, ring), key=lambda added: added[0])
+            if self._added and not all(attr.exclude_kernel for attr in events.values()):
+                at = sum(offset == 0 for offset, _ in self._added)
+                self._added.insert(at, (0, _kernel_text(world, event)))
+        size = ring_reader.unread_length(ring) if ring else 0
+        if not size:
+            self._added = [(0, perfdata.filler(event.layout.byte_order))]
+        size += sum(len(data) for _, data in self._added)
+        self._header = perfdata.header(list(events.items()), size, event.layout.byte_order)
+        self.size = len(self._header) + size
+
+    def content(self) -> bytes:
+        records = memoryview(ring_reader.unread(self._ring) if self._ring else b"")
+        parts: list[bytes | memoryview] = [self._header]
+        done = 0
+        for offset, data in self._added:
+            parts += [records[done:offset], data]
+            done = offset
+        return b"".join([*parts, records[done:]])
+
+
+def _read_with(event: Event) -> dict[int, Attr]:
+    """The group's other members, if samples carry their values and perf can tell them apart."""
+    attr = event.attr
+    reads_group = attr.sample_type & c.SAMPLE_READ and attr.read_format & c.FORMAT_GROUP
+    if not reads_group or not attr.sample_type & (c.SAMPLE_ID | c.SAMPLE_IDENTIFIER):
+        return {}
+    alike = {name: getattr(attr, name) for name in ("sample_type", "read_format", "sample_id_all")}
+    return {member.id: member.attr.copy(**alike) for member in event.group()}
 
 
 def _trailer(event: Event, pid: int, tid: int, time: int) -> dict[str, int]:
@@ -39,13 +67,24 @@ def _trailer(event: Event, pid: int, tid: int, time: int) -> dict[str, int]:
     return {"pid": pid, "tid": tid, "time": time & U64, "cpu": max(event.cpu, 0), **ids}
 
 
-def _describe(event: Event, image: Image, time: int) -> bytes:
+def _descriptions(event: Event, ring: Ring) -> Iterator[tuple[int, bytes]]:
+    unread_from = ring.consumed
+    latest: dict[int, Sighting] = {}
+    for seen, end in ring.provenance.sightings.values():
+        if end > unread_from:
+            before = latest.get(seen.image.tid)
+            latest[seen.image.tid] = seen
+            offset = max(0, seen.position - unread_from) if before and not ring.backward else 0
+            yield offset, _describe(event, seen, set(before.image.mappings) if before else set())
+
+
+def _describe(event: Event, seen: Sighting, known: set[Mapping]) -> bytes:
     """Stamped with the first sample's time: perf lets a FORK erase what comes before it."""
-    pid, tid = image.pid, image.tid
-    news = [sideband.comm(pid, tid, image.comm)]
-    news += [sideband.mmap(pid, tid, mapping, image.build_ids) for mapping in image.mappings]
+    pid, tid, comm, mappings, build_ids = seen.image
+    news = [sideband.comm(pid, tid, comm)]
+    news += [sideband.mmap(pid, tid, one, build_ids) for one in mappings if one not in known]
     records = filter(None, (item(_NAMES_AND_CODE) for item in news))
-    trailer = _trailer(event, pid, tid, time)
+    trailer = _trailer(event, pid, tid, seen.time)
     return b"".join(event.layout.encode(*record, trailer) for record in records)
 
 

@@ -3,7 +3,7 @@
 import struct
 from collections import deque
 from mmap import mmap
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from perffs.abi import constants as c
 from perffs.abi import records
@@ -17,6 +17,14 @@ T = TypeVar("T")
 _HEAD, _TAIL = c.PAGE_DATA_HEAD // 8, c.PAGE_DATA_TAIL // 8
 
 
+class Sighting(NamedTuple):
+    """A task's first sample with this name and these mappings."""
+
+    image: Image
+    time: int
+    position: int
+
+
 class Provenance:
     """What the bytes do not say: each record's format, its event and its task's mappings."""
 
@@ -24,9 +32,11 @@ class Provenance:
         self.layouts: deque[tuple[int, Layout]] = deque()  # from this position on
         # Each value ends with the position after its latest record.
         self.events: dict[int, tuple[Attr, int]] = {}
-        self.images: dict[int, tuple[tuple[Image, int], int]] = {}
+        self.sightings: dict[int, tuple[Sighting, int]] = {}
+        self._latest_start = 0
 
     def note_event(self, event: Event, start: int, end: int, oldest: int) -> None:
+        self._latest_start = start
         if not self.layouts or self.layouts[-1][1] is not event.layout:
             self.layouts.append((start, event.layout))
             while len(self.layouts) > 1 and self.layouts[1][0] <= oldest:
@@ -34,8 +44,9 @@ class Provenance:
         self._note(self.events, event.root.id, event.attr, end, oldest)
 
     def note_image(self, image: Image, time: int, end: int, oldest: int) -> None:
-        known = self.images.get(id(image))
-        self._note(self.images, id(image), known[0] if known else (image, time), end, oldest)
+        known = self.sightings.get(id(image))
+        first = known[0] if known else Sighting(image, time, self._latest_start)
+        self._note(self.sightings, id(image), first, end, oldest)
 
     @staticmethod
     def _note(table: dict[int, tuple[T, int]], key: int, value: T, end: int, oldest: int) -> None:

@@ -33,6 +33,12 @@ def unread(ring: Ring) -> bytes:
     return b"".join(_whole(ring, start, end) for start, end in _spans(ring))
 
 
+def unread_length(ring: Ring) -> int:
+    if ring.backward and ring.overwrite:
+        return len(unread(ring))  # its oldest record may be partly overwritten
+    return sum(end - start for start, end in _spans(ring))
+
+
 def _with_layouts(
     ring: Ring, layouts: list[tuple[int, Layout]], start: int, end: int, data: bytes
 ) -> Iterator[tuple[Layout, bytes]]:

@@ -1,6 +1,7 @@
 """Placing groups on one CPU's counters: the four passes, and rotation."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterable
 from enum import IntEnum
 from operator import attrgetter
@@ -39,6 +40,7 @@ class Scheduler:
         self.cgroup = "/"
         self.cgroups = ["/"]  # the running task's, with its ancestors
         self.cgroup_clocks: dict[str, Clock] = {}
+        self.cgroup_events: Counter[str] = Counter()
         self.exclusive: dict[Pmu, Event] = {}
         self.samplers: list[Sampler] = []  # of the active events, by event id
         self.upsets = 0  # changes that no repeating schedule accounts for

@@ -98,6 +98,7 @@ class CoreState:
             context, event.clock = scheduler.context, scheduler.cpu.time
             if event.cgroup is not None:
                 event.clock = scheduler.cgroup_clocks.setdefault(event.cgroup, Clock())
+                scheduler.cgroup_events[event.cgroup] += 1
         event.stamp = event.clock.ns
         context.add(event)
         leader = event.leader
@@ -139,8 +140,10 @@ class CoreState:
             event.leader.siblings.remove(event)
             event.leader = event
         event.state, event.detached = min(event.state, OFF), True
-        if event.cgroup is not None and all(e.cgroup != event.cgroup for e in context.events):
-            del scheduler.cgroup_clocks[event.cgroup]
+        if event.cgroup is not None:
+            scheduler.cgroup_events[event.cgroup] -= 1
+            if not scheduler.cgroup_events[event.cgroup]:
+                del scheduler.cgroup_clocks[event.cgroup], scheduler.cgroup_events[event.cgroup]
         if event.task and not context.events:
             self.drop_context(event.task)
 

@@ -9,7 +9,7 @@ import pyfuse3
 from perffs.fuse.inodes import Inode
 from perffs.system.files import is_writable
 from perffs.system.handles import render, whole
-from perffs.tree.nodes import Dir, File, Link, ListFile, Node, Stream
+from perffs.tree.nodes import Dir, File, Link, Node, Stream
 
 _FOREVER = 86400.0
 _LIVE_SIZE = 4096  # as in sysfs: tools skip a file of size 0
@@ -25,13 +25,20 @@ def _size(inode: Inode, node: Node) -> tuple[int, bool]:
         return 0, True
     if inode.frozen is not None:
         return len(inode.frozen), False
-    if isinstance(node, ListFile | Stream) or (callable(node.show) and not is_sized(node)):
+    if isinstance(node, Stream):
         return _LIVE_SIZE, True
-    return len(whole(render(node))), not callable(node.show)
+    if isinstance(node, File) and node.size:
+        size = node.size()
+        return _LIVE_SIZE if size is None else size, False
+    if isinstance(node, File) and callable(node.show) and not (node.sized or node.mappable):
+        return _LIVE_SIZE, True
+    return len(whole(render(node))), isinstance(node, File) and not callable(node.show)
 
 
-def is_sized(node: File) -> bool:
-    return node.sized or node.mappable
+def can_seek(node: Node) -> bool:
+    """`tail` trusts the size of a file in which it can seek."""
+    unsized = isinstance(node, File) and node.size is not None and node.size() is None
+    return not unsized and not isinstance(node, Stream)
 
 
 def _mode(node: Node) -> int:

@@ -22,7 +22,7 @@ from pyfuse3 import (
 
 from perffs import limits
 from perffs.errors import PerfError
-from perffs.fuse.attributes import OWNER, attributes
+from perffs.fuse.attributes import OWNER, attributes, can_seek
 from perffs.fuse.inodes import Inode, Inodes
 from perffs.system.driver import Driver
 from perffs.system.files import is_writable
@@ -137,7 +137,8 @@ class Operations(pyfuse3.Operations):
         if fields.update_size:
             if attr.st_size:
                 self._refuse(number, errno.EINVAL, "a file here can be truncated only to 0")
-            await self.driver.drive(self.files.write(inode.ref.path, b""))
+            handle = self.files.open(inode.ref, os.O_WRONLY | os.O_TRUNC)
+            await self.driver.drive(handle.close())
         return attributes(inode, inode.ref.node)
 
     @request
@@ -229,7 +230,7 @@ class Operations(pyfuse3.Operations):
             FileHandleT(fh),
             direct_io=not mappable,
             keep_cache=False,
-            nonseekable=isinstance(node, Stream),
+            nonseekable=not can_seek(node),
         )
 
     @request

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from perffs.system.files import Files, Ref
 
 _SHELL_BUFFER = 4096
+_LARGE_WRITE = 65536
 
 
 def render(node: File | ListFile) -> Content:
@@ -73,14 +74,18 @@ class SnapshotHandle(Handle):
         return bytes(self._data[offset : offset + size])
 
     def _snapshot(self) -> bytes | bytearray:
+        faults = self.files.kernel.core.shared.faults
+        matches = faults.matches
         try:
             if not (isinstance(self.node, File) and self.node.lasting):
                 self.ref.check_present()
             content = render(self.node)
         except PerfError as error:
             raise self.files.refused(self.ref, error) from None
-        if isinstance(self.node, File) and self.node.journal_reads:
-            self.files.journal.record("read", self.ref.path)
+        finally:
+            used_a_fault = faults.matches != matches and faults.involve("read")
+            if used_a_fault or (isinstance(self.node, File) and self.node.journal_reads):
+                self.files.journal.record("read", self.ref.path)
         if isinstance(content, str | bytes):
             return whole(content)
         self._more = content
@@ -102,10 +107,13 @@ class RequestHandle(SnapshotHandle):
     """Each line runs inside the write, with or without its newline."""
 
     node: File
+    _only_blanks: bool | None = None  # None until it is written to
 
     def write(self, data: bytes) -> Work:
-        # Shells cut a long line where their buffer ends, so only then is more of it awaited.
-        return self._run(data, hold_last=len(data) % _SHELL_BUFFER == 0)
+        # More of a line is awaited only where a shell's buffer or the kernel may have cut it.
+        cut = len(data) % _SHELL_BUFFER == 0 or len(data) >= _LARGE_WRITE
+        self._only_blanks = self._only_blanks is not False and not data.strip()
+        return self._run(data, hold_last=cut)
 
     def _run(self, data: bytes, *, hold_last: bool) -> Work:
         try:
@@ -134,6 +142,9 @@ class RequestHandle(SnapshotHandle):
             self.files.journal.record("write", self.ref.path, line)
 
     def close(self) -> Work:
+        if self._only_blanks:
+            reason = f"only blank lines were written to {self.ref.path}, so nothing was done"
+            self.files.refused(self.ref, PerfError(errno.EINVAL, reason))
         return self._run(b"", hold_last=False)
 
 

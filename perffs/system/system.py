@@ -1,5 +1,6 @@
 """Booting a machine from its description."""
 
+import posixpath
 from collections.abc import Callable
 from functools import partial
 
@@ -158,4 +159,9 @@ def _setting(text: str) -> tuple[str, str]:
     path, equals, value = text.partition("=")
     if not equals:
         raise StartError(f"{_OPTION}: --set {quoted(text)}: must be PATH=VALUE")
-    return path.strip().strip("/"), value
+    path = posixpath.normpath("/" + path.strip()).strip("/")
+    if path.startswith("clock/"):
+        raise StartError(
+            f"{_OPTION}: --set {path}: the clock starts at 0; use --clock for its mode"
+        )
+    return path, value

@@ -3,10 +3,12 @@
 import errno
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from perffs.abi import record_json
 from perffs.core import ring_reader
-from perffs.core.profile import perf_data
+from perffs.core.profile import Profile
+from perffs.core.ring import Ring
 from perffs.errors import PerfError, invalid
 from perffs.tree import event_ctl
 from perffs.tree.event_text import attr_text, status_text
@@ -16,6 +18,7 @@ from perffs.tree.open_request import open_event
 from perffs.tree.streams import RingStream
 
 RINGS = ".rings"
+_SIZED_RING_BYTES = 128 * 1024
 
 
 def _count(slot: Slot) -> str:
@@ -23,21 +26,44 @@ def _count(slot: Slot) -> str:
     return f"{reading.value} {reading.time_enabled} {reading.time_running}\n"
 
 
+def _ring(slot: Slot) -> Ring | None:
+    slot.kernel.core.state.sync_event(slot.opened())
+    return slot.opened().ring
+
+
 def _records(slot: Slot) -> Iterator[bytes]:
-    event = slot.opened()
-    slot.kernel.core.state.sync_event(event)
-    records = ring_reader.unread_records(event.ring) if event.ring else ()
+    ring = _ring(slot)
+    records = ring_reader.unread_records(ring) if ring else ()
     return (record_json.to_line(layout, record) for layout, record in records)
 
 
-def _perf_data(slot: Slot) -> bytes:
-    slot.kernel.core.state.sync_event(slot.opened())
-    return perf_data(slot.kernel.world, slot.opened())
+def _records_size(slot: Slot) -> int | None:
+    """Finding it means writing every line, so it is kept, and done only for a few."""
+    ring = _ring(slot)
+    if not ring or not ring.size:
+        return 0
+    if ring.written - ring.consumed > _SIZED_RING_BYTES:
+        return None
+    unread = (ring, ring.consumed, ring.written, ring.reading_back)
+    if slot.records_size[0] != unread:
+        slot.records_size = (unread, sum(map(len, _records(slot))))
+    return slot.records_size[1]
 
 
-def _shown(show: Callable[[Slot], Content], **options: bool) -> Callable[[Slot], File]:
+def _profile(slot: Slot) -> Profile:
+    _ring(slot)
+    return Profile(slot.kernel.world, slot.opened())
+
+
+def _shown(
+    show: Callable[[Slot], Content], size: Callable[[Slot], int | None] | None = None, **flags: Any
+) -> Callable[[Slot], File]:
     """A file that is empty until an event is opened, so that browsing meets no errors."""
-    return lambda slot: File(lambda: show(slot) if slot.event else "", None, **options)
+    return lambda slot: File(
+        lambda: show(slot) if slot.event else "",
+        size=size and (lambda: size(slot) if slot.event else 0),
+        **flags,
+    )
 
 
 def _read(show: Callable[[Slot], Content]) -> Callable[[Slot], File]:
@@ -52,15 +78,17 @@ _FILES: dict[str, Callable[[Slot], Node]] = {
         lambda: slot.request and slot.request + "\n", partial(open_event, slot), sized=True
     ),
     "error": lambda slot: File(lambda: slot.error, sized=True),
-    "attr": _shown(attr_text),
+    "attr": _shown(attr_text, sized=True),
     "id": _shown(lambda slot: f"{slot.opened().id}\n", sized=True),
     "status": lambda slot: File(partial(status_text, slot)),
     "count": _read(_count),
     "truth": _shown(lambda slot: f"{slot.kernel.core.truth(slot.opened())}\n"),
     "read": _read(lambda slot: slot.kernel.core.read_bytes(slot.opened())),
     "ring": lambda slot: Link(f"../../{RINGS}/{slot.name}/bytes"),
-    "records": _shown(_records),
-    "perf.data": _shown(_perf_data, mappable=True),
+    "records": _shown(_records, _records_size),
+    "perf.data": _shown(
+        lambda slot: _profile(slot).content(), lambda slot: _profile(slot).size, mappable=True
+    ),
     "inject": lambda slot: File(store=lambda line: slot.kernel.core.inject(slot.opened(), line)),
     "ctl": lambda slot: table_dir(event_ctl.FILES, slot),
 }

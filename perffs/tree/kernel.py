@@ -38,6 +38,7 @@ class Slot(Scope):
         self.name = name
         self.request = ""
         self.event: Event | None = None
+        self.records_size: tuple[object, int] = (None, 0)  # of which records, and in bytes
         self.waiter: Callable[[], None] | None = None  # the reader of its ring, in poll
 
     def opened(self) -> Event:

@@ -26,6 +26,7 @@ class File(NamedTuple):
     show: Callable[[], Content] | str | None = None
     store: Callable[[str], Work | None] | None = None
     sized: bool = False  # reports its true size, so `show` must be cheap and harmless
+    size: Callable[[], int | None] | None = None  # a cheaper way to it; None: too large to say
     mappable: bool = False  # also sized, and frozen while it is open
     journaled: bool = True
     journal_reads: bool = False

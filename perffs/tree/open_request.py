@@ -19,10 +19,12 @@ from perffs.world.memory import AddressSpace
 from perffs.world.task import DEFAULT_MEMLOCK, cgroup_path
 
 DEFAULT_PAGES = 128
-_ARGUMENTS = ("pid", "cpu", "group", "group_fd", "uid", "pages", "overwrite", "output", "memlock")
+_CALL_ARGUMENTS = ("pid", "cpu", "group", "group_fd", "flags", "uid")
+_ARGUMENTS = (*_CALL_ARGUMENTS, "pages", "overwrite", "output", "memlock")
 _FIELDS = [name for name in (*WORDS, *BIT_FIELDS, *UNION_NAMES) if name != "flags"]
 _KEYS = dict.fromkeys([*_ARGUMENTS, *_FIELDS])
 _NAMED_BITS = {
+    "branch_sample_type": (c.BRANCH_BITS, "perf_sample_branch_"),
     "sample_type": (c.SAMPLE_BITS, "perf_sample_"),
     "read_format": (
         c.FORMAT_BITS
@@ -48,6 +50,7 @@ def open_event(slot: Slot, request: str) -> None:
     # `cgroup` is both a bit of the attr and, given a path, a target.
     is_path = "cgroup" in pairs and pairs["cgroup"] not in ("0", "1")
     cgroup = cgroup_path(pairs.pop("cgroup")) if is_path else None
+    _check_flags(pairs.get("flags", "0"), has_cgroup=is_path)
     attr = _attr_of(kernel, parse_event(words[0], kernel.strings), pairs)
     pid, cpu = (parse_int(pairs.get(key, "-1"), key, *_INT_RANGE) for key in ("pid", "cpu"))
     caller = Caller(parse_int(pairs.get("uid", "0"), "uid", high=U32 - 1))
@@ -60,6 +63,16 @@ def open_event(slot: Slot, request: str) -> None:
         _give_ring(kernel, event, pairs, caller)
         slot.hold(event, request)
     slot.wake()
+
+
+def _check_flags(text: str, *, has_cgroup: bool) -> None:
+    flags = parse_bits(text, "flags", c.FLAG_BITS, "perf_flag_")
+    if flags & ~c.FLAG_ALL:
+        raise invalid(f"flags {flags:#x} has a bit outside {c.FLAG_ALL:#x}")
+    if flags & (c.FLAG_FD_NO_GROUP | c.FLAG_FD_OUTPUT):
+        raise invalid("fd_no_group and fd_output are spelled output=NAME here")
+    if flags & c.FLAG_PID_CGROUP and not has_cgroup:
+        raise invalid("pid_cgroup needs cgroup=/PATH, in place of the descriptor")
 
 
 def _attr_of(kernel: Kernel, attr: Attr, pairs: Mapping[str, str]) -> Attr:

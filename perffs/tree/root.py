@@ -99,7 +99,9 @@ def root_dir(kernel: Kernel) -> Dir:
             "spawn": spawn_file(kernel),
             "faults": faults_file(kernel),
             "journal": File(lambda: kernel.journal(), sized=True),
-            "timeline.json": File(_up_to_date(kernel, lambda: _timeline(kernel))),
+            "timeline.json": File(
+                _up_to_date(kernel, lambda: _timeline(kernel)), size=lambda: None
+            ),
             "log": File(lambda: "".join(f"{text}\n" for text in world.messages), sized=True),
             "stats": File(lambda: _stats(kernel)),
             "error": File(lambda: kernel.error, sized=True),

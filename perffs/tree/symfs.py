@@ -1,48 +1,63 @@
 """symfs/: a symbol file for each simulated program, at the path that its mappings name."""
 
-from collections.abc import Iterator
+import itertools
+from functools import partial
 
 from perffs.abi.elf import symbol_file
 from perffs.config.schema import is_file_name
 from perffs.tree.nodes import Dir, File, Node
 from perffs.world.world import World
 
-_KERNEL = "/vmlinux"  # of the places where perf looks, the only one that it takes from --symfs
-Parts = tuple[str, ...]
+_KERNEL = "vmlinux"  # of the places where perf looks, the only one that it takes from --symfs
 
 
-def _paths(world: World) -> Iterator[tuple[Parts, str]]:
-    """A path that could lead out of symfs, or that no directory could hold, gets no file."""
-    for path in (*world.symbols.files, _KERNEL):
-        parts = tuple(part for part in path.split("/") if part not in ("", "."))
-        if parts and all(map(is_file_name, parts)):
-            yield parts, path
+class _Programs:
+    """Programs are only ever added, so each look at the tree files just the new ones."""
 
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.root = self._directory()
+        self.root.entries[_KERNEL] = File(self._kernel, mappable=True)
+        self._filed = 0
 
-def _content(world: World, path: str) -> bytes:
-    symbols, arch = world.symbols, world.machine.arch
-    if path not in symbols.files:
+    def _directory(self) -> Dir:
+        def current() -> dict[str, Node]:
+            self._catch_up()
+            return directory.entries
+
+        directory: Dir = Dir(names=current, find=lambda name: current().get(name))
+        return directory
+
+    def _catch_up(self) -> None:
+        paths = self.world.symbols.files
+        for path in reversed(list(itertools.islice(reversed(paths), len(paths) - self._filed))):
+            self._file(path)
+        self._filed = len(paths)
+
+    def _file(self, path: str) -> None:
+        """A path that could lead out of symfs, or that no directory could hold, gets no file."""
+        parts = [part for part in path.split("/") if part not in ("", ".")]
+        if not parts or not all(map(is_file_name, parts)):
+            return
+        directory = self.root
+        for part in parts[:-1]:
+            below = directory.entries.setdefault(part, self._directory())
+            if not isinstance(below, Dir):
+                return
+            directory = below
+        directory.entries.setdefault(parts[-1], File(partial(self._program, path), mappable=True))
+
+    def _kernel(self) -> bytes:
+        symbols, arch = self.world.symbols, self.world.machine.arch
         return symbol_file(list(symbols.kernel.values()), arch, base=symbols.kernel_text)
-    spaces = (task.memory for task in world.tasks.values() if task.memory)
-    build_id = next((space.build_ids[path] for space in spaces if path in space.build_ids), b"")
-    return symbol_file(list(symbols.files[path].values()), arch, build_id)
+
+    def _program(self, path: str) -> bytes:
+        symbols = self.world.symbols
+        spaces = (task.memory for task in self.world.tasks.values() if task.memory)
+        build_id = next((one.build_ids[path] for one in spaces if path in one.build_ids), b"")
+        functions = list(symbols.files[path].values())
+        return symbol_file(functions, self.world.machine.arch, build_id)
 
 
-def symfs_dir(world: World, prefix: Parts = ()) -> Dir:
-    depth = len(prefix)
-
-    def below() -> dict[str, str | None]:
-        """Each entry, with its program's path if it is a file."""
-        entries: dict[str, str | None] = {}
-        for parts, path in _paths(world):
-            if parts[:depth] == prefix and len(parts) > depth:
-                entries.setdefault(parts[depth], path if len(parts) == depth + 1 else None)
-        return entries
-
-    def find(name: str) -> Node | None:
-        entries = below()
-        if (path := entries.get(name)) is not None:
-            return File(lambda: _content(world, path), mappable=True)
-        return symfs_dir(world, (*prefix, name)) if name in entries else None
-
-    return Dir(names=below, find=find)
+def symfs_dir(world: World) -> Dir:
+    return _Programs(world).root

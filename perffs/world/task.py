@@ -12,7 +12,7 @@ from perffs import limits
 from perffs.abi.constants import NAMESPACES
 from perffs.config.topology import Place
 from perffs.errors import invalid, quoted
-from perffs.text import ONE, decode, encode
+from perffs.text import ONE, decode, encode, readable
 from perffs.world import workload
 from perffs.world.memory import AddressSpace, Mapping
 from perffs.world.s390_frames import Frames
@@ -103,7 +103,7 @@ class Task:
         self._image: Image | None = None
 
     def __repr__(self) -> str:
-        return f"task {self.tid} ({self.comm})"
+        return f"task {self.tid} ({readable(self.comm)})"
 
     @property
     def alive(self) -> bool:

@@ -150,6 +150,7 @@ def test_a_bad_file_gets_one_message_with_the_file_and_the_key(boot, tmp_path, t
         ({"rate": ["cycles"]}, "--rate cycles: must be EVENT=N"),
         ({"set": ["proc/sys/kernel/nmi_watchdg=1"]}, "did you mean 'nmi_watchdog'?"),
         ({"set": ["faults=call=opne"]}, "--set faults: unknown call 'opne'"),
+        ({"set": ["/clock/advance=1s"]}, "--set clock/advance: the clock starts at 0"),
         ({"step": "0"}, "--step: a step cannot be 0"),
         ({"cpus": 0}, "--cpus: the number of CPUs must be from 1 to 4096"),
         ({"scenario": "dmeo"}, "did you mean 'demo'?"),
@@ -200,3 +201,20 @@ def test_a_full_journal_says_that_it_is_incomplete(box, monkeypatch):
 
     assert box.text("journal").count("[[at]]") == 3
     assert "# This journal is incomplete" in box.text("journal")
+
+
+def test_a_read_that_used_up_a_fault_is_replayed(boot, box):
+    event = box.open("cycles pid=100")
+    box.write("faults", "call=read times=1")
+    with pytest.raises(OSError):
+        event.count()
+
+    assert Event(boot(box.text("journal")), event.name).count() == (0, 0, 0)
+
+
+def test_a_comm_is_cut_at_15_bytes_but_status_stays_utf8(box):
+    box.spawn(7, comm="\u00e9" * 8, sleeping=True)
+
+    assert box.bytes("tasks/7/comm") == ("\u00e9" * 8).encode()[:15] + b"\n"
+    assert "\u00e9" * 7 + "\ufffd" in box.text("tasks/7/status")
+    assert "\u00e9" * 7 + "\ufffd" in box.open("cycles pid=7").status["why"]

@@ -36,6 +36,7 @@ from tests.support.machine import fails_with
         ("cycles pid=100 clockid=realtime", errno.EINVAL, "monotonic"),
         ("cycles:p pid=100", errno.EINVAL, "sampling"),
         ("cycles pid=100 sample_type=callchain sample_max_stack=128", errno.EOVERFLOW, "127"),
+        ("cycles pid=100 flags=0x100000", errno.EINVAL, "outside 0xf"),
         ("cycles cgroup=/a", errno.EINVAL, "needs a cpu"),
         ("cycles pid=999 config=10 group=nothing", errno.EBADF, "nothing"),
         ("cycles pid=999 config=10", errno.ESRCH, "999"),
@@ -55,7 +56,7 @@ def test_open_refuses(box, request_, code, reason):
         ("bpf-output", errno.ENOENT),
         ("cycles aux_output", errno.EOPNOTSUPP),
         ("cycles sample_type=aux", errno.EINVAL),
-        ("cycles sample_type=branch_stack branch_sample_type=8", errno.EOPNOTSUPP),
+        ("cycles sample_type=branch_stack branch_sample_type=any", errno.EOPNOTSUPP),
         ("cycles sigtrap remove_on_exec", errno.EINVAL),
     ],
 )

@@ -283,3 +283,12 @@ def test_switches_are_recorded_out_and_then_in(box):
 def test_a_request_needs_a_pid_and_flags(box):
     with fails_with(errno.EINVAL, "needs a pid and flags"):
         tracker(box, "comm").ctl("emit_sideband", "pid=100")
+
+
+def test_exit_names_the_parent_process_twice_even_if_a_thread_forked(box):
+    box.write("tasks/101/ctl/fork", 200)
+    event = tracker(box, "task", "pid=200")
+
+    box.rmdir("tasks/200")
+
+    assert ids(event.records()[0]) == [200, 100, 200, 100]

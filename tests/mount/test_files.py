@@ -299,3 +299,37 @@ def test_a_journal_replays_to_the_same_bytes(mount, tmp_path):
     for event in events:
         for file in ("count", "truth", "perf.data", "ring"):
             assert replay.bytes(f"{event.path}/{file}") == event.bytes(file)
+
+
+@pytest.mark.parametrize("milliseconds", [200, 5000])
+def test_tail_finds_the_last_line_of_a_long_file(mount, milliseconds):
+    tree = mount()
+    event = tree.open(SAMPLER)
+    tree.write("tasks/4300/stacks", "\n".join(f"main;f{n} 1" for n in range(milliseconds)))
+    tree.advance(milliseconds * MS)
+
+    printed = sh("dash", tree, f"tail -qn1 {event.path}/records tasks/4300/stacks").stdout
+
+    assert printed.splitlines() == [
+        event.text("records").splitlines()[-1],
+        f"main;f{milliseconds - 1} 1",
+    ]
+
+
+def test_one_huge_write_of_requests_is_not_cut_in_mid_line(mount):
+    tree = mount()
+    event = tree.open("dummy pid=4242 pages=256")
+
+    (tree.path / event.path / "inject").write_text(
+        '{"type": "LOST_SAMPLES", "lost": 12}\n' * 40_000
+    )
+
+    assert event.status["head"] == 16 * 40_000
+
+
+def test_a_blank_request_is_reported(mount):
+    tree = mount()
+
+    sh("bash", tree, "echo > tasks/4242/ctl/exit")
+
+    assert "only blank lines were written" in tree.text("error")

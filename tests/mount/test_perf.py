@@ -105,3 +105,28 @@ def test_perf_accepts_the_file_of_an_empty_ring(mount):
     done = run("perf", "script", "-i", tree.path / event.path / "perf.data")
 
     assert (done.stdout, done.stderr) == ("", "")
+
+
+def test_a_profile_without_trailers_names_both_sides_of_an_exec(mount):
+    tree = mount()
+    tree.write("tasks/4242/stacks", "main 1")
+    event = tree.open(f"cycles pid=4242 {SAMPLING}")
+    tree.advance("3ms")
+
+    tree.write("tasks/4242/ctl/exec", "/usr/bin/other")
+    tree.write("tasks/4242/stacks", "hot 1")
+    tree.advance("1ms")
+
+    assert report(tree, event) == {"worker:main": 75, "other:hot": 25}
+
+
+def test_perf_sees_every_member_of_a_sampled_group(mount):
+    tree = mount()
+    request = "sample_period=2e6 sample_type=ip,tid,id,read,period read_format=group,id"
+    leader = tree.open(f"cycles pid=4242 {request}")
+    tree.open(f"instructions pid=4242 group={leader}")
+    tree.advance("1ms")
+
+    done = run("perf", "script", "-i", tree.path / leader.path / "perf.data", "-F", "period,event")
+
+    assert done.stdout.split() == ["2000000", "cycles:HG:", "3000000", "instructions:HG:"]
