@@ -111,6 +111,7 @@ class Census:
         self.world.start(task, parent.task, runnable=False)
         child = self.threads[tid] = Thread(self.system, task, parent.family, newborn=True)
         child.affinity, child.traced = parent.affinity, parent.traced
+        child.has_low_events = parent.has_low_events
         child.review()
         return child
 

@@ -121,11 +121,9 @@ def _dup(services: Services, call: Call) -> Answer:
 def _dup_to(services: Services, call: Call) -> Answer:
     table, number = services.table, call.integer(1)
     if (descriptor := table.for_waiting(call, call.integer(0))) and 0 <= number < table.first_fd:
-        services.has_low_numbers = True
-        services.world.log(
-            f"{descriptor.slot.name} is now also descriptor {number}; below {table.first_fd},"
-            " only perf's ioctls and poll work"
-        )
+        call.details = {"fd": call.integer(0), "event": descriptor.slot.name, "to": number}
+        for tid in services.caller(call).task.threads:
+            services.tracer.watch_calls(services.census.threads[tid])
     return PASS
 
 

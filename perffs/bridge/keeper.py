@@ -21,7 +21,9 @@ from collections import namedtuple
 from perffs.bridge import linux, messages, namespace, procfs, seccomp
 
 # `fds` maps the program's descriptors to ours. `file_limit` is RLIMIT_NOFILE, soft and hard.
-Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit", "first_fd"])
+# `source` is that of the daemon's own mount, if it has one.
+Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit", "first_fd", "source"])
+_DYING_SECONDS = 1  # from when the daemon's sockets close until it has gone
 
 
 def main() -> None:
@@ -31,14 +33,28 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-    if keeper := os.fork():
-        os.setpgid(0, 0)
-        _close(control_fd, setup_fd, *orders.fds.values())
-        os.waitpid(keeper, 0)
-        _end_tree()
-    else:
-        _keep(orders, socket.socket(fileno=control_fd), socket.socket(fileno=setup_fd))
+    daemon = os.pidfd_open(os.getppid())
+    if not (keeper := os.fork()):
+        in_order = _keep(orders, socket.socket(fileno=control_fd), socket.socket(fileno=setup_fd))
+        os._exit(not in_order)
+    os.setpgid(0, 0)
+    _close(control_fd, setup_fd, *orders.fds.values())
+    _, status = os.waitpid(keeper, 0)
+    _end_tree()
+    if status and select.select([daemon], [], [], _DYING_SECONDS)[0]:
+        _clear_mount(orders.source)
     os._exit(0)
+
+
+def _clear_mount(source: str) -> None:
+    """fusermount3 should do this after a daemon is killed, but now and then it does not."""
+    from perffs.errors import StartError
+    from perffs.host import mounts
+
+    for mount in mounts.every_mount():
+        if mount.source == source:
+            with contextlib.suppress(StartError):
+                mounts.unmount(mount.path)
 
 
 def _close(*fds: int) -> None:
@@ -46,7 +62,8 @@ def _close(*fds: int) -> None:
         os.close(fd)
 
 
-def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
+def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> bool:
+    """False if the daemon went without a word."""
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     scratch = None
     try:
@@ -61,17 +78,20 @@ def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
             control.close()
             _become_program(orders, setup, scratch.name if scratch else None)
         _close(setup.detach(), *orders.fds.values())
-        messages.send(control, "exited", _wait(program, control))
+        if (status := _wait(program, control)) is not None:
+            with contextlib.suppress(ConnectionError):
+                messages.send(control, "exited", status)
+        return True
     except ConnectionError:
-        pass  # the daemon has gone
+        return False
     finally:
         _end_tree()
         if scratch:
             scratch.cleanup()
 
 
-def _wait(program: int, control: socket.socket) -> int:
-    """Reap orphans and pass signals on, until the program exits."""
+def _wait(program: int, control: socket.socket) -> int | None:
+    """Reap orphans and pass signals on, until the program exits or is to be ended."""
     woken, waker = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -90,6 +110,8 @@ def _wait(program: int, control: socket.socket) -> int:
             kind, number, _ = messages.receive(control)
             if not kind:
                 raise ConnectionError
+            if kind == "end":
+                return None
             # What reached us too was sent to the whole group, as by Ctrl-C, and so to the program.
             had_it = signal.sigtimedwait([number], 0) and os.getpgid(program) == os.getpgrp()
             if kind == "signal" or not had_it:

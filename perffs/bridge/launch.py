@@ -18,6 +18,7 @@ import trio
 from perffs.bridge import abilities, messages
 from perffs.bridge.program import CannotExecute, Program
 from perffs.errors import StartError, quoted
+from perffs.host import mounts
 
 _USUAL_FIRST_FD = 512
 _ENDING_SECONDS = 10
@@ -74,12 +75,15 @@ class Process:
                 return copy
 
             fds = {number: lent(fd) for number, fd in program.fds.items()}
-            first_fd = first_event_fd(file_limit)
-            orders = (list(program.argv), dict(env), program.cwd, fds, file_limit, first_fd)
+            command = (list(program.argv), dict(env), program.cwd, fds)
+            orders = (*command, file_limit, first_event_fd(file_limit), mounts.own_source())
             file = closing.enter_context(open(os.memfd_create("orders"), "w+b", buffering=0))
             marshal.dump(orders, file)
             file.seek(0)
             channels = [lent(one.fileno()) for one in (file, control, setup)]
+            # It inherits the mask, so that Ctrl-C cannot catch its interpreter starting up.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            closing.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             self._guard = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *map(str, channels)],
                 stdin=subprocess.DEVNULL,
@@ -125,6 +129,8 @@ class Process:
 
     async def end(self, collect: Callable[[], None]) -> None:
         """Kill what is left of the tree. Those that we trace cannot die unless we `collect`."""
+        with contextlib.suppress(OSError):
+            messages.send(self._control, "end")
         self._control.close()
         self._setup.close()
         with trio.move_on_after(_ENDING_SECONDS) as scope:

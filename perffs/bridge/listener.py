@@ -33,13 +33,12 @@ class Call:
 
     __slots__ = ("args", "data", "details", "id", "listener", "name", "tid")
 
-    def __init__(self, listener: "Listener", notification: bytes) -> None:
+    def __init__(self, listener: "Listener", id_: int, tid: int, number: int, *args: int) -> None:
         self.listener = listener
-        self.id: int
-        self.tid: int
-        self.args: list[int]
-        self.id, self.tid, number, *self.args = _NOTIFICATION.unpack(notification)
+        self.id = id_
+        self.tid = tid
         self.name = _NAMES[number]
+        self.args = args
         self.details: dict[str, object] | None = None  # set once it proves to be a perf call
         self.data = b""  # what a read gave
 
@@ -91,7 +90,7 @@ class Listener:
     def receive(self) -> Call | None:
         """Blocks unless the listener has just polled as readable."""
         notification = self.request(_RECEIVE, _BLANK)
-        return Call(self, notification) if notification else None
+        return Call(self, *_NOTIFICATION.unpack(notification)) if notification else None
 
     def has_calls(self) -> bool:
         poller = select.poll()

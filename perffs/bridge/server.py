@@ -185,6 +185,7 @@ class Bridge:
 
         if not self._programs:
             signal.signal(signal.SIGCHLD, stirred)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         self._programs += 1
         try:
             yield

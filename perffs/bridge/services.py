@@ -26,9 +26,7 @@ class Services:
         self.tracer = tracer
         self.family = family
         self.table = table
-        self.waits: dict[int, list[Descriptor]] = {}  # by thread: the events in its latest wait
         self.uses_epoll = False  # for any event
-        self.has_low_numbers = False  # an event was duplicated to one that the filter lets by
         self._clock_good_until = 0.0
 
     def caller(self, call: Call) -> Thread:

@@ -1,6 +1,7 @@
 """Serving the calls of one program and of all that it starts."""
 
 import errno
+import fcntl
 import math
 import os
 import select
@@ -9,7 +10,7 @@ from collections.abc import Callable
 
 import trio
 
-from perffs.bridge import file_calls, ioctl_calls, open_call, task_calls, wait_calls
+from perffs.bridge import file_calls, ioctl_calls, linux, open_call, task_calls, wait_calls
 from perffs.bridge.census import Census
 from perffs.bridge.descriptor import Descriptor
 from perffs.bridge.listener import Answer, Call, Listener
@@ -26,6 +27,7 @@ _HANDLERS = {
     for module in (open_call, ioctl_calls, file_calls, wait_calls, task_calls)
     for name, handler in module.HANDLERS.items()
 }
+_SERVED_LOW = {linux.CALLS.get(name) for name in ("read", "readv", "write", "writev", "fcntl")}
 _TURN_SECONDS = 0.005  # how long calls are served before the daemon's other work is let in
 _BURST_SECONDS = 0.0005  # calls this close together are likely to have more behind them
 _LINGER_MS = 1
@@ -56,7 +58,7 @@ class Session:
         self.table = Table(census, self._latches, first_fd, self._closing)
         self._services = Services(driver, census, tracer, family, self.table)
         self._last_call = -math.inf
-        family.is_event = self.table.find
+        family.is_event, family.serve_low = self.table.find, self._serve_low
 
     def close(self) -> None:
         self.table.close_all()
@@ -86,7 +88,7 @@ class Session:
                 self._epoll.unregister(listener.fd)
                 self._poller.unregister(listener.fd)
             elif call := listener.receive():
-                self._answer(call)
+                call.answer(self._serve(call))
             now = time.monotonic()
             patience = _LINGER_MS if now - self._last_call < _BURST_SECONDS else 0
             self._last_call = now
@@ -98,10 +100,19 @@ class Session:
         for writer, _ in self._latches.poll(0):
             self.table.reader_gone(writer)
 
-    def _answer(self, call: Call) -> None:
+    def _serve_low(self, tid: int, number: int, args: list[int]) -> int | None:
+        """A call that ptrace caught. It can be answered, but not given a descriptor."""
+        if number not in _SERVED_LOW or not 0 <= linux.signed(args[0]) < self.table.first_fd:
+            return None
+        call = Call(self._listener, 0, tid, number, *args)
+        if call.name == "fcntl" and call.integer(1) in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC):
+            return None
+        return result if isinstance(result := self._serve(call), int) else None
+
+    def _serve(self, call: Call) -> Answer:
         refusal = None
         try:
-            if call.tid in self.table.displaced:
+            if call.tid in self.table.displaced and call.id:
                 self.table.restore_after_mmap(call)
             result: Answer = _HANDLERS[call.name](self._services, call)
         except Exception as error:
@@ -110,7 +121,7 @@ class Session:
         # The trace comes first, so that it is complete when the program sees the result.
         if self._trace and call.details is not None:
             self._trace.call(call, result, refusal)
-        call.answer(result)
+        return result
 
     def _refusal(self, call: Call, error: Exception) -> PerfError:
         if isinstance(error, OSError) and error.errno and not isinstance(error, PerfError):

@@ -115,6 +115,10 @@ class Table:
         return descriptor
 
     def _next_serial(self, pid: int) -> int:
+        if pid not in self._serials and len(self._serials).bit_count() == 1:
+            for table in (self._serials, self._lowest_free):
+                for gone in table.keys() - self._census.threads.keys():
+                    del table[gone]
         serial = self._serials.get(pid, 0) + 1
         while f"@{pid}.{serial}" in self._system.kernel.slots:
             serial += 1
@@ -203,11 +207,8 @@ class Table:
         self.lively.pop(descriptor, None)
         for tid in [tid for tid, (_, mapped) in self.displaced.items() if mapped is descriptor]:
             del self.displaced[tid]
-        if descriptor.owner.threads:
-            self._lowest_free[pid] = min(descriptor.number, self._lowest_free.get(pid, 0))
-        else:
-            self._lowest_free.pop(pid, None)
-            self._serials.pop(pid, None)
+        if pid in self._lowest_free:
+            self._lowest_free[pid] = min(descriptor.number, self._lowest_free[pid])
         descriptor.close()
         self._system.kernel.drop_slot(descriptor.slot)
         self._system.core.close(event)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from perffs import limits
 from perffs.abi import constants as c
 from perffs.bridge import procfs, ptrace, sensors
+from perffs.bridge.descriptor import Descriptor
 from perffs.bridge.sensors import Shadow, Wants
 from perffs.bridge.trail import Footprints
 from perffs.config.machine import default_rates
@@ -46,7 +47,10 @@ class Family:
         self.uid = uid
         self.cannot_trace = functools.cache(cannot_trace)  # says so once
         self.all_followed = False
+        # The session's: whether a thread's descriptor is an event, and its answer to a call
+        # that the filter let by, given by its number and arguments.
         self.is_event: Callable[[int, int], object] = lambda tid, fd: False
+        self.serve_low: Callable[[int, int, list[int]], int | None] = lambda *_: None
 
     def uid_of(self, status: dict[str, str]) -> int:
         return int(status["Uid"].split()[1]) if self.uid is None else self.uid
@@ -64,6 +68,8 @@ class Thread:
         self.untraced_since = 0
         self.image: procfs.Image | None = None
         self.affinity: frozenset[int] | None = None  # simulated CPUs, if it has chosen some
+        self.awaited: list[Descriptor] = []  # the events in its latest poll
+        self.has_low_events = False  # at numbers that the filter lets by
         self.stale_mappings = False
         self.host_comm = task.comm  # as last seen
         self.wants: Wants | None = None

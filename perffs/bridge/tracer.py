@@ -74,16 +74,19 @@ class Tracer:
         elif event == ptrace.EXEC:
             self._census.execed(thread)
             thread.stopped(new_program=True)
+        elif tid in self._mapping and (event == ptrace.STOP or report.signal == ptrace.AT_CALL):
+            thread.credit()
+            thread.read_mappings()
+            if not ptrace.interrupted_call(tid):
+                self._mapping.remove(tid)
         elif event == ptrace.STOP:
-            if tid in self._mapping:
-                thread.credit()
-                thread.read_mappings()
-                if not ptrace.interrupted_call(tid):
-                    self._mapping.remove(tid)
-            else:
-                thread.stopped()
+            thread.stopped()
         elif event:
             self._claim(thread, ptrace.message(tid))
+        elif report.signal == ptrace.AT_CALL:
+            entered = ptrace.entered_call(tid)
+            if entered and (result := thread.family.serve_low(tid, *entered)) is not None:
+                ptrace.answer_call(tid, result)
         elif call := ptrace.interrupted_call(tid):
             number, fd = call[0], linux.signed(call[1])
             on_event = number in _NOT_ON_EVENTS and thread.family.is_event(tid, fd)
@@ -103,11 +106,11 @@ class Tracer:
                 self._unwanted.add(tid)
             raise
         if waiting:
-            ptrace.resume(tid)
+            self._resume(tid)
 
     def _let_go(self, report: Report) -> None:
         tid, event = report.tid, report.event
-        deliver = 0 if event else report.signal
+        deliver = 0 if event or report.signal == ptrace.AT_CALL else report.signal
         thread = self._threads.get(tid)
         if report.died:
             self._unclaimed.pop(tid, None)
@@ -116,13 +119,17 @@ class Tracer:
             ptrace.detach(tid, deliver)
             self._left(tid)
         elif event != ptrace.STOP:
-            ptrace.resume(tid, deliver)
+            self._resume(tid, deliver)
         elif thread is None:
             self._unclaimed[tid] = time.monotonic()
         elif report.signal in _JOB_CONTROL:
             ptrace.stay_stopped(tid)
         else:
-            ptrace.resume(tid)
+            self._resume(tid)
+
+    def _resume(self, tid: int, deliver: int = 0) -> None:
+        thread = self._threads.get(tid)
+        ptrace.resume(tid, deliver, to_next_call=bool(thread and thread.has_low_events))
 
     def _left(self, tid: int) -> None:
         self._mapping.discard(tid)
@@ -139,6 +146,12 @@ class Tracer:
             self._mapping.remove(tid)  # some kernels start the call again at every such stop
         elif thread.traced and thread.mappings_heard and ptrace.interrupt(tid):
             self._mapping.add(tid)
+
+    def watch_calls(self, thread: Thread) -> None:
+        """It has an event at a number that the filter lets by, so from now on every call stops."""
+        if not thread.has_low_events:
+            thread.has_low_events = True
+            ptrace.interrupt(thread.task.tid)
 
     def release(self, thread: Thread, then: Callable[[], None]) -> None:
         """Make way for a debugger, since a thread can have only one tracer."""

@@ -21,7 +21,9 @@ def _show(services: Services, descriptor: Descriptor, mask: int) -> None:
 
 
 def _prepare(services: Services, call: Call, found: Iterable[Descriptor | None]) -> Answer:
-    for earlier in services.waits.pop(call.tid, ()):
+    thread = services.census.threads.get(call.tid)
+    while thread and thread.awaited:
+        earlier = thread.awaited.pop()
         if earlier.waiter and earlier.waiter.tid == call.tid:
             earlier.waiter = None
     if descriptors := list(dict.fromkeys(filter(None, found))):
@@ -34,15 +36,15 @@ def _prepare(services: Services, call: Call, found: Iterable[Descriptor | None])
                 ready[descriptor.slot.name] = mask
             _show(services, descriptor, mask)
         call.details = {"events": len(descriptors), "ready": ready}
-        services.waits[call.tid] = descriptors
+        services.caller(call).awaited = descriptors
         for descriptor in () if ready else descriptors:
             descriptor.waiter = call
     return PASS
 
 
 def _among(services: Services, call: Call, fds: Iterable[int]) -> Answer:
-    table = services.table
-    lowest = 0 if services.has_low_numbers else table.first_fd
+    table, thread = services.table, services.census.threads.get(call.tid)
+    lowest = 0 if thread and thread.has_low_events else table.first_fd
     return _prepare(services, call, [table.for_waiting(call, fd) for fd in fds if fd >= lowest])
 
 

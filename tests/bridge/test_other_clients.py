@@ -28,6 +28,15 @@ def test_papi_knows_the_x86_machines(me, machine):
     assert papi_cycles(me, "--machine", machine) == ["1000000000"]
 
 
+def test_perfs_own_tests_of_the_kernel_pass(me):
+    require("perf")
+    names = ("PERF_RECORD_", "Number of exit events", "Software clock", "Use a dummy software")
+
+    verdicts = [line.split()[-1] for line in me.run("perf", "test", *names).stderr.splitlines()]
+
+    assert verdicts == ["Ok"] * 4
+
+
 def scrape(port, exporter):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     while exporter.poll() is None:

@@ -6,27 +6,15 @@ import select
 import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 
 from perffs.bridge import procfs
 from tests.support.commands import mounts_under
+from tests.support.processes import ending, is_gone
 
 # Prints the ids of a child, of an orphan in a session of its own, and of itself.
 FAMILY = "sleep 100 & echo $!; (setsid sleep 100 & echo $!); echo $$; "
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def all_gone(pids):
-    return all(procfs.state(pid) in "XZ" for pid in pids)
 
 
 def test_the_standard_streams_and_the_exit_status_pass_through(anyone):
@@ -125,37 +113,30 @@ def test_the_terminal_passes_through_with_job_control(me):
 def test_what_the_program_leaves_behind_ends_with_it(anyone):
     pids = anyone.run("sh", "-c", FAMILY).stdout.split()
 
-    assert len(pids) == 3 and not any(Path(f"/proc/{pid}").exists() for pid in pids)
+    assert len(pids) == 3 and all(map(is_gone, pids))
 
 
 @pytest.mark.parametrize("victim", ["program", "daemon", "keeper", "group"])
 def test_a_kill_leaves_no_process_and_no_mount(me, fuse, victim):
     with me.start("--mount", "tree", "sh", "-c", FAMILY + "wait", process_group=0) as daemon:
         program = [int(daemon.stdout.readline()) for _ in range(3)][-1]
-        pids = procfs.descendants(daemon.pid)
         victims = {"program": program, "daemon": daemon.pid, "keeper": procfs.parent(program)}
 
-        os.kill(victims.get(victim, -daemon.pid), signal.SIGKILL)
+        with ending(*procfs.descendants(daemon.pid)):
+            os.kill(victims.get(victim, -daemon.pid), signal.SIGKILL)
 
         assert daemon.wait(30) == -signal.SIGKILL
-    until(lambda: all_gone(pids) and not mounts_under(me.home))
+    assert not mounts_under(me.home)
 
 
 def test_a_killed_daemon_leaves_nothing_where_there_are_no_namespaces(me):
-    command = [
-        me.public / "restricted",
-        "namespaces",
-        *me.perffs,
-        "run",
-        "sh",
-        "-c",
-        FAMILY + "wait",
-    ]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "env": os.environ | me.env}
+    command = [me.public / "restricted", "namespaces", *me.perffs, "run", "sh", "-c", "echo; cat"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
-    with subprocess.Popen(command, **options) as daemon:
-        pids = [int(daemon.stdout.readline()) for _ in range(3)]
+    with subprocess.Popen(command, env=os.environ | me.env, **pipes) as daemon:
+        daemon.stdout.readline()
         assert os.listdir(me.home)
-        daemon.kill()
+        with ending(*procfs.descendants(daemon.pid)):
+            daemon.kill()
 
-    until(lambda: all_gone(pids) and not os.listdir(me.home))
+    assert not os.listdir(me.home)

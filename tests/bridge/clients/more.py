@@ -133,6 +133,26 @@ def ordinary_file_with_a_high_number():
 
 
 @case
+def a_duplicate_with_a_low_number():
+    fd, _ = eager_tracker()
+    clock = event()
+    os.dup2(fd, 50), os.dup2(clock, 51)
+    os.close(fd), os.close(clock)
+    child = Child(lambda: count(51) and rename("read"))
+    names = Ring(tracker(p.COMM, pid=child.pid))
+    child.finish()
+    rename("wake")
+    return show(
+        advances=p.advances(51),
+        again=p.advances(os.dup(51)),
+        poll=[p.poll(50), p.poll(50)],
+        write=attempt(os.write, 51, b"x"),
+        blocking=os.get_blocking(51),
+        in_child=len(names.drain()),
+    )
+
+
+@case
 def running_out_of_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (520, 520))
     return next(result for _ in range(600) if (result := attempt(event)) != "ok")
