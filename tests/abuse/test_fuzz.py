@@ -4,9 +4,12 @@ Seeded and quick by default; `--hypothesis-profile long` tries much more.
 """
 
 import contextlib
+import functools
 import itertools
 import json
+import operator
 import sys
+import tomllib
 
 import tomli_w
 from hypothesis import given, settings
@@ -15,11 +18,13 @@ from hypothesis import strategies as st
 from perffs.abi import attr as attrs
 from perffs.abi import constants as c
 from perffs.abi.syntax import parse_format
+from perffs.config import machine as machines
 from perffs.config.scenario import ACTIONS, TaskSpec
 from perffs.core.event import Caller
 from perffs.core.mapping import Mapper
 from perffs.core.opening import Target
 from perffs.errors import PerfError, StartError
+from perffs.system.files import is_writable
 from perffs.system.timekeeper import finish
 from perffs.tree.task_ctl import FILES as TASK_REQUESTS
 from perffs.world.memory import AddressSpace, parse_mapping
@@ -221,3 +226,77 @@ def test_scenario_files(task, step):
     for directory in ("events", "tasks", "symfs"):
         browse(box, directory)
     assert InProcess(box.text("journal")).listdir("tasks") == InProcess(text).listdir("tasks")
+
+
+def device_controls(box, path=""):
+    """The writable files that only some machines have."""
+    for name in box.listdir(path):
+        below = f"{path}/{name}".lstrip("/")
+        node = box.files.resolve(below).node
+        if hasattr(node, "names"):
+            if below.split("/")[0] in ("hw", "perfmon") or below in ("tasks", "tasks/100"):
+                yield from device_controls(box, below)
+        elif is_writable(node) and (name == "frames" or not below.startswith("tasks")):
+            yield below
+
+
+def event_names(box):
+    strings = box.system.kernel.strings
+    aliases = [f"{pmu}/{alias}/" for pmu in strings for alias in strings[pmu].aliases()[:4]]
+    return [*EVENTS, *aliases, *(f"{pmu}/config=1/" for pmu in strings)]
+
+
+DEVICE_WORDS = ["pid=100", "entries=3", "pmds=0x20", "notify=100", "enable", "start", "restart"]
+DEVICE_WORDS += ["4", "4 0x1208", "-1000000", "r15=0x13c00", "0x13c00", "back=0x13d00", "ret=1"]
+DEVICE_WORDS += ["sample_period=1e6", "sample_type=ip,callchain,raw", "chip=1", "offset=8"]
+device_lines = st.lists(st.sampled_from(DEVICE_WORDS) | words, min_size=1, max_size=3).map(" ".join)
+
+
+def exercise(box, steps):
+    box.spawn(100, cpu=0, kernel=0.5)
+    with contextlib.suppress(PerfError):
+        box.write("perfmon/create", "pid=100 entries=3 pmds=0x20 notify=100")
+    controls, events = sorted(device_controls(box)), event_names(box)
+    for at, target, line in steps:
+        if target:
+            with contextlib.suppress(PerfError):
+                box.open(f"{events[at % len(events)]} {target} {line if at % 3 else ''}")
+        else:
+            attempt(box, controls[at % len(controls)], line)
+            attempt(box, f"sys/devices/system/cpu/cpu{at % 3}/online", str(at // 3 % 2))
+        box.advance("3ms")
+    attempt(box, "proc/sysrq-trigger", "p")
+    for directory in {"events", "proc", "perfmon"} & set(box.listdir("")):
+        browse(box, directory)
+
+
+targets = st.sampled_from(["", "", "pid=100", "cpu=0", "cpu=1", "cpu=0 group=e1"])
+device_steps = st.lists(st.tuples(st.integers(0, 999), targets, device_lines), max_size=10)
+
+
+@given(st.sampled_from(machines.builtin_names()), device_steps)
+def test_every_machines_drivers(name, steps):
+    exercise(InProcess(machine=name, cpus=4), steps)
+
+
+def places(data, path=()):
+    for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+        yield (*path, key)
+        if isinstance(value, dict | list):
+            yield from itertools.islice(places(value, (*path, key)), 40 if path else None)
+
+
+@given(st.sampled_from(machines.builtin_names()), st.integers(0, 9999), trees, device_steps)
+def test_machine_files(tmp_path_factory, name, at, value, steps):
+    data = tomllib.loads(machines.find(name).read_text())
+    every = list(places(data))
+    *above, key = every[at % len(every)]
+    functools.reduce(operator.getitem, above, data)[key] = value
+    path = tmp_path_factory.mktemp("machine") / "changed.toml"
+    path.write_text(tomli_w.dumps(without_none(data)))
+    try:
+        box = InProcess(machine=path, cpus=4)
+    except StartError as error:
+        assert str(error).startswith(f"{path}: ")
+        return
+    exercise(box, steps)
