@@ -1,6 +1,7 @@
 """Giving the core's samples the addresses that a sensor saw."""
 
 from perffs.core.samples import splitmix
+from perffs.text import ONE
 from perffs.world.task import Task
 from perffs.world.workload import KERNEL, USER, Location, Modes
 
@@ -49,9 +50,11 @@ class Footprints:
             began, cpu_time, start, duration = self._stretch
             done = min(max(runtime - began, 1), cpu_time)
             real = seen[(done - 1) * len(seen) // cpu_time]
-            real = real._replace(time=start + done * duration // cpu_time)
+            real = Location(*real[:4], start + done * duration // cpu_time, *real[5:])
         else:
             real = seen[splitmix(0, runtime) % len(seen)]
+        if self._task.shares[USER] == ONE:
+            return real
         choices = self._task.choices(modes)
         made_up = choices.locations[choices.pick(splitmix(1, runtime))]
         if made_up.mode == USER:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import os
 import sys
 from pathlib import Path
@@ -75,6 +76,7 @@ def command(
       perffs run --machine intel-hybrid -- perf list
       perffs run --step 1s --rate cycles=1e9 -- perf stat -e cycles true
     """
+    gc.disable()  # all that start-up makes is kept, so looking for garbage only costs time
     from perffs.bridge.program import CannotExecute, Program
     from perffs.daemon.wrapper import run_wrapped
     from perffs.host import mounts
@@ -90,6 +92,8 @@ def command(
         env["PERFFS"] = path
     log = None if trace is None else _open_trace(trace)
     program = Program(argv, env, None, fds, uid, log, follow_all=bool(path))
+    gc.freeze()
+    gc.enable()
     try:
         end_as(run_wrapped(system, program, path))
     except CannotExecute as error:

@@ -17,6 +17,7 @@ from perffs.world.workload import KERNEL, USER, Location
 GOLDEN = 0x9E3779B97F4A7C15
 MIX = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 _MAX_PLANS = 64
+_MAX_REAL_TEMPLATES = 1024
 _NOWHERE = Location(USER, 0)
 
 
@@ -49,6 +50,7 @@ class Plan:
         # Otherwise each record has to be encoded afresh.
         self.templated = task.trail is None and not event.attr.sample_type & c.SAMPLE_READ
         self._templates: dict[int, bytes] = {}
+        self._real_templates: dict[object, bytes] = {}
         locations = [_NOWHERE] if task.trail else self.choices.locations
         depths = [len(self._callchain(location)) for location in locations]
         self.min_size = len(self.encode(locations[depths.index(min(depths))], 0, 0))
@@ -99,6 +101,15 @@ class Plan:
             self._templates[choice] = self.encode(self.choices.locations[choice], 0, 0)
         return self._templates[choice]
 
+    def _real_template(self, location: Location) -> bytes:
+        """A real task, too, is mostly found where it has been before."""
+        place, known = location[:4], self._real_templates
+        if place not in known:
+            if len(known) >= _MAX_REAL_TEMPLATES:
+                known.clear()
+            known[place] = self.encode(location, 0, 0)
+        return known[place]
+
     def record(self, index: int, time: int, period: int, runtime: int) -> tuple[bytes, int] | None:
         """The event's sample number `index`, and its time. None if its mode is excluded."""
         if trail := self.task.trail:
@@ -106,11 +117,15 @@ class Plan:
             if location is None:
                 return None
             time = time if location.time is None else location.time
-            return self.encode(location, time, period), time
-        choice = self.choices.pick(splitmix(self.key, index))
-        if not self.templated:
-            return self.encode(self.choices.locations[choice], time, period), time
-        record, layout = bytearray(self.template(choice)), self.event.layout
+            if location.registers or location.stack or self.event.attr.sample_type & c.SAMPLE_READ:
+                return self.encode(location, time, period), time
+            template = self._real_template(location)
+        else:
+            choice = self.choices.pick(splitmix(self.key, index))
+            if not self.templated:
+                return self.encode(self.choices.locations[choice], time, period), time
+            template = self.template(choice)
+        record, layout = bytearray(template), self.event.layout
         if layout.time_offset:
             layout.word.pack_into(record, layout.time_offset, time + self.event.time_offset & U64)
         if layout.period_offset:

@@ -1,3 +1,4 @@
+import compileall
 import importlib.util
 import os
 import shutil
@@ -29,6 +30,7 @@ def _link_or_copy(source, target):
 def public():
     """A directory that any user can read, with the clients in it, the C ones built."""
     require("cc")
+    compileall.compile_dir(REPO / "perffs", quiet=2)  # or each of many starts may compile it again
     with tempfile.TemporaryDirectory(prefix="perffs-tests-") as made:
         path = Path(made)
         path.chmod(0o755)
