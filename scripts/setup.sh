@@ -77,5 +77,7 @@ need_perffs() {
         cp "$root/pyproject.toml" "$stamp"
     fi
     PATH=$venv/bin:$PATH
+    # An installed package has its bytecode, whatever PYTHONDONTWRITEBYTECODE says.
+    python -m compileall -q "$root/perffs"
     find_perf
 }

@@ -1,5 +1,6 @@
 """perffs check"""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from perffs.config import schema
 from perffs.config.machine import Machine
 from perffs.config.options import Options, load
 from perffs.config.scenario import ScenarioFile
-from perffs.system.system import System
+from perffs.errors import StartError
+from perffs.system.system import REFUSED_STEP, System
 from perffs.text import format_duration, format_fixed
 
+_TRIAL_SECONDS = 2
 _MACHINE_KEYS = {*Machine.__struct_fields__, "extends"} - set(ScenarioFile.__struct_fields__)
 _SCENARIO_KEYS = set(ScenarioFile.__struct_fields__) - set(Machine.__struct_fields__)
 
@@ -61,6 +64,20 @@ def _scenario(system: System) -> dict[str, Any]:
     return {"kind": "scenario", "machine": machine, "tasks": tasks, "rates": rates, "steps": steps}
 
 
+def _warn_of_refused_steps(system: System, file: Path) -> None:
+    """Only a run can tell whether a step's path exists at its time."""
+    end = max((step.time for step in system.setup.scenario.steps), default=0)
+    deadline = time.monotonic() + _TRIAL_SECONDS
+    for _ in system.time.advance_to(end):
+        if time.monotonic() > deadline:
+            reached = format_duration(system.world.now)
+            click.echo(f"perffs: {file}: steps after {reached} were not tried", err=True)
+            break
+    for message in system.world.messages:
+        if refusal := message.partition(f"] {REFUSED_STEP}")[2]:
+            click.echo(f"perffs: {file}: warning: {refusal}", err=True)
+
+
 @click.command("check")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--machine", metavar="NAME|FILE", help="Check a scenario against this machine.")
@@ -75,11 +92,14 @@ def command(file: Path, machine: str | None, cpus: int | None, as_json: bool) ->
       perffs check --machine intel-hybrid scenario.toml
     """
     keys = schema.parse_toml(schema.read_text(file), str(file)).keys()
+    if not keys:
+        raise StartError(f"{file}: the file holds no key; a scenario with no tasks is: format = 1")
     is_machine = len(keys & _MACHINE_KEYS) > len(keys & _SCENARIO_KEYS)
     path = str(file) if len(file.parts) > 1 or file.suffix else f"./{file}"
     machine, scenario = (path, "idle") if is_machine else (machine, path)
     system = System(load(Options(machine=machine, scenario=scenario, cpus=cpus, clock="manual")))
     held = _machine(system) if is_machine else _scenario(system)
+    _warn_of_refused_steps(system, file)
     if as_json:
         return print_json(held)
     facts = [f"{k} {v}" for k, v in held.items() if k != "kind" and not isinstance(v, list)]

@@ -25,6 +25,7 @@ from perffs.tree.root import faults_file, root_dir
 from perffs.world.spawn import keyed_rates, spawn
 from perffs.world.world import World
 
+REFUSED_STEP = "scenario: "  # how its line in the log starts
 _OPTION = "bad option"
 
 
@@ -140,7 +141,7 @@ class System:
                 data = encode(step.value or "")
                 finish(files.write(step.path, data, append=step.action == "append"))
         except PerfError as error:
-            self.world.log(f"scenario: {step.action} {step.path} was refused: {error}")
+            self.world.log(f"{REFUSED_STEP}{step.action} {step.path} was refused: {error}")
 
     def _consume(self, path: str, length: int) -> None:
         consume = self._consumers.get(path.partition("/")[0], self._consume_ring)

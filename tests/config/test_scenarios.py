@@ -7,6 +7,7 @@ import pytest
 
 from perffs import limits
 from perffs.errors import StartError
+from tests.support.commands import perffs
 from tests.support.machine import MS, Event, key_values
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -218,3 +219,19 @@ def test_a_comm_is_cut_at_15_bytes_but_status_stays_utf8(box):
     assert box.bytes("tasks/7/comm") == ("\u00e9" * 8).encode()[:15] + b"\n"
     assert "\u00e9" * 7 + "\ufffd" in box.text("tasks/7/status")
     assert "\u00e9" * 7 + "\ufffd" in box.open("cycles pid=7").status["why"]
+
+
+def test_check_warns_of_a_step_that_would_be_refused(tmp_path):
+    path = tmp_path / "s.toml"
+    path.write_text("[[at]]\ntime = '1h'\nwrite = 'proc/sys/kernel/nmi_watchdg'\nvalue = 1\n")
+
+    done = perffs("check", path)
+
+    assert done.stderr.startswith(f"perffs: {path}: warning: write proc/sys/kernel/nmi_watchdg")
+    assert "did you mean 'nmi_watchdog'" in done.stderr
+
+
+def test_check_refuses_an_empty_file(tmp_path):
+    (tmp_path / "empty.toml").touch()
+
+    assert "holds no key" in perffs("check", tmp_path / "empty.toml", check=False).stderr
