@@ -10,8 +10,9 @@ from .figures import Figure, interleaved, seconds
 
 HERE = Path(__file__).parent
 RUN = (sys.executable, "-m", "perffs", "run", "--")
-SPIN = "int main(void) { for (volatile long n = ROUNDS; n--;); }"
-TRIAL_ROUNDS = 200_000_000
+# Divisions that wait for each other take a steady time, unlike a loop over memory.
+SPIN = "int main(void) { double x = 2; for (long n = ROUNDS; n--;) x = 3 / x; return x < 0; }"
+TRIAL_ROUNDS = 50_000_000
 SOURCE_FILES, FUNCTIONS = 10, 40
 FUNCTION = (
     "int f{0}(int *a) {{ int s = 0; for (int i = 0; i < *a; i++) s += a[i] % {0}; return s; }}"

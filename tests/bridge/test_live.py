@@ -94,6 +94,31 @@ def test_advancing_the_clock_fills_the_ring_and_wakes_the_program(steer):
     assert steer(source) == ["10 IN"]
 
 
+def test_a_real_task_given_a_kernel_share_has_kernel_samples(steer):
+    source = """
+        put(f"tasks/{os.getpid()}/modes", "kernel=0.5")
+        attr = Attr(period=MS, sample_type=SAMPLE_IP)
+        attr.buffer[40] = 0  # exclude nothing
+        ring = Ring(attr.open())
+        put("clock/advance", "100ms")
+        print(sorted({(record.misc, record.unpack("Q")[0] >> 63) for record in ring.drain()}))
+    """
+
+    assert steer(source, "--uid", 0) == ["[(1, 1), (2, 0)]"]
+
+
+def test_taking_its_cpu_offline_moves_a_real_task_and_ends_that_cpus_events(steer):
+    source = """
+        own, cpu_wide = cycles(), cycles(pid=-1, cpu=3)
+        put("clock/advance", "8ms")
+        put("sys/devices/system/cpu/cpu3/online", 0)
+        put("clock/advance", "80ms")
+        print(count(own) // MS, count(cpu_wide) // MS, sorted(os.sched_getaffinity(0)))
+    """
+
+    assert steer(source, "--uid", 0) == ["48 8 [0, 1, 2]"]  # it then shares a CPU
+
+
 def test_a_task_moved_between_kinds_of_core_runs_part_of_the_time(steer):
     source = """
         fd = cycles(read_format=FORMAT_ENABLED | FORMAT_RUNNING)
