@@ -3,6 +3,7 @@
 
 : "${root:?set root to the checkout before sourcing this}"
 venv=$root/.venv
+base_packages="fuse3 libfuse3-dev pkg-config gcc libc6-dev python3-dev python3-venv perf"
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -32,12 +33,21 @@ find_perf() {
     hash -r
 }
 
+has_apt() {
+    command -v apt-get >/dev/null && command -v dpkg-query >/dev/null && return
+    say "This is not Debian or Ubuntu. If a step below fails, install your system's: $*"
+    return 1
+}
+
+update_lists() {
+    [ -z "${lists_updated:-}" ] || return 0
+    lists_updated=yes
+    as_root apt-get update -qq >&2 || say "Some package lists were not updated; trying anyway."
+}
+
 # need_packages NAME...: Debian's names; "perf" stands for whichever package has it.
 need_packages() {
-    if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
-        say "This is not Debian or Ubuntu. If a step below fails, install your system's: $*"
-        return
-    fi
+    has_apt "$@" || return 0
     wanted=
     for package; do
         if [ "$package" = perf ]; then
@@ -49,12 +59,23 @@ need_packages() {
     done
     [ -n "$wanted" ] || return 0
     say "Installing system packages:$wanted"
-    as_root apt-get update -qq >&2 || say "Some package lists were not updated; trying anyway."
+    update_lists
     wanted=$(echo "$wanted " | sed "s/ perf / $(perf_package) /")
-    # A package that is a service must not start: the tests run their own copy on loopback.
     # shellcheck disable=SC2086
-    as_root env DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 SYSTEMD_OFFLINE=1 \
+    as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq -y --no-install-recommends $wanted >/dev/null
+}
+
+# need_program NAME: the program of that package, into the venv. Installing the package would
+# also start its service, listening on every address.
+need_program() {
+    if command -v "$1" >/dev/null || ! has_apt "$1"; then return; fi
+    say "Unpacking $1 into $venv"
+    update_lists
+    unpacked=$(mktemp -d)
+    (cd "$unpacked" && apt-get download -qq "$1" 2>/dev/null && dpkg-deb -x ./*.deb .)
+    mv "$unpacked/usr/bin/$1" "$venv/bin"
+    rm -rf "$unpacked"
 }
 
 find_python() {
@@ -67,7 +88,8 @@ find_python() {
 
 # need_perffs [EXTRAS]: the venv, with this checkout installed in it.
 need_perffs() {
-    need_packages fuse3 libfuse3-dev pkg-config gcc libc6-dev python3-dev python3-venv perf
+    # shellcheck disable=SC2086
+    need_packages $base_packages
     stamp=$venv/.installed-${1:-plain}
     if ! cmp -s "$root/pyproject.toml" "$stamp"; then
         find_python

@@ -21,9 +21,7 @@ from collections import namedtuple
 from perffs.bridge import linux, messages, namespace, procfs, seccomp
 
 # `fds` maps the program's descriptors to ours. `file_limit` is RLIMIT_NOFILE, soft and hard.
-# `source` is that of the daemon's own mount, if it has one.
-Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit", "first_fd", "source"])
-_DYING_SECONDS = 1  # from when the daemon's sockets close until it has gone
+Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit", "first_fd"])
 
 
 def main() -> None:
@@ -33,28 +31,14 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-    daemon = os.pidfd_open(os.getppid())
     if not (keeper := os.fork()):
-        in_order = _keep(orders, socket.socket(fileno=control_fd), socket.socket(fileno=setup_fd))
-        os._exit(not in_order)
+        _keep(orders, socket.socket(fileno=control_fd), socket.socket(fileno=setup_fd))
+        os._exit(0)
     os.setpgid(0, 0)
     _close(control_fd, setup_fd, *orders.fds.values())
-    _, status = os.waitpid(keeper, 0)
+    os.waitpid(keeper, 0)
     _end_tree()
-    if status and select.select([daemon], [], [], _DYING_SECONDS)[0]:
-        _clear_mount(orders.source)
     os._exit(0)
-
-
-def _clear_mount(source: str) -> None:
-    """fusermount3 should do this after a daemon is killed, but now and then it does not."""
-    from perffs.errors import StartError
-    from perffs.host import mounts
-
-    for mount in mounts.every_mount():
-        if mount.source == source:
-            with contextlib.suppress(StartError):
-                mounts.unmount(mount.path)
 
 
 def _close(*fds: int) -> None:
@@ -62,8 +46,7 @@ def _close(*fds: int) -> None:
         os.close(fd)
 
 
-def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> bool:
-    """False if the daemon went without a word."""
+def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     scratch = None
     try:
@@ -79,11 +62,9 @@ def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> bool:
             _become_program(orders, setup, scratch.name if scratch else None)
         _close(setup.detach(), *orders.fds.values())
         if (status := _wait(program, control)) is not None:
-            with contextlib.suppress(ConnectionError):
-                messages.send(control, "exited", status)
-        return True
+            messages.send(control, "exited", status)
     except ConnectionError:
-        return False
+        pass  # the daemon has gone
     finally:
         _end_tree()
         if scratch:
@@ -108,9 +89,7 @@ def _wait(program: int, control: socket.socket) -> int | None:
                 os.read(woken, 4096)
                 continue
             kind, number, _ = messages.receive(control)
-            if not kind:
-                raise ConnectionError
-            if kind == "end":
+            if not kind or kind == "end":
                 return None
             # What reached us too was sent to the whole group, as by Ctrl-C, and so to the program.
             had_it = signal.sigtimedwait([number], 0) and os.getpgid(program) == os.getpgrp()

@@ -18,7 +18,6 @@ import trio
 from perffs.bridge import abilities, messages
 from perffs.bridge.program import CannotExecute, Program
 from perffs.errors import StartError, quoted
-from perffs.host import mounts
 
 _USUAL_FIRST_FD = 512
 _ENDING_SECONDS = 10
@@ -76,7 +75,7 @@ class Process:
 
             fds = {number: lent(fd) for number, fd in program.fds.items()}
             command = (list(program.argv), dict(env), program.cwd, fds)
-            orders = (*command, file_limit, first_event_fd(file_limit), mounts.own_source())
+            orders = (*command, file_limit, first_event_fd(file_limit))
             file = closing.enter_context(open(os.memfd_create("orders"), "w+b", buffering=0))
             marshal.dump(orders, file)
             file.seek(0)

@@ -6,16 +6,10 @@ from collections.abc import Callable, Iterator
 
 from perffs.config.schema import is_file_name
 from perffs.system.files import Files
-from perffs.text import encode
+from perffs.system.handles import whole
 from perffs.tree.nodes import Content, Dir, File, Link, Node
 
 Entry = bytes | Link | None  # None is a directory
-
-
-def _bytes(content: Content) -> bytes:
-    if isinstance(content, str):
-        return encode(content)
-    return content if isinstance(content, bytes) else b"".join(content)
 
 
 class Mirror:
@@ -42,7 +36,7 @@ class Mirror:
             content = node.show() if callable(node.show) else node.show
             if node.store and callable(node.show):
                 self._settings.append((node.show, content))
-            yield path, _bytes(content)
+            yield path, whole(content)
 
     def _copy(self) -> None:
         root, old, self._settings = self._files.root.directory(), self._entries, []

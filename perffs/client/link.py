@@ -72,7 +72,7 @@ class _Daemon:
             if isinstance(stand_in, subprocess.Popen):
                 stand_in.wait()
         if self.mount and self.process.returncode:
-            with contextlib.suppress(StartError):  # fusermount3 may have been first
+            with contextlib.suppress(StartError):  # its janitor may have been first
                 mounts.unmount(self.mount)
             if self.temporary:
                 with contextlib.suppress(OSError):

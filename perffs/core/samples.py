@@ -87,7 +87,7 @@ class Plan:
             for name, mask in masks.items():
                 chosen = [registers.get(bit, 0) for bit in range(64) if mask >> bit & 1]
                 fields[name] = {"abi": c.REGS_ABI_64, "regs": chosen}
-        misc = location.mode | (c.MISC_EXACT_IP if attr.precise_ip else 0)
+        misc = location.mode | (c.MISC_EXACT_IP if attr.precise_ip and event.pmu.max_precise else 0)
         record = event.layout.encode(RecordType.SAMPLE, misc, fields, {})
         if location.stack and attr.sample_type & c.SAMPLE_STACK_USER:
             size = min(attr.sample_stack_user, MAX_RECORD - len(record) - 8)

@@ -12,10 +12,11 @@ from perffs.system.system import System
 from perffs.tree.nodes import Work
 
 _IDLE_SECONDS = 0.5
+_COSTLY_SECONDS = 0.02
 _WATCHED_SECONDS = 0.004
 _TURN_NS = 5_000_000  # how long a request runs before others are let in
 _LONGEST_JUMP_NS = 1_000_000_000
-_OVERLOADED_NS = 200_000_000
+_OVERLOADED_NS = 100_000_000
 
 
 class Pacer:
@@ -28,6 +29,7 @@ class Pacer:
         self.origin = 0
         self._settled = 0
         self._overloaded = False
+        self._changes = 0  # of the core, when the pace was chosen
         self._watchers: set[object] = set()
         self._nap = trio.CancelScope()
         system.time.on_mode_change = self._restart
@@ -69,6 +71,8 @@ class Pacer:
         finally:
             for follower in self.after_change:
                 follower()
+            if self._changes != self.system.core.state.changes:
+                self._nap.deadline = min(self._nap.deadline, trio.current_time() + _COSTLY_SECONDS)
 
     def crashed(self, error: Exception) -> PerfError:
         traceback.print_exception(error)
@@ -77,6 +81,15 @@ class Pacer:
         refusal = PerfError(errno.EIO, f"a bug in perffs, {error!r}; log has the traceback")
         return self.system.files.refused(self.system.files.root, refusal)
 
+    def _pace(self) -> float:
+        """Frequency mode costs work for each sample, so little of it is left to pile up."""
+        engines = self.system.core.state.engines
+        self._changes = self.system.core.state.changes
+        if self._watchers:
+            return _WATCHED_SECONDS
+        costly = any(one.frequency for engine in engines for one in engine.scheduler.samplers)
+        return _COSTLY_SECONDS if costly else _IDLE_SECONDS
+
     async def run(self) -> None:
         """Keep every CPU near the present. Where that is too much work, the clock falls behind."""
         clock, world = self.system.time, self.system.world
@@ -84,7 +97,7 @@ class Pacer:
             with trio.CancelScope() as self._nap:
                 if not clock.realtime:
                     await trio.sleep_forever()
-                await trio.sleep(_WATCHED_SECONDS if self._watchers else _IDLE_SECONDS)
+                await trio.sleep(self._pace())
             if not clock.realtime:
                 continue
             began = time.monotonic_ns()

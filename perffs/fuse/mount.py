@@ -21,17 +21,15 @@ _MOST_REQUESTS = 1000
 
 @contextlib.contextmanager
 def _stderr_into(fd: int) -> Iterator[None]:
-    """libfuse says why it failed only on stderr, and its helper would hold ours open."""
+    """libfuse says why it failed only on stderr."""
     sys.stderr.flush()
-    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    saved = os.dup(2)
     try:
-        for stream in saved:
-            os.dup2(fd, stream)
+        os.dup2(fd, 2)
         yield
     finally:
-        for stream, copy in saved.items():
-            os.dup2(copy, stream)
-            os.close(copy)
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def _mount(operations: Operations, path: str, *, allow_other: bool) -> None:
@@ -39,10 +37,8 @@ def _mount(operations: Operations, path: str, *, allow_other: bool) -> None:
     if allow_other:
         options |= {"allow_other", "default_permissions"}
     with os.fdopen(os.memfd_create("libfuse"), "r", errors="replace") as said:
-        # auto_unmount goes through fusermount3, which AppArmor may confine even for root.
-        for extra in ({"auto_unmount"}, set()):
-            with contextlib.suppress(RuntimeError), _stderr_into(said.fileno()):
-                return pyfuse3.init(operations, path, options | extra)
+        with contextlib.suppress(RuntimeError), _stderr_into(said.fileno()):
+            return pyfuse3.init(operations, path, options)
         said.seek(0)
         complaint = said.read().strip().rpartition("\n")[2]
     raise StartError(f"cannot mount on {path}: {complaint}")
@@ -50,11 +46,12 @@ def _mount(operations: Operations, path: str, *, allow_other: bool) -> None:
 
 async def serve(driver: Driver, path: str, ready: Callable[[], None], *, allow_other: bool) -> None:
     """Returns when someone else unmounts it. Unmounts when cancelled. Once for each process."""
-    _mount(Operations(driver, ready), path, allow_other=allow_other)
-    signal.signal(signal.SIGALRM, lambda *_: None)
-    signal.setitimer(signal.ITIMER_REAL, _UNSTICK_SECONDS, _UNSTICK_SECONDS)
-    try:
-        await pyfuse3.main(max_tasks=_MOST_REQUESTS)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        pyfuse3.close(unmount=True)
+    with mounts.janitor(path):
+        _mount(Operations(driver, ready), path, allow_other=allow_other)
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, _UNSTICK_SECONDS, _UNSTICK_SECONDS)
+        try:
+            await pyfuse3.main(max_tasks=_MOST_REQUESTS)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            pyfuse3.close(unmount=True)

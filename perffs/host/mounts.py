@@ -1,5 +1,6 @@
 """Finding, preparing and clearing perffs mounts."""
 
+import contextlib
 import errno
 import os
 import re
@@ -13,6 +14,10 @@ from perffs.errors import StartError
 
 FS_TYPE = "fuse.perffs"
 _STOP_SECONDS = 5
+_JANITOR = """
+read -r _
+grep -qF "$2" /proc/self/mountinfo && { fusermount3 -uz -- "$1" || umount -l -- "$1"; }
+"""
 
 
 class Mount(NamedTuple):
@@ -33,6 +38,25 @@ def _started_at(pid: int | str) -> str | None:
 def own_source() -> str:
     """The source field of this daemon's mount, by which `unmount` finds it."""
     return f"perffs:{os.getpid()}:{_started_at('self')}"
+
+
+@contextlib.contextmanager
+def janitor(path: str) -> Iterator[None]:
+    """Keep a small process that clears this daemon's mount if the daemon is killed.
+
+    libfuse's auto_unmount misses about one kill in twelve, and AppArmor may forbid it.
+    """
+    import subprocess
+
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _JANITOR, "perffs-janitor", path, f" {FS_TYPE} {own_source()} "],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    ):
+        yield
 
 
 def _daemon_of(mount: Mount) -> int | None:

@@ -88,6 +88,7 @@ class AddressSpace:
     def __init__(self, mappings: Iterable[Mapping] = ()) -> None:
         # Replaced, never changed, so that a sample can keep the mappings of its time.
         self.mappings: tuple[Mapping, ...] = ()
+        self.text: tuple[Mapping, ...] = ()  # those that can hold named functions
         self.build_ids: dict[str, bytes] = {}
         self.pinned_pages = 0
         self.add(mappings)
@@ -95,11 +96,13 @@ class AddressSpace:
     def copy(self) -> "AddressSpace":
         child = AddressSpace()
         child.mappings, child.build_ids = self.mappings, dict(self.build_ids)
+        child.text = self.text
         return child
 
     def add(self, new: Iterable[Mapping], *, replace: bool = False) -> None:
         """Map each over whatever was there, as MAP_FIXED does."""
         mappings = [] if replace else list(self.mappings)
+        touches_code = replace
         for mapping in new:
             first = bisect.bisect_right(mappings, mapping.start, key=lambda old: old.end)
             last = bisect.bisect_left(mappings, mapping.end, key=lambda old: old.start)
@@ -108,9 +111,12 @@ class AddressSpace:
                 pieces.insert(0, old.cut(old.start, mapping.start))
             if first < last and (old := mappings[last - 1]).end > mapping.end:
                 pieces.append(old.cut(mapping.end, old.end))
+            touches_code |= any(one.executable for one in (mapping, *mappings[first:last]))
             mappings[first:last] = pieces
         limits.check(len(mappings), limits.MAPPINGS, "mappings")
         self.mappings = tuple(mappings)
+        if touches_code:
+            self.text = tuple(one for one in mappings if one.executable and one.is_file)
 
     def remove(self, mapping: Mapping) -> None:
-        self.mappings = tuple(other for other in self.mappings if other != mapping)
+        self.add([other for other in self.mappings if other != mapping], replace=True)

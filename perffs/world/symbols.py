@@ -75,8 +75,3 @@ class Symbols:
 
     def check_room(self, names: int) -> None:
         limits.check(self._count + names, limits.SYMBOLS, "function names")
-
-
-def text_of(mappings: Iterable[Mapping]) -> tuple[Mapping, ...]:
-    """The mappings that can hold named functions."""
-    return tuple(mapping for mapping in mappings if mapping.executable and mapping.is_file)

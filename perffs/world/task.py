@@ -16,7 +16,7 @@ from perffs.text import ONE, decode, encode, readable
 from perffs.world import workload
 from perffs.world.memory import AddressSpace, Mapping
 from perffs.world.s390_frames import Frames
-from perffs.world.symbols import SYSCALL_STACK, Symbols, text_of
+from perffs.world.symbols import SYSCALL_STACK, Symbols
 from perffs.world.workload import KERNEL_MARK, Choices, Modes, Stack, Trail
 
 DEFAULT_MEMLOCK = 8 * limits.MIB
@@ -139,7 +139,7 @@ class Task:
         order of the changes alone.
         """
         self._choices = {}
-        text = text_of(self.mappings)
+        text = self.memory.text if self.memory else ()
         if added is None or text != self._text:
             self._text, self._addresses, added = text, {}, self.stacks
         homeless = 0

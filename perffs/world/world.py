@@ -36,6 +36,7 @@ class World:
         self.observers: list[Observer] = []
         self.messages: deque[str] = deque(maxlen=limits.LOG_LINES)
         self.timers: list[tuple[int, int, int, Callable[[], None]]] = []
+        self._parents: set[int] = set()  # spares most exits a search for orphans
         self._serial = itertools.count()
         self._namespaces = itertools.count(_FIRST_FREE_NAMESPACE)
         self._last_pid = _FIRST_FREE_PID - 1
@@ -119,6 +120,7 @@ class World:
         if task.tid == self.free_pid():
             self._last_pid = task.tid
         self.tasks[task.tid] = task.threads[task.tid] = task
+        self._parents.add(task.ppid)
         self._bind(task)
         for observer in self.observers:
             observer.forked(task, parent)
@@ -157,7 +159,8 @@ class World:
         self._dequeue(task, TaskState.ZOMBIE)
         del task.threads[task.tid]
         task.memory = None
-        if not task.threads:
+        if not task.threads and task.pid in self._parents:
+            self._parents.remove(task.pid)
             for child in self.tasks.values():
                 if child.ppid == task.pid:
                     child.ppid = child.ptid = 1
@@ -179,6 +182,7 @@ class World:
             if table.pop(old, None):
                 table[tid] = task
         task.tid = tid
+        self._parents.add(tid)
         for other in self.tasks.values():
             other.pid = tid if other.pid == old else other.pid
             other.ppid = tid if other.ppid == old else other.ppid

@@ -1,6 +1,7 @@
 """PAPI, a Go exporter, a static program and debuggers."""
 
 import re
+import shutil
 import socket
 import time
 import urllib.request
@@ -52,6 +53,7 @@ def scrape(port, exporter):
 
 def test_each_scrape_of_node_exporter_is_one_step(anyone):
     require("prometheus-node-exporter")
+    program = shutil.copy(shutil.which("prometheus-node-exporter"), anyone.home)  # within reach
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = [
@@ -61,7 +63,7 @@ def test_each_scrape_of_node_exporter_is_one_step(anyone):
         "--collector.perf",
     ]
 
-    with anyone.start("--uid", 0, *EXACT, "prometheus-node-exporter", *flags) as exporter:
+    with anyone.start("--uid", 0, *EXACT, program, *flags) as exporter:
         try:
             first, second = scrape(port, exporter), scrape(port, exporter)
         finally:

@@ -76,7 +76,7 @@ def test_a_stale_mount_is_cleared(fuse, tmp_path, clears_it):
     path = tmp_path / "tree"
     perffs("mount", path)
     daemon = daemon_of(path)
-    # Without its fusermount3 helper, nothing cleans up after the daemon.
+    # Without its janitor, nothing cleans up after the daemon.
     for pid in [*helpers_of(daemon), daemon]:
         os.kill(pid, signal.SIGKILL)
         wait_until_gone(pid)
@@ -91,6 +91,16 @@ def test_a_stale_mount_is_cleared(fuse, tmp_path, clears_it):
     assert len(mounts_under(path)) == 1
     assert (path / "clock/mode").read_text() == "realtime\n"
     perffs("unmount", path)
+
+
+def test_a_killed_daemon_leaves_no_mount(mount):
+    tree = mount()
+    (janitor,) = helpers_of(tree.process.pid)
+
+    tree.process.kill()
+
+    wait_until_gone(janitor)
+    assert not mounts_under(tree.path)
 
 
 def test_a_killed_daemon_frees_a_waiting_reader(mount):
