@@ -28,17 +28,11 @@ def _size(inode: Inode, node: Node) -> tuple[int, bool]:
     if isinstance(node, Stream):
         return _LIVE_SIZE, True
     if isinstance(node, File) and node.size:
-        size = node.size()
+        size = node.size(inode.opens > 0)  # tail and tar trust the size of an open file
         return _LIVE_SIZE if size is None else size, False
     if isinstance(node, File) and callable(node.show) and not (node.sized or node.mappable):
         return _LIVE_SIZE, True
     return len(whole(render(node))), isinstance(node, File) and not callable(node.show)
-
-
-def can_seek(node: Node) -> bool:
-    """`tail` trusts the size of a file in which it can seek."""
-    unsized = isinstance(node, File) and node.size is not None and node.size() is None
-    return not unsized and not isinstance(node, Stream)
 
 
 def _mode(node: Node) -> int:

@@ -22,7 +22,7 @@ from pyfuse3 import (
 
 from perffs import limits
 from perffs.errors import PerfError
-from perffs.fuse.attributes import OWNER, attributes, can_seek
+from perffs.fuse.attributes import OWNER, attributes
 from perffs.fuse.inodes import Inode, Inodes
 from perffs.system.driver import Driver
 from perffs.system.files import is_writable
@@ -230,7 +230,7 @@ class Operations(pyfuse3.Operations):
             FileHandleT(fh),
             direct_io=not mappable,
             keep_cache=False,
-            nonseekable=not can_seek(node),
+            nonseekable=isinstance(node, Stream),
         )
 
     @request

@@ -37,12 +37,12 @@ def _records(slot: Slot) -> Iterator[bytes]:
     return (record_json.to_line(layout, record) for layout, record in records)
 
 
-def _records_size(slot: Slot) -> int | None:
-    """Finding it means writing every line, so it is kept, and done only for a few."""
+def _records_size(slot: Slot, must: bool) -> int | None:
+    """Finding it means writing every line, so it is kept."""
     ring = _ring(slot)
     if not ring or not ring.size:
         return 0
-    if ring.written - ring.consumed > _SIZED_RING_BYTES:
+    if not must and ring.written - ring.consumed > _SIZED_RING_BYTES:
         return None
     unread = (ring, ring.consumed, ring.written, ring.reading_back)
     if slot.records_size[0] != unread:
@@ -56,12 +56,14 @@ def _profile(slot: Slot) -> Profile:
 
 
 def _shown(
-    show: Callable[[Slot], Content], size: Callable[[Slot], int | None] | None = None, **flags: Any
+    show: Callable[[Slot], Content],
+    size: Callable[[Slot, bool], int | None] | None = None,
+    **flags: Any,
 ) -> Callable[[Slot], File]:
     """A file that is empty until an event is opened, so that browsing meets no errors."""
     return lambda slot: File(
         lambda: show(slot) if slot.event else "",
-        size=size and (lambda: size(slot) if slot.event else 0),
+        size=size and (lambda must: size(slot, must) if slot.event else 0),
         **flags,
     )
 
@@ -87,7 +89,7 @@ _FILES: dict[str, Callable[[Slot], Node]] = {
     "ring": lambda slot: Link(f"../../{RINGS}/{slot.name}/bytes"),
     "records": _shown(_records, _records_size),
     "perf.data": _shown(
-        lambda slot: _profile(slot).content(), lambda slot: _profile(slot).size, mappable=True
+        lambda slot: _profile(slot).content(), lambda slot, _: _profile(slot).size, mappable=True
     ),
     "inject": lambda slot: File(store=lambda line: slot.kernel.core.inject(slot.opened(), line)),
     "ctl": lambda slot: table_dir(event_ctl.FILES, slot),

@@ -26,7 +26,8 @@ class File(NamedTuple):
     show: Callable[[], Content] | str | None = None
     store: Callable[[str], Work | None] | None = None
     sized: bool = False  # reports its true size, so `show` must be cheap and harmless
-    size: Callable[[], int | None] | None = None  # a cheaper way to it; None: too large to say
+    # Another way to its size. Unless told that it must, it may give None for too costly.
+    size: Callable[[bool], int | None] | None = None
     mappable: bool = False  # also sized, and frozen while it is open
     journaled: bool = True
     journal_reads: bool = False

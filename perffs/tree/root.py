@@ -1,6 +1,7 @@
 """The top of the tree."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 
@@ -60,16 +61,21 @@ def faults_file(kernel: Kernel) -> ListFile:
     return ListFile(lambda: faults.rules, lambda text: parse_fault(text, pmus), apply)
 
 
+def _sync_all(kernel: Kernel) -> None:
+    for cpu in kernel.world.cpus:
+        kernel.core.state.sync(cpu)
+
+
 def _up_to_date(kernel: Kernel, show: Callable[[], Content]) -> Callable[[], Content]:
     def synced() -> Content:
-        for cpu in kernel.world.cpus:
-            kernel.core.state.sync(cpu)
+        _sync_all(kernel)
         return show()
 
     return synced
 
 
 def _timeline(kernel: Kernel) -> bytes:
+    _sync_all(kernel)
     timelines = [engine.scheduler.timeline for engine in kernel.core.state.engines]
     return msgspec.json.encode(chrome_trace(timelines, kernel.world.now)) + b"\n"
 
@@ -100,7 +106,8 @@ def root_dir(kernel: Kernel) -> Dir:
             "faults": faults_file(kernel),
             "journal": File(lambda: kernel.journal(), sized=True),
             "timeline.json": File(
-                _up_to_date(kernel, lambda: _timeline(kernel)), size=lambda: None
+                partial(_timeline, kernel),
+                size=lambda must: len(_timeline(kernel)) if must else None,
             ),
             "log": File(lambda: "".join(f"{text}\n" for text in world.messages), sized=True),
             "stats": File(lambda: _stats(kernel)),

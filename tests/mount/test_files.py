@@ -302,16 +302,18 @@ def test_a_journal_replays_to_the_same_bytes(mount, tmp_path):
 
 
 @pytest.mark.parametrize("milliseconds", [200, 5000])
-def test_tail_finds_the_last_line_of_a_long_file(mount, milliseconds):
+def test_tail_and_tar_find_the_end_of_a_long_file(mount, milliseconds):
     tree = mount()
     event = tree.open(SAMPLER)
     tree.write("tasks/4300/stacks", "\n".join(f"main;f{n} 1" for n in range(milliseconds)))
     tree.advance(milliseconds * MS)
 
     printed = sh("dash", tree, f"tail -qn1 {event.path}/records tasks/4300/stacks").stdout
+    archived = sh("dash", tree, f"tar c {event.path}/records | tar xO").stdout
 
+    assert archived == event.text("records")
     assert printed.splitlines() == [
-        event.text("records").splitlines()[-1],
+        archived.splitlines()[-1],
         f"main;f{milliseconds - 1} 1",
     ]
 
