@@ -12,7 +12,7 @@ from perffs.core.event import Event
 from perffs.errors import PerfError
 from perffs.system.system import System
 from perffs.world.memory import AddressSpace
-from perffs.world.task import Cpu, Task, cgroup_path
+from perffs.world.task import Cpu, Task, TaskState, cgroup_path
 
 
 class Census:
@@ -163,6 +163,13 @@ class Census:
         for task in [event.task] if event.task else self._tasks_on(event.cpu):
             if thread := self.threads.get(task.tid):
                 thread.review()
+
+    def enabled(self, event: Event) -> None:
+        """On a manual clock, a task becomes runnable once one of its events is enabled."""
+        if not self.system.time.realtime:
+            for copy in event.leader.family():
+                if copy.task and copy.task.state is TaskState.SLEEPING:
+                    self.review(copy)
 
     def look(self) -> None:
         """Catch up with every thread, and with events that have come or gone by the tree."""

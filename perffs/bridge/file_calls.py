@@ -62,6 +62,11 @@ def _write(services: Services, call: Call) -> Answer:
     return PASS
 
 
+def _unless_positioned(handler: Handler) -> Handler:
+    """Offset -1 means the plain call. For any other, a pipe gives ESPIPE as an event does."""
+    return lambda services, call: handler(services, call) if call.args[3] == U64 else PASS
+
+
 def _memlock(pid: int) -> int:
     try:
         return resource.prlimit(pid, resource.RLIMIT_MEMLOCK)[0] & U64
@@ -181,6 +186,8 @@ HANDLERS: dict[str, Handler] = {
     "readv": _readv,
     "write": _write,
     "writev": _write,
+    "preadv2": _unless_positioned(_readv),
+    "pwritev2": _unless_positioned(_write),
     "mmap": _mmap,
     "fcntl": _fcntl,
     "dup": _dup,

@@ -116,6 +116,8 @@ def _ioctl(services: Services, call: Call) -> Answer:
         if code in _ABOUT_THE_RING:
             services.table.sweep()
         _REQUESTS[code](services, call, descriptor)
+        if code in (c.IOC_ENABLE, c.IOC_REFRESH):
+            services.census.enabled(descriptor.event)
     else:
         raise PerfError(errno.ENOTTY, f"{code:#x} is not an ioctl of perf events")
     return 0

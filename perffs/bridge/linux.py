@@ -14,14 +14,15 @@ _ARCHITECTURES = {
         "select": 23, "dup": 32, "dup2": 33, "fcntl": 72, "ptrace": 101, "prctl": 157,
         "sched_setaffinity": 203, "sched_getaffinity": 204, "epoll_wait": 232, "epoll_ctl": 233,
         "pselect6": 270, "ppoll": 271, "epoll_pwait": 281, "unshare": 272, "dup3": 292,
-        "perf_event_open": 298, "seccomp": 317, "pidfd_getfd": 438, "epoll_pwait2": 441,
+        "perf_event_open": 298, "seccomp": 317, "preadv2": 327, "pwritev2": 328,
+        "pidfd_getfd": 438, "epoll_pwait2": 441,
     }),
     "aarch64": Architecture(0xC00000B7, 364, {
         "epoll_ctl": 21, "epoll_pwait": 22, "dup": 23, "dup3": 24, "fcntl": 25, "ioctl": 29,
         "read": 63, "write": 64, "readv": 65, "writev": 66, "pselect6": 72, "ppoll": 73,
         "unshare": 97, "ptrace": 117, "sched_setaffinity": 122, "sched_getaffinity": 123,
         "prctl": 167, "mmap": 222, "perf_event_open": 241, "seccomp": 277, "pidfd_getfd": 438,
-        "epoll_pwait2": 441,
+        "preadv2": 286, "pwritev2": 287, "epoll_pwait2": 441,
     }),
 }
 # fmt: on

@@ -1,8 +1,12 @@
 """What the host's /proc says of real processes. One that has gone gives empty answers."""
 
+import errno
 import os
 from collections import namedtuple
 
+from perffs.bridge import linux
+
+HIDDEN = "?"  # the link of a descriptor that the host does not let us see
 _FORKED_WITHOUT_EXEC = 0x40
 _NS_PER_CLOCK_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
 
@@ -32,8 +36,30 @@ def fd_link(tid: int, fd: int) -> str:
     """What a descriptor is. Unlike stat, this cannot wait on a mount that we serve ourselves."""
     try:
         return os.readlink(f"/proc/{tid}/fd/{fd}")
+    except PermissionError:
+        return _link_of_a_copy(tid, fd)
     except OSError:
         return ""
+
+
+def copy_fd(tid: int, fd: int) -> int:
+    pidfd = os.pidfd_open(int(status(tid).get("Tgid", tid)))
+    try:
+        return linux.syscall("pidfd_getfd", pidfd, fd, 0)
+    finally:
+        os.close(pidfd)
+
+
+def _link_of_a_copy(tid: int, fd: int) -> str:
+    """A process that is not dumpable hides its fd directory, even from its tracer."""
+    try:
+        copy = copy_fd(tid, fd)
+    except OSError as error:
+        return "" if error.errno in (errno.EBADF, errno.ESRCH) else HIDDEN
+    try:
+        return os.readlink(f"/proc/self/fd/{copy}")
+    finally:
+        os.close(copy)
 
 
 def stat(tid: int) -> list[str]:
@@ -129,6 +155,8 @@ class ThreadFiles:
     def fd_link(self, fd: int) -> str:
         try:
             return os.readlink(str(fd), dir_fd=self._held.get("fd") or self._open("fd"))
+        except PermissionError:
+            return fd_link(self._tid, fd)
         except OSError:
             return ""
 

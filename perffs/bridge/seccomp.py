@@ -40,7 +40,7 @@ def _rules(first_fd: int) -> dict[str, Code]:
     always = ["perf_event_open", "sched_setaffinity", "sched_getaffinity", "poll", "ppoll"]
     always += ["epoll_wait", "epoll_pwait", "epoll_pwait2"]
     by_first = ["read", "readv", "write", "writev", "fcntl", "dup", "dup2", "dup3"]
-    by_first += ["select", "pselect6"]
+    by_first += ["preadv2", "pwritev2", "select", "pselect6"]
     options = (
         linux.PR_SET_NAME,
         linux.PR_TASK_PERF_EVENTS_DISABLE,

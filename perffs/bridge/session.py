@@ -89,6 +89,8 @@ class Session:
                 self._poller.unregister(listener.fd)
             elif call := listener.receive():
                 call.answer(self._serve(call))
+                if thread := self._services.census.threads.get(call.tid):
+                    thread.waits += 1
             now = time.monotonic()
             patience = _LINGER_MS if now - self._last_call < _BURST_SECONDS else 0
             self._last_call = now
@@ -125,8 +127,10 @@ class Session:
 
     def _refusal(self, call: Call, error: Exception) -> PerfError:
         if isinstance(error, OSError) and error.errno and not isinstance(error, PerfError):
-            code = errno.ENFILE if error.errno == errno.EMFILE else error.errno
-            error = PerfError(code, f"the host told perffs: {os.strerror(error.errno)}")
+            code, reason = error.errno, f"the host told perffs: {os.strerror(error.errno)}"
+            if code == errno.EMFILE:
+                code, reason = errno.ENFILE, "perffs has no descriptor left; raise ulimit -Hn"
+            error = PerfError(code, reason)
         if not isinstance(error, PerfError):
             return self._driver.crashed(error)
         if call.details is not None:

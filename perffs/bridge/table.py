@@ -10,7 +10,7 @@ import select
 import time
 from collections.abc import Callable
 
-from perffs.bridge import linux, procfs, shared_ring
+from perffs.bridge import procfs, shared_ring
 from perffs.bridge.census import Census
 from perffs.bridge.descriptor import Descriptor
 from perffs.bridge.latch import Latch
@@ -83,7 +83,10 @@ class Table:
         try:
             for start in dict.fromkeys((max(floor, self._lowest_free.get(pid, 0)), floor)):
                 number = start
-                while procfs.fd_link(call.tid, number):
+                while link := procfs.fd_link(call.tid, number):
+                    if link == procfs.HIDDEN:
+                        reason = "the caller is not dumpable, so perffs cannot see its descriptors"
+                        raise PerfError(errno.EPERM, reason)
                     number += 1
                 try:
                     call.install(ours, number, close_on_exec=close_on_exec)
@@ -127,12 +130,8 @@ class Table:
 
     def copy_of(self, call: Call, fd: int, descriptor: Descriptor) -> int:
         """The caller's own end of the latch, which its epoll sets know, or else one like it."""
-        with contextlib.suppress(OSError, KeyError):
-            pidfd = os.pidfd_open(int(procfs.status(call.tid)["Tgid"]))
-            try:
-                copy = linux.syscall("pidfd_getfd", pidfd, fd, 0)
-            finally:
-                os.close(pidfd)
+        with contextlib.suppress(OSError):
+            copy = procfs.copy_fd(call.tid, fd)
             if procfs.fd_link(os.getpid(), copy) == f"pipe:[{descriptor.latch.inode}]":
                 return copy
             os.close(copy)

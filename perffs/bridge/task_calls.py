@@ -28,6 +28,7 @@ def _prctl(services: Services, call: Call) -> Answer:
         if descriptor.owner is thread.task:
             services.census.credit(descriptor.event)
             (services.core.enable if enable else services.core.disable)(descriptor.event)
+            services.census.enabled(descriptor.event)
     return 0
 
 

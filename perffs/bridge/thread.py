@@ -70,6 +70,7 @@ class Thread:
         self.affinity: frozenset[int] | None = None  # simulated CPUs, if it has chosen some
         self.awaited: list[Descriptor] = []  # the events in its latest poll
         self.has_low_events = False  # at numbers that the filter lets by
+        self.waits = 0  # for the daemon: switches that it would not have made on Linux
         self.stale_mappings = False
         self.host_comm = task.comm  # as last seen
         self.wants: Wants | None = None
@@ -106,6 +107,8 @@ class Thread:
         if used <= 0:
             return False
         turns, self._cpu_time, self._switches = switches - self._switches, cpu_time, switches
+        ours = min(turns, self.waits)
+        turns, self.waits = turns - ours, min(1, self.waits - ours)
         if self.system.time.realtime and self._visitor.only_counts(used):
             return True
         occurrences = {"context-switches": turns}
@@ -189,7 +192,10 @@ class Thread:
     def review(self) -> None:
         """Fit the sensors to the events that can now see the thread, and the task to the clock."""
         task, realtime = self.task, self.system.time.realtime
-        if not realtime and task in self.state.contexts:
+        context = self.state.contexts.get(task)
+        # perf keeps probes open on itself that it never enables, and must not take turns for them.
+        measured = context and any(e.on_exec or e.enabled_at >= 0 for e in context.events)
+        if not realtime and measured:
             self.world.wake(task)
         elif task.state is TaskState.RUNNABLE:
             self.world.sleep(task)

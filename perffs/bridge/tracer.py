@@ -128,7 +128,8 @@ class Tracer:
             self._resume(tid)
 
     def _resume(self, tid: int, deliver: int = 0) -> None:
-        thread = self._threads.get(tid)
+        if thread := self._threads.get(tid):
+            thread.waits += 1
         ptrace.resume(tid, deliver, to_next_call=bool(thread and thread.has_low_events))
 
     def _left(self, tid: int) -> None:

@@ -13,6 +13,7 @@ from perffs.config import scenario as scenarios
 from perffs.config.machine import Machine
 from perffs.config.scenario import Scenario
 from perffs.errors import StartError
+from perffs.text import readable
 
 
 class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -57,7 +58,8 @@ def load(options: Options) -> Setup:
             path = machines.find(scenario.machine, Path(scenario.source).parent)
         except StartError as error:
             raise StartError(f"{scenario.source}: machine: {error}") from None
-        if path.parent != machines.BUILTIN:
-            # A journal is saved elsewhere, where a relative path would find nothing.
-            scenario.start["machine"] = str(path.absolute())
+    if options.machine or scenario.machine:
+        # A journal is saved elsewhere, where a relative path would find nothing.
+        builtin = path.parent == machines.BUILTIN
+        scenario.start["machine"] = path.stem if builtin else readable(str(path.absolute()))
     return Setup(options, machines.load(path), str(path), scenario)

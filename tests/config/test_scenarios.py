@@ -1,6 +1,7 @@
 """Scenario files and journals: what they mean, however they were saved, and how they fail."""
 
 import codecs
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -235,3 +236,7 @@ def test_check_refuses_an_empty_file(tmp_path):
     (tmp_path / "empty.toml").touch()
 
     assert "holds no key" in perffs("check", tmp_path / "empty.toml", check=False).stderr
+
+
+def test_a_journal_names_its_machine(boot):
+    assert tomllib.loads(boot(machine="ia64").text("journal"))["machine"] == "ia64"

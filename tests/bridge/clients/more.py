@@ -97,6 +97,22 @@ def readv_and_writev():
 
 
 @case
+def preadv2_with_and_without_an_offset():
+    fd, parts = event(), [bytearray(8)]
+    return show(plain=os.preadv(fd, parts, -1), at_0=attempt(os.preadv, fd, parts, 0))
+
+
+@case
+def a_process_that_is_not_dumpable():
+    p.libc("prctl", 4, 0, 0, 0, 0)
+    os.dup2(1, 512)
+    fd = event(bits=p.COMM)
+    ring = p.Ring(fd)
+    p.rename("hidden")
+    return show(own_kept=fd != 512, counts=p.advances(fd), records=ring.drain())
+
+
+@case
 def seeking():
     fd = event()
     return show(pread=attempt(os.pread, fd, 8, 0), lseek=attempt(os.lseek, fd, 0, 0))
