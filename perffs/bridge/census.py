@@ -122,6 +122,7 @@ class Census:
                 self.exited(self.threads[other])
         thread.credit()
         thread.host_comm, thread.stale_mappings = procfs.comm(task.pid), False
+        thread.image = procfs.image(task.pid)
         self.world.exec(task, thread.host_comm, mappings_of(task.pid))
         if task.tid != tid:
             self.threads[task.tid] = self.threads.pop(tid)

@@ -64,9 +64,8 @@ class Thread:
         self.task = task
         self.family = family
         self.traced = True
-        # If it is not: the host's latest id at that time, and what would show an exec.
-        self.untraced_since = 0
-        self.image: procfs.Image | None = None
+        self.untraced_since = 0  # if it is not: the host's latest id at that time
+        self.image = procfs.image(task.tid)  # what would show an exec
         self.affinity: frozenset[int] | None = None  # simulated CPUs, if it has chosen some
         self.awaited: list[Descriptor] = []  # the events in its latest poll
         self.has_low_events = False  # at numbers that the filter lets by
@@ -146,12 +145,19 @@ class Thread:
         """Whether they had changed."""
         self.stale_mappings = False
         mappings = mappings_of(self.task.tid)
-        if changed := bool(mappings) and tuple(mappings) != self.task.mappings:
-            self.world.map(self.task, mappings, replace=True)
-        return changed
+        if not mappings or tuple(mappings) == self.task.mappings or self._in_exec():
+            return False
+        self.world.map(self.task, mappings, replace=True)
+        return True
+
+    def _in_exec(self) -> bool:
+        """/proc shows the new program a moment before ptrace reports the exec."""
+        if not self.traced or not self.image or not (image := procfs.image(self.task.tid)):
+            return False
+        return (image.code, image.stack) != (self.image.code, self.image.stack)
 
     def read_name(self) -> None:
-        if (name := procfs.comm(self.task.tid)) not in ("", self.host_comm):
+        if (name := procfs.comm(self.task.tid)) not in ("", self.host_comm) and not self._in_exec():
             self.host_comm = name
             if name != self.task.comm:
                 self.world.rename(self.task, name)
