@@ -1,5 +1,6 @@
 """Giving events rings: mmap with its locked-memory accounting, and SET_OUTPUT."""
 
+import contextlib
 import errno
 import mmap
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from perffs.core.shared import Allocator
 from perffs.core.state import CoreState
 from perffs.errors import PerfError, invalid
 from perffs.world.memory import AddressSpace
+
+_LARGE_RING = 2 * limits.MIB
 
 
 class Mapper(NamedTuple):
@@ -30,7 +33,12 @@ class _Charge(NamedTuple):
 
 
 def private_memory(size: int) -> mmap.mmap:
-    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if size > _LARGE_RING:
+        # Filling a large ring page by page costs more than making its samples.
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE, _LARGE_RING)
+    return memory
 
 
 class Rings:

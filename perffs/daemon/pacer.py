@@ -14,7 +14,7 @@ from perffs.tree.nodes import Work
 _IDLE_SECONDS = 0.5
 _COSTLY_SECONDS = 0.02
 _WATCHED_SECONDS = 0.004
-_TURN_NS = 5_000_000  # how long a request runs before others are let in
+_TURN_NS = 10_000_000  # how long a request runs before others are let in
 _LONGEST_JUMP_NS = 1_000_000_000
 _OVERLOADED_NS = 100_000_000
 

@@ -1,5 +1,6 @@
 """The nursery: each door is a service, and the daemon ends with the first that returns."""
 
+import os
 import signal
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -54,6 +55,8 @@ def serve(system: System, services: Sequence[Service]) -> None:
             for service in services:
                 nursery.start_soon(run, service)
 
+    # numpy would start a thread for each core when it loads, for algebra that we never do.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         trio.run(main)
     except* StartError as group:
