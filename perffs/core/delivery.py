@@ -15,7 +15,7 @@ from perffs.world.task import Task
 
 FEW = 32  # below this many, records are made one by one
 _ONE_BY_ONE = 1024  # the most in a segment
-_BATCH_BYTES = 1 << 19
+_BATCH_BYTES = 1 << 21
 
 
 class Segment(NamedTuple):

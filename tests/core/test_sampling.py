@@ -267,3 +267,17 @@ def test_an_overwrite_ring_builds_only_what_it_keeps(box):
     assert event.status["head"] == 16 * 180_000_000
     assert column(event, "time") == [3600 * 10**9 - 20_000 * n for n in range(255, -1, -1)]
     assert box.stats()["samples_built"] < 2000
+
+
+@pytest.mark.parametrize("fields", ["ip,time,period", "ip,time,period,callchain"])
+@pytest.mark.parametrize("options", ["pages=8", "pages=64 write_backward", "pages=1 overwrite"])
+@pytest.mark.parametrize("stacks", [2, 40])
+def test_a_batch_is_the_same_bytes_as_one_sample_at_a_time(boot, fields, options, stacks):
+    def ring(steps):
+        box = boot(rate=["cycles=1234567890.5"])
+        box.spawn(100, stacks=[f"{'main;' * (n % 3)}f{n} {n + 1}" for n in range(stacks)])
+        event = box.open(f"cycles pid=100 sample_period=30001 sample_type={fields} {options}")
+        box.advance("\n".join([str(40 * MS // steps)] * steps))
+        return event.status, event.drain()
+
+    assert ring(1) == ring(400)
