@@ -96,14 +96,18 @@ class Core:
 
     def read(self, event: Event, *, group: bool = False) -> list[Reading]:
         """The event's reading, or its whole group's."""
-        self.shared.faults.check("read", event.pmu.name)
-        self._end_measurement(event, event.read_at)
+        if self.shared.faults.rules:
+            self.shared.faults.check("read", event.pmu.name)
+        if self.step:
+            self._end_measurement(event, event.read_at)
         self.state.sync_event(event)
-        members = event.group() if group else [event]
-        for member in members:
+        readings = []
+        for member in event.group() if group else (event,):
             member.read_at = self.world.now
-            member.pmu.update(member, commit=True)
-        return [member.reading(member.totals()) for member in members]
+            if member.pmu.self_counting:
+                member.pmu.update(member, commit=True)
+            readings.append(member.reading(copies=True))
+        return readings
 
     def read_bytes(self, event: Event, room: int = U64) -> bytes:
         """read(2) with a buffer of this size."""

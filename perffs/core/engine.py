@@ -35,6 +35,11 @@ class Engine:
 
     def run(self, duration: int) -> None:
         until = self.work + duration
+        scheduler = self.scheduler
+        if not (scheduler.samplers or scheduler.may_rotate or len(self.cpu.queue) > 1):
+            if duration > 0:
+                self.flow(until)  # nothing can happen on the way
+            return
         while self.work < until:
             timer = self.next_timer()
             self.flow(self.next_overflow(min(timer, until)))
@@ -56,8 +61,10 @@ class Engine:
         takes_turns = len(self.cpu.queue) > 1 and not self.visited
         if takes_turns or any(sampler.needs_tick for sampler in scheduler.samplers):
             soonest = work - work % self.world.tick + self.world.tick
+        scheduler.may_rotate = False
         for home in scheduler.homes():
             if home.marked:
+                scheduler.may_rotate = True
                 interval = home.pmu.mux_interval
                 soonest = min(soonest, work - work % interval + interval)
         return soonest

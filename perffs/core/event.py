@@ -60,6 +60,9 @@ class Totals(NamedTuple):
     time_running: int = 0
 
 
+_NOTHING = Totals()
+
+
 class Event:
     """Totals are settled against the context's clock only when something changes or is read."""
 
@@ -91,7 +94,7 @@ class Event:
         self.position = 0  # a leader's place in its queue
         self.root = self  # the event that was opened, for an inherited copy
         self.children: dict[Event, None] = {}
-        self.exited = Totals()  # of the copies that are gone
+        self.exited = _NOTHING  # of the copies that are gone
         self.state = OFF
         self.on_exec = bool(attr.enable_on_exec)
         self.detached = False  # out of its context for good
@@ -179,14 +182,15 @@ class Event:
 
     def totals(self) -> Totals:
         """Summed over live and exited copies."""
-        own = self.own_totals()
-        if not self.children and not any(self.exited):
-            return own
-        copies = [child.own_totals() for child in self.children]
-        return Totals(*map(sum, zip(own, self.exited, *copies, strict=True)))
+        live = [copy.own_totals() for copy in self.family()]
+        return Totals(*map(sum, zip(self.exited, *live, strict=True)))
 
-    def reading(self, totals: Totals) -> Reading:
-        count, _, enabled, running = totals
+    def reading(self, *, copies: bool) -> Reading:
+        if copies and (self.children or self.exited is not _NOTHING):
+            count, _, enabled, running = self.totals()
+        else:
+            self.settle()
+            count, enabled, running = self.pmu.value(self), self.time_enabled, self.time_running
         return Reading(count // UNIT & U64, enabled, running, self.root.id, self.root.lost)
 
     def notify(self, notice: Notice) -> None:

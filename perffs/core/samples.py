@@ -33,7 +33,7 @@ def read_values(event: Event) -> dict[str, Any]:
     """What a sample or a READ record embeds: this copy's own totals."""
     read_format = event.attr.read_format
     group = event.group() if read_format & c.FORMAT_GROUP else [event]
-    return readformat.to_fields(read_format, [one.reading(one.own_totals()) for one in group])
+    return readformat.to_fields(read_format, [one.reading(copies=False) for one in group])
 
 
 class Plan:

@@ -43,6 +43,7 @@ class Scheduler:
         self.cgroup_events: Counter[str] = Counter()
         self.exclusive: dict[Pmu, Event] = {}
         self.samplers: list[Sampler] = []  # of the active events, by event id
+        self.may_rotate = False  # false only if no context on this CPU is marked
         self.upsets = 0  # changes that no repeating schedule accounts for
         self.timeline = Timeline(max(64, limits.TIMELINE_CHANGES // len(shared.world.cpus)))
 
@@ -87,7 +88,7 @@ class Scheduler:
         for leader in groups:
             if leader.state is INACTIVE and (failed or not self._place(leader, home, pinned)):
                 if not pinned:
-                    home.marked = True
+                    home.marked = self.may_rotate = True
                     return  # every later group fails too
                 failed = True
                 self.upsets += 1

@@ -30,12 +30,11 @@ class CoreState:
 
     @property
     def coupled(self) -> bool:
-        faults = self.shared.faults
-        return bool(self.spanning) or (bool(faults.rules) and faults.armed("output"))
+        return bool(self.spanning) or self.shared.faults.armed("output")
 
     def sync(self, cpu: Cpu) -> None:
         if lag := self.world.now - cpu.time.ns:
-            if self.coupled:
+            if (self.spanning or self.shared.faults.rules) and self.coupled:
                 run_in_step(self.engines, self.world.now)
             else:
                 self.engines[cpu.index].run(lag)

@@ -40,6 +40,12 @@ class OpenFile(NamedTuple):
     opener: int
 
 
+def _answer_for(driver: Driver, error: Exception) -> FUSEError:
+    if isinstance(error, FUSEError):
+        return error
+    return FUSEError((error if isinstance(error, PerfError) else driver.crashed(error)).code)
+
+
 def request(
     handler: Callable[Concatenate["Operations", P], Awaitable[R]],
 ) -> Callable[..., Coroutine[Any, Any, R]]:
@@ -50,12 +56,8 @@ def request(
         try:
             self.driver.sync()
             return await handler(self, *args, **kwargs)
-        except FUSEError:
-            raise
-        except PerfError as error:
-            raise FUSEError(error.code) from None
         except Exception as error:
-            raise FUSEError(self.driver.crashed(error).code) from None
+            raise _answer_for(self.driver, error) from None
 
     return guarded
 
@@ -233,12 +235,16 @@ class Operations(pyfuse3.Operations):
             nonseekable=isinstance(node, Stream),
         )
 
-    @request
     async def read(self, fh: FileHandleT, offset: int, size: int) -> bytes:
-        inode, handle, _ = self._open[fh]
-        if inode.frozen is not None:
-            return inode.frozen[offset : offset + size]
-        return handle.read(offset, size)
+        """Guarded by hand, to spare the most frequent request a second coroutine."""
+        try:
+            self.driver.sync()
+            inode, handle, _ = self._open[fh]
+            if inode.frozen is not None:
+                return inode.frozen[offset : offset + size]
+            return handle.read(offset, size)
+        except Exception as error:
+            raise _answer_for(self.driver, error) from None
 
     @request
     async def write(self, fh: FileHandleT, offset: int, data: bytes) -> int:

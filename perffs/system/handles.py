@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import select
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from perffs import limits
@@ -61,6 +62,10 @@ class SnapshotHandle(Handle):
     def __init__(self, files: Files, ref: Ref, node: File | ListFile) -> None:
         super().__init__(files, ref)
         self.node = node
+        # Worked out once, since a held descriptor may be read in a tight loop.
+        self._file = node if isinstance(node, File) else File()
+        self._show = self._file.show if callable(self._file.show) else partial(render, node)
+        self._faults = files.kernel.core.shared.faults
         self._data: bytes | bytearray | None = None
         self._more: Iterator[bytes] = iter(())
         self._unended = b""
@@ -68,26 +73,27 @@ class SnapshotHandle(Handle):
     def read(self, offset: int, size: int) -> bytes:
         if offset == 0 or self._data is None:
             self._data = self._snapshot()
-        if isinstance(self._data, bytearray):
-            while len(self._data) < offset + size and (piece := next(self._more, None)):
-                self._data += piece
+        if isinstance(self._data, bytes):
+            return self._data[offset : offset + size]
+        while len(self._data) < offset + size and (piece := next(self._more, None)):
+            self._data += piece
         return bytes(self._data[offset : offset + size])
 
     def _snapshot(self) -> bytes | bytearray:
-        faults = self.files.kernel.core.shared.faults
-        matches = faults.matches
+        faults, matches = self._faults, self._faults.matches
         try:
-            if not (isinstance(self.node, File) and self.node.lasting):
+            if self.ref.scope.gone and not self._file.lasting:
                 self.ref.check_present()
-            content = render(self.node)
+            content = self._show()
         except PerfError as error:
             raise self.files.refused(self.ref, error) from None
         finally:
-            used_a_fault = faults.matches != matches and faults.involve("read")
-            if used_a_fault or (isinstance(self.node, File) and self.node.journal_reads):
+            if self._file.journal_reads or (faults.matches != matches and faults.involve("read")):
                 self.files.journal.record("read", self.ref.path)
-        if isinstance(content, str | bytes):
-            return whole(content)
+        if isinstance(content, bytes):
+            return content
+        if isinstance(content, str):
+            return encode(content)
         self._more = content
         return bytearray()
 

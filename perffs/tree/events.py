@@ -21,9 +21,12 @@ RINGS = ".rings"
 _SIZED_RING_BYTES = 128 * 1024
 
 
-def _count(slot: Slot) -> str:
-    (reading,) = slot.kernel.core.read(slot.opened())
-    return f"{reading.value} {reading.time_enabled} {reading.time_running}\n"
+def _count(slot: Slot) -> bytes:
+    return b"%d %d %d\n" % slot.kernel.core.read(slot.event)[0][:3] if slot.event else b""
+
+
+def _read_bytes(slot: Slot) -> bytes:
+    return slot.kernel.core.read_bytes(slot.event) if slot.event else b""
 
 
 def _ring(slot: Slot) -> Ring | None:
@@ -70,7 +73,8 @@ def _shown(
 
 def _read(show: Callable[[Slot], Content]) -> Callable[[Slot], File]:
     def file(slot: Slot) -> File:
-        return _shown(show, journal_reads=bool(slot.event and slot.event.pmu.reads_matter))(slot)
+        matters = bool(slot.event and slot.event.pmu.reads_matter)
+        return File(partial(show, slot), journal_reads=matters)
 
     return file
 
@@ -85,7 +89,7 @@ _FILES: dict[str, Callable[[Slot], Node]] = {
     "status": lambda slot: File(partial(status_text, slot)),
     "count": _read(_count),
     "truth": _shown(lambda slot: f"{slot.kernel.core.truth(slot.opened())}\n"),
-    "read": _read(lambda slot: slot.kernel.core.read_bytes(slot.opened())),
+    "read": _read(_read_bytes),
     "ring": lambda slot: Link(f"../../{RINGS}/{slot.name}/bytes"),
     "records": _shown(_records, _records_size),
     "perf.data": _shown(

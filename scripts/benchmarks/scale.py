@@ -1,6 +1,7 @@
 """Cost against simulated time, CPUs, events and samples, through the mount."""
 
 import os
+import statistics
 from collections.abc import Callable, Iterator
 
 from .daemons import mounted
@@ -49,9 +50,9 @@ def _samples(count: int) -> tuple[float, float]:
 
 
 def _tenfold(what: str, size: int, run: Callable[[int], tuple[float, float]]) -> Iterator[Figure]:
-    rounds = [(run(size), run(10 * size)) for _ in range(3)]
+    rounds = [(run(size), run(10 * size)) for _ in range(5)]
     for at, (cost, unit) in enumerate((("time", "s"), ("added memory", "MB"))):
-        small, large = (sorted(pair[which][at] for pair in rounds)[1] for which in (0, 1))
+        small, large = (statistics.median(pair[which][at] for pair in rounds) for which in (0, 1))
         yield Figure(f"{10 * size:,} {what}: {cost}", large, f"{size:,}", small, unit, at_most=12)
 
 
