@@ -12,7 +12,7 @@ from perffs.config.machine import Machine
 from perffs.config.options import Options, load
 from perffs.config.scenario import ScenarioFile
 from perffs.errors import StartError
-from perffs.system.system import REFUSED_STEP, System
+from perffs.machine.system import REFUSED_STEP, System
 from perffs.text import format_duration, format_fixed
 
 _TRIAL_SECONDS = 2

@@ -43,7 +43,7 @@ def _for_mount() -> Iterator[_Finding]:
 
 
 def _for_run() -> Iterator[_Finding]:
-    from perffs.bridge import abilities
+    from perffs.run import abilities
 
     for one in abilities.probe():
         if one.ok:

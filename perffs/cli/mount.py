@@ -31,7 +31,7 @@ def command(directory: str, options: Options, foreground: bool, allow_other: boo
     """
     from perffs.daemon.background import detach
     from perffs.host import mounts
-    from perffs.system.system import System
+    from perffs.machine.system import System
 
     system = System(load(options))
     path = mounts.prepare(directory)

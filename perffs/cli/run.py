@@ -77,10 +77,10 @@ def command(
       perffs run --step 1s --rate cycles=1e9 -- perf stat -e cycles true
     """
     gc.disable()  # all that start-up makes is kept, so looking for garbage only costs time
-    from perffs.bridge.program import CannotExecute, Program
     from perffs.daemon.wrapper import run_wrapped
     from perffs.host import mounts
-    from perffs.system.system import System
+    from perffs.machine.system import System
+    from perffs.run.program import CannotExecute, Program
 
     fds, env = _inherited_descriptors(), _environment()
     while (spare := os.open(os.devnull, os.O_RDWR)) < 3:

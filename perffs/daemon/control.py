@@ -9,11 +9,11 @@ from typing import Any
 
 import trio
 
-from perffs.bridge.program import CannotExecute
 from perffs.daemon.launcher import Launcher
 from perffs.daemon.pacer import Pacer
 from perffs.errors import PerfError, StartError
 from perffs.host import channel
+from perffs.run.program import CannotExecute
 
 
 class Request:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from perffs.bridge.program import Program
 from perffs.daemon.pacer import Pacer
 from perffs.errors import StartError
 from perffs.host import channel
+from perffs.run.program import Program
 
 if TYPE_CHECKING:
-    from perffs.bridge.launch import Process
-    from perffs.bridge.server import Bridge
+    from perffs.run.launch import Process
+    from perffs.run.server import Bridge
 
 
 class Launcher:
@@ -25,7 +25,7 @@ class Launcher:
 
     @cached_property
     def _bridge(self) -> "Bridge":
-        from perffs.bridge.server import Bridge  # most boxes run no program
+        from perffs.run.server import Bridge  # most boxes run no program
 
         return Bridge(self._pacer)
 

@@ -17,7 +17,7 @@ from perffs.daemon.pacer import Pacer
 from perffs.daemon.serve import MountError, Service, fuse_service, serve, until_signalled
 from perffs.errors import StartError
 from perffs.host import channel, mounts
-from perffs.system.system import System
+from perffs.machine.system import System
 
 _OWNER_SECONDS = 0.25
 

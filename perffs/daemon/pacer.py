@@ -8,7 +8,7 @@ from collections.abc import Callable
 import trio
 
 from perffs.errors import PerfError
-from perffs.system.system import System
+from perffs.machine.system import System
 from perffs.tree.nodes import Work
 
 _IDLE_SECONDS = 0.5

@@ -8,7 +8,7 @@ import trio
 
 from perffs.daemon.pacer import Pacer
 from perffs.errors import StartError
-from perffs.system.system import System
+from perffs.machine.system import System
 
 Service = Callable[[Pacer], Awaitable[None]]
 

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator
 
 import trio
 
-from perffs.bridge import procfs
-from perffs.bridge.launch import Process
-from perffs.bridge.program import Program
-from perffs.bridge.server import Bridge
 from perffs.daemon.pacer import Pacer
 from perffs.daemon.serve import Service, fuse_service, serve
-from perffs.system.system import System
+from perffs.machine.system import System
+from perffs.run import procfs
+from perffs.run.launch import Process
+from perffs.run.program import Program
+from perffs.run.server import Bridge
 
 _NAMES = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "WINCH", "CONT", "TSTP")
 _RELAYED = [signal.Signals[f"SIG{name}"] for name in _NAMES]

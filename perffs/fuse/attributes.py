@@ -7,8 +7,8 @@ import time
 import pyfuse3
 
 from perffs.fuse.inodes import Inode
-from perffs.system.files import is_writable
-from perffs.system.handles import render, whole
+from perffs.machine.files import is_writable
+from perffs.machine.handles import render, whole
 from perffs.tree.nodes import Dir, File, Link, Node, Stream
 
 _FOREVER = 86400.0

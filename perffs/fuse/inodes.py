@@ -4,7 +4,7 @@ import errno
 import itertools
 
 from perffs.errors import PerfError
-from perffs.system.files import Ref
+from perffs.machine.files import Ref
 from perffs.tree.nodes import Dir
 
 ROOT = 1

@@ -11,7 +11,7 @@ import pyfuse3
 from perffs.errors import StartError
 from perffs.fuse.operations import Operations
 from perffs.host import mounts
-from perffs.system.driver import Driver
+from perffs.machine.daemon import Daemon
 
 # A client that is killed with a request queued leaves the daemon blocked in a read of /dev/fuse.
 # A signal is the only way out, so one comes this often.
@@ -44,10 +44,10 @@ def _mount(operations: Operations, path: str, *, allow_other: bool) -> None:
     raise StartError(f"cannot mount on {path}: {complaint}")
 
 
-async def serve(driver: Driver, path: str, ready: Callable[[], None], *, allow_other: bool) -> None:
+async def serve(daemon: Daemon, path: str, ready: Callable[[], None], *, allow_other: bool) -> None:
     """Returns when someone else unmounts it. Unmounts when cancelled. Once for each process."""
     with mounts.janitor(path):
-        _mount(Operations(driver, ready), path, allow_other=allow_other)
+        _mount(Operations(daemon, ready), path, allow_other=allow_other)
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, _UNSTICK_SECONDS, _UNSTICK_SECONDS)
         try:

@@ -24,9 +24,9 @@ from perffs import limits
 from perffs.errors import PerfError
 from perffs.fuse.attributes import OWNER, attributes
 from perffs.fuse.inodes import Inode, Inodes
-from perffs.system.driver import Driver
-from perffs.system.files import is_writable
-from perffs.system.handles import Handle, render, whole
+from perffs.machine.daemon import Daemon
+from perffs.machine.files import is_writable
+from perffs.machine.handles import Handle, render, whole
 from perffs.text import decode, encode
 from perffs.tree.nodes import File, Link, Stream
 
@@ -40,10 +40,10 @@ class OpenFile(NamedTuple):
     opener: int
 
 
-def _answer_for(driver: Driver, error: Exception) -> FUSEError:
+def _answer_for(daemon: Daemon, error: Exception) -> FUSEError:
     if isinstance(error, FUSEError):
         return error
-    return FUSEError((error if isinstance(error, PerfError) else driver.crashed(error)).code)
+    return FUSEError((error if isinstance(error, PerfError) else daemon.crashed(error)).code)
 
 
 def request(
@@ -54,10 +54,10 @@ def request(
     @functools.wraps(handler)
     async def guarded(self: "Operations", /, *args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            self.driver.sync()
+            self.daemon.sync()
             return await handler(self, *args, **kwargs)
         except Exception as error:
-            raise _answer_for(self.driver, error) from None
+            raise _answer_for(self.daemon, error) from None
 
     return guarded
 
@@ -76,9 +76,9 @@ def _being_killed(pid: int) -> bool:
 class Operations(pyfuse3.Operations):
     supports_dot_lookup = False
 
-    def __init__(self, driver: Driver, ready: Callable[[], None]) -> None:
-        self.driver = driver
-        self.files = driver.system.files
+    def __init__(self, daemon: Daemon, ready: Callable[[], None]) -> None:
+        self.daemon = daemon
+        self.files = daemon.system.files
         self._ready = ready
         self._inodes = Inodes(self.files.root)
         self._open: dict[int, OpenFile] = {}
@@ -140,7 +140,7 @@ class Operations(pyfuse3.Operations):
             if attr.st_size:
                 self._refuse(number, errno.EINVAL, "a file here can be truncated only to 0")
             handle = self.files.open(inode.ref, os.O_WRONLY | os.O_TRUNC)
-            await self.driver.drive(handle.close())
+            await self.daemon.drive(handle.close())
         return attributes(inode, inode.ref.node)
 
     @request
@@ -238,18 +238,18 @@ class Operations(pyfuse3.Operations):
     async def read(self, fh: FileHandleT, offset: int, size: int) -> bytes:
         """Guarded by hand, to spare the most frequent request a second coroutine."""
         try:
-            self.driver.sync()
+            self.daemon.sync()
             inode, handle, _ = self._open[fh]
             if inode.frozen is not None:
                 return inode.frozen[offset : offset + size]
             return handle.read(offset, size)
         except Exception as error:
-            raise _answer_for(self.driver, error) from None
+            raise _answer_for(self.daemon, error) from None
 
     @request
     async def write(self, fh: FileHandleT, offset: int, data: bytes) -> int:
         _, handle, opener = self._open[fh]
-        await self.driver.drive(handle.write(data), lambda: _being_killed(opener))
+        await self.daemon.drive(handle.write(data), lambda: _being_killed(opener))
         return len(data)
 
     @request
@@ -259,7 +259,7 @@ class Operations(pyfuse3.Operations):
         handle = self._open[fh].handle
 
         def wake() -> None:
-            self.driver.watch(handle, False)
+            self.daemon.watch(handle, False)
             try:
                 assert waker is not None
                 waker.notify()
@@ -267,7 +267,7 @@ class Operations(pyfuse3.Operations):
                 pass  # the file was closed, or the mount is going
 
         if waker and isinstance(handle.ref.node, Stream):
-            self.driver.watch(handle, True)
+            self.daemon.watch(handle, True)
         return handle.poll(wake if waker else None)
 
     async def fsync(self, fh: FileHandleT, datasync: bool) -> None:
@@ -279,5 +279,5 @@ class Operations(pyfuse3.Operations):
         inode.opens -= 1
         if not inode.opens:
             inode.frozen = None
-        self.driver.watch(handle, False)
-        await self.driver.drive(handle.close())
+        self.daemon.watch(handle, False)
+        await self.daemon.drive(handle.close())

@@ -6,8 +6,8 @@ import sys
 
 import trio
 
-from perffs.bridge import seccomp
-from perffs.bridge.listener import PASS, Listener
+from perffs.run import seccomp
+from perffs.run.listener import PASS, Listener
 
 FIRST_FD = 512
 ANSWERS = {"perf_event_open": FIRST_FD, "read": 8}

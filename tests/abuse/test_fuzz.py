@@ -24,8 +24,8 @@ from perffs.core.event import Caller
 from perffs.core.mapping import Mapper
 from perffs.core.opening import Target
 from perffs.errors import PerfError, StartError
-from perffs.system.files import is_writable
-from perffs.system.timekeeper import finish
+from perffs.machine.files import is_writable
+from perffs.machine.timekeeper import finish
 from perffs.tree.task_ctl import FILES as TASK_REQUESTS
 from perffs.world.memory import AddressSpace, parse_mapping
 from tests.support.machine import InProcess

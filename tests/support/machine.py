@@ -11,8 +11,8 @@ import pytest
 from perffs.config import scenario as scenarios
 from perffs.config import schema
 from perffs.config.options import Options, load
-from perffs.system.system import System
-from perffs.system.timekeeper import finish
+from perffs.machine.system import System
+from perffs.machine.timekeeper import finish
 
 MS = 1_000_000
 

@@ -1,0 +1,156 @@
+"""The tree by path: what FUSE, the client and timed steps all go through."""
+
+import errno
+import os
+import posixpath
+from collections import deque
+from typing import NamedTuple
+
+from perffs import limits
+from perffs.errors import PerfError, did_you_mean, quoted
+from perffs.machine import handles
+from perffs.machine.handles import Handle
+from perffs.machine.journal import Journal
+from perffs.tree.kernel import Kernel
+from perffs.tree.nodes import Dir, File, Link, ListFile, Node, Scope, Stream, Work
+
+_READ_BYTES = 1 << 20
+_MOST_SUGGESTIONS = 1000
+
+
+class Ref(NamedTuple):
+    """A node, with the nearest directory above it that can be removed or that has an `error`."""
+
+    path: str
+    node: Node
+    scope: Scope
+
+    def check_present(self) -> None:
+        if self.scope.gone:
+            raise PerfError(errno.ENODEV, f"{self.path} has been removed")
+
+    def child(self, name: str) -> "Ref | None":
+        node = self.node.find(name) if isinstance(self.node, Dir) and not self.scope.gone else None
+        if node is None:
+            return None
+        scope = node.scope if isinstance(node, Dir) else None
+        return Ref(f"{self.path}/{name}" if self.path else name, node, scope or self.scope)
+
+    def directory(self) -> Dir:
+        if not isinstance(self.node, Dir):
+            raise PerfError(errno.ENOTDIR, f"{self.path} is not a directory")
+        return self.node
+
+    def missing(self, name: str, code: int = errno.ENOENT) -> PerfError:
+        names = list(self.directory().names())[:_MOST_SUGGESTIONS]
+        where = self.path or "the tree"
+        return PerfError(code, f"{where} has no {quoted(name)}{did_you_mean(name, names)}")
+
+
+def is_writable(node: Node) -> bool:
+    return isinstance(node, ListFile) or (isinstance(node, File) and node.store is not None)
+
+
+class Files:
+    def __init__(self, kernel: Kernel, root: Dir, journal: Journal) -> None:
+        self.kernel = kernel
+        self.root = Ref("", root, kernel)
+        self.journal = journal
+        # The newest refusals by any door: the time, the path or call, the errno and the reason.
+        self.refusals: deque[tuple[int, str, int, str]] = deque(maxlen=limits.REFUSALS)
+
+    def refused(self, ref: Ref, error: PerfError) -> PerfError:
+        """Leave the reason where the user will look for it."""
+        ref.scope.error = self.kernel.error = f"{error}\n"
+        self.refusals.append((self.kernel.world.now, ref.path, error.code, error.reason))
+        return error
+
+    def traces(self) -> tuple[int, int]:
+        """Changes when a request leaves a mark even though it is refused."""
+        shared = self.kernel.core.shared
+        return shared.faults.matches, shared.stats.records_offered
+
+    def resolve(self, path: str) -> Ref:
+        """Follows links, all of which stay inside the tree."""
+        ref = self.root
+        for name in posixpath.normpath("/" + path).split("/"):
+            if name:
+                child = ref.child(name)
+                if child is None:
+                    raise ref.missing(name)
+                if isinstance(child.node, Link):
+                    child = self.resolve(posixpath.join(ref.path, child.node.target))
+                ref = child
+        return ref
+
+    def open(self, ref: Ref, flags: int) -> Handle:
+        node = ref.node
+        try:
+            ref.check_present()
+            if isinstance(node, Dir | Link):
+                raise PerfError(errno.EISDIR, f"{ref.path or 'the root'} is a directory")
+            if flags & os.O_ACCMODE != os.O_RDONLY and not is_writable(node):
+                raise PerfError(errno.EACCES, f"{ref.path} is read-only")
+            if isinstance(node, Stream):
+                return handles.StreamHandle(self, ref, node)
+        except PerfError as error:
+            raise self.refused(ref, error) from None
+        if flags & os.O_ACCMODE == os.O_RDONLY:
+            return handles.SnapshotHandle(self, ref, node)
+        if isinstance(node, File):
+            return handles.RequestHandle(self, ref, node)
+        handle = handles.ListHandle(self, ref, node)
+        if flags & os.O_TRUNC:
+            handle.truncate()
+        return handle
+
+    def mkdir(self, parent: Ref, name: str) -> None:
+        try:
+            make = parent.directory().mkdir
+            if parent.child(name):
+                raise PerfError(errno.EEXIST, f"{parent.path}/{name} exists")
+            if make is None:
+                raise PerfError(errno.EPERM, "directories can be made only in events/ and tasks/")
+            make(name)
+        except PerfError as error:
+            raise self.refused(parent, error) from None
+        self.journal.record("mkdir", f"{parent.path}/{name}")
+
+    def rmdir(self, parent: Ref, name: str) -> None:
+        try:
+            remove = parent.directory().rmdir
+            if not parent.child(name):
+                raise parent.missing(name)
+            if remove is None:
+                return self.unlink(parent, name)
+            remove(name)
+        except PerfError as error:
+            raise self.refused(parent, error) from None
+        return self.journal.record("rmdir", f"{parent.path}/{name}")
+
+    def unlink(self, parent: Ref, name: str) -> None:
+        """Inside an event or a task this does nothing, so that `rm -r` gets as far as rmdir."""
+        if parent.scope is self.kernel:
+            reason = f"{name} is part of the machine; only events and tasks can be removed"
+            raise self.refused(parent, PerfError(errno.EPERM, reason))
+
+    # Whole files, by path
+
+    def read(self, path: str) -> bytes:
+        handle, data = self.open(self.resolve(path), os.O_RDONLY), bytearray()
+        try:
+            while piece := handle.read(len(data), _READ_BYTES):
+                data += piece
+        finally:
+            handle.close()
+        return bytes(data)
+
+    def write(self, path: str, data: bytes, *, append: bool = False) -> Work:
+        handle = self.open(self.resolve(path), os.O_WRONLY | (0 if append else os.O_TRUNC))
+        yield from handle.write(data + b"\n")
+        yield from handle.close()
+
+    def parent_of(self, path: str) -> tuple[Ref, str]:
+        """The arguments for `mkdir` and `rmdir`."""
+        parent, name = posixpath.split(posixpath.normpath("/" + path))
+        return self.resolve(parent), name

@@ -1,0 +1,168 @@
+"""Booting a machine from its description."""
+
+import posixpath
+from collections.abc import Callable
+from functools import partial
+
+from perffs import limits
+from perffs.abi.constants import RELEASES
+from perffs.config.machine import default_rates
+from perffs.config.options import Setup
+from perffs.config.scenario import Step
+from perffs.config.schema import located
+from perffs.core import ring_reader
+from perffs.core.core import Core
+from perffs.core.shared import Shared
+from perffs.errors import PerfError, StartError, invalid, quoted, unknown
+from perffs.machine.files import Files
+from perffs.machine.journal import Journal
+from perffs.machine.timekeeper import Timekeeper, finish
+from perffs.pmu.registry import register
+from perffs.text import U64, encode, parse_duration, parse_fixed, parse_int
+from perffs.tree.kernel import Kernel
+from perffs.tree.nodes import Dir
+from perffs.tree.root import faults_file, root_dir
+from perffs.world.spawn import keyed_rates, spawn
+from perffs.world.world import World
+
+REFUSED_STEP = "scenario: "  # how its line in the log starts
+_OPTION = "bad option"
+
+
+class System:
+    """Raises StartError if a file or an option does not fit the machine."""
+
+    def __init__(self, setup: Setup) -> None:
+        options = setup.options
+        self.setup = setup
+        with located(_OPTION, "--cpus"):
+            if options.cpus is not None:
+                parse_int(str(options.cpus), "the number of CPUs", 1, limits.CPUS)
+        with located(_OPTION, "--kernel"):
+            if options.kernel not in RELEASES:
+                raise unknown("release", options.kernel, RELEASES)
+        self.world = World(setup.machine, options.cpus)
+        shared = Shared(
+            self.world, RELEASES[options.kernel], options.byte_order, options.seed & U64
+        )
+        self.core = Core(shared)
+        self.kernel = Kernel(self.core)
+        realtime = options.clock == "realtime" and options.step is None
+        self.time = self.kernel.clock = Timekeeper(self.core, realtime=realtime)
+        self.journal = Journal(setup, self.world)
+        self.kernel.journal = self.journal.text
+
+        settings = [_setting(text) for text in options.set]
+        self._register_pmus([value for path, value in settings if path == "faults"])
+        self._set_rates()
+        root = root_dir(self.kernel)
+        # For a `consume` step, by top directory. Each returns the path as the journal spells it.
+        self._consumers: dict[str, Callable[[str, int], str]] = {}
+        if setup.machine.arch == "ia64":
+            self._add_perfmon(root)
+        self.files = Files(self.kernel, root, self.journal)
+        source = setup.scenario.source
+        for index, task in enumerate(setup.scenario.tasks):
+            spawn(self.world, task, self.kernel.source_of, source, f"task[{index}]")
+        for path, value in settings:
+            if path != "faults":
+                with located(_OPTION, f"--set {path}"):
+                    finish(self.files.write(path, encode(value)))
+
+        self.journal.recording = True
+        for step in setup.scenario.steps:
+            self.world.call_at(step.time, partial(self._take_step, step), last=True)
+        self.time.jump(self.world.now)
+        if options.step is not None:
+            with located(_OPTION, "--step"):
+                if not (duration := parse_duration(options.step, "a step")):
+                    raise invalid("a step cannot be 0")
+            self.core.step = partial(self._step_clock, duration)
+
+    def _step_clock(self, duration: int) -> None:
+        if not self.time.realtime:
+            finish(self.time.advance_to(min(self.world.now + duration, limits.TIME_NS)))
+
+    def _register_pmus(self, fault_rules: list[str]) -> None:
+        """Faults come first, since a driver's registration can be made to fail."""
+        faults = faults_file(self.kernel)
+        with located(_OPTION, "--set faults"):
+            lines = [line for rules in fault_rules for line in rules.splitlines() if line.strip()]
+            faults.apply([faults.parse(line) for line in lines], False)
+        machine, source = self.setup.machine, self.setup.machine_source
+        for index, spec in enumerate(machine.pmu):
+            with located(source, f"pmu[{index}]"):
+                register(self.core, spec)
+        if machine.nmi_watchdog:
+            with located(source, "nmi_watchdog"):
+                self.core.watchdog.set_enabled(True)
+
+    def _add_perfmon(self, root: Dir) -> None:
+        from perffs.perfmon.monitor import Monitor
+        from perffs.tree.perfmon import consume_signals, perfmon_dir
+
+        shared = self.core.shared
+        monitor = Monitor(self.world, shared.faults.check, shared.seed)
+        root.graft("perfmon", perfmon_dir(monitor, self.kernel))
+        self._consumers["perfmon"] = partial(consume_signals, monitor)
+
+    def _set_rates(self) -> None:
+        setup, rates = self.setup, self.world.rates
+        absent = {spec.name for spec in setup.machine.pmu} - self.core.pmus.keys()
+        rates.update(default_rates())
+        for source, table in (
+            (setup.machine_source, setup.machine.rates),
+            (setup.scenario.source, setup.scenario.rates),
+        ):
+            with located(source, "rates"):
+                wanted = {
+                    key: rate for key, rate in table.items() if key.split("/")[0] not in absent
+                }
+                rates.update(keyed_rates(wanted, self.kernel.source_of))
+        for text in setup.options.rate:
+            with located(_OPTION, f"--rate {text}"):
+                event, _, rate = text.rpartition("=")
+                if not event:
+                    raise invalid("must be EVENT=N, as in cycles=1e9")
+                rates[self.kernel.source_of(event)] = parse_fixed(rate, "a rate")
+
+    def _take_step(self, step: Step) -> None:
+        files = self.files
+        try:
+            if step.action == "mkdir":
+                files.mkdir(*files.parent_of(step.path))
+            elif step.action == "rmdir":
+                files.rmdir(*files.parent_of(step.path))
+            elif step.action == "read":
+                files.read(step.path)
+            elif step.action == "consume":
+                self._consume(step.path, parse_int(step.value or "", "the bytes to consume"))
+            else:
+                data = encode(step.value or "")
+                finish(files.write(step.path, data, append=step.action == "append"))
+        except PerfError as error:
+            self.world.log(f"{REFUSED_STEP}{step.action} {step.path} was refused: {error}")
+
+    def _consume(self, path: str, length: int) -> None:
+        consume = self._consumers.get(path.partition("/")[0], self._consume_ring)
+        self.journal.record("consume", consume(path, length), str(length))
+
+    def _consume_ring(self, path: str, length: int) -> str:
+        name = path.removeprefix("events/").removesuffix("/ring")
+        event = self.kernel.slot(name, "consume").opened()
+        self.core.state.sync_event(event)
+        if event.ring:
+            ring_reader.discard(event.ring, length)
+        return f"events/{name}/ring"
+
+
+def _setting(text: str) -> tuple[str, str]:
+    path, equals, value = text.partition("=")
+    if not equals:
+        raise StartError(f"{_OPTION}: --set {quoted(text)}: must be PATH=VALUE")
+    path = posixpath.normpath("/" + path.strip()).strip("/")
+    if path.startswith("clock/"):
+        raise StartError(
+            f"{_OPTION}: --set {path}: the clock starts at 0; use --clock for its mode"
+        )
+    return path, value

@@ -1,0 +1,68 @@
+"""A copy of the tree's sys/ and proc/ in ordinary files, kept up to date."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+
+from perffs.config.schema import is_file_name
+from perffs.machine.files import Files
+from perffs.machine.handles import whole
+from perffs.tree.nodes import Content, Dir, File, Link, Node
+
+Entry = bytes | Link | None  # None is a directory
+
+
+class Mirror:
+    def __init__(self, files: Files, directory: int) -> None:
+        self._files = files
+        self._directory = directory
+        self._entries: dict[str, Entry] = {}
+        self._settings: list[tuple[Callable[[], Content], Content]] = []
+        self._copy()
+
+    def refresh(self) -> None:
+        """All else in these directories follows from the files that can be written."""
+        if any(show() != shown for show, shown in self._settings):
+            self._copy()
+
+    def _walk(self, path: str, node: Node | None) -> Iterator[tuple[str, Entry]]:
+        if isinstance(node, Dir):
+            yield path, None
+            for name in filter(is_file_name, node.names()):
+                yield from self._walk(f"{path}/{name}", node.find(name))
+        elif isinstance(node, Link):
+            yield path, node
+        elif isinstance(node, File) and node.show is not None:
+            content = node.show() if callable(node.show) else node.show
+            if node.store and callable(node.show):
+                self._settings.append((node.show, content))
+            yield path, whole(content)
+
+    def _copy(self) -> None:
+        root, old, self._settings = self._files.root.directory(), self._entries, []
+        self._entries = dict(
+            entry for top in ("sys", "proc") for entry in self._walk(top, root.find(top))
+        )
+        for path in reversed(old):
+            if path not in self._entries:
+                with contextlib.suppress(FileNotFoundError):
+                    (os.rmdir if old[path] is None else os.unlink)(path, dir_fd=self._directory)
+        for path, entry in self._entries.items():
+            if path not in old or old[path] != entry:
+                with contextlib.suppress(FileNotFoundError):  # the program has ended
+                    self._write(path, entry)
+
+    def _write(self, path: str, entry: Entry) -> None:
+        if entry is None:
+            os.mkdir(path, dir_fd=self._directory)
+            os.chmod(path, 0o755, dir_fd=self._directory)
+        elif isinstance(entry, Link):
+            os.symlink(entry.target, path, dir_fd=self._directory)
+        else:
+            # In place, since a file under /proc is shown by a mount of that very inode.
+            fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, dir_fd=self._directory)
+            try:
+                os.fchmod(fd, 0o644)
+                os.ftruncate(fd, os.write(fd, entry))
+            finally:
+                os.close(fd)
