@@ -10,12 +10,16 @@ def errno_name(code: int) -> str:
 
 
 class PerfError(OSError):
-    """A refusal: the errno that Linux gives, and the reason that it leaves out."""
+    """A refusal: the errno that Linux gives, and the reason that it leaves out.
 
-    def __init__(self, code: int, reason: str) -> None:
+    `rule` names the kernel function that would refuse, where Linux has the rule.
+    """
+
+    def __init__(self, code: int, reason: str, *, rule: str | None = None) -> None:
         super().__init__(code, reason)
         self.code = code
         self.reason = reason
+        self.rule = rule
 
     def __str__(self) -> str:
         return f"{errno_name(self.code)}: {self.reason}"
@@ -25,8 +29,8 @@ class StartError(Exception):
     """A file, an option or the host keeps perffs from starting. The message says it all."""
 
 
-def invalid(reason: str) -> PerfError:
-    return PerfError(errno.EINVAL, reason)
+def invalid(reason: str, *, rule: str | None = None) -> PerfError:
+    return PerfError(errno.EINVAL, reason, rule=rule)
 
 
 def quoted(text: str) -> str:
