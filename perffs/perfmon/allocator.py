@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from perffs import limits
 from perffs.errors import PerfError, invalid
-from perffs.perfmon.buffer import Buffer, buffer_size
+from perffs.perfmon.buffer import Buffer, buffer_size, page_align
 from perffs.text import U64
 from perffs.world.memory import AddressSpace, Mapping
 from perffs.world.task import Task
@@ -27,10 +27,12 @@ FaultCheck = Callable[[str], None]  # raises if the named step is to fail
 
 
 class Vma(NamedTuple):
+    """A mapping that calls pfm_vm_close when it goes."""
+
     mapping: Mapping
     memory: AddressSpace
-    threads: dict[int, Task]  # the process's own table, which outlasts an exec
-    buffer: Buffer | None  # none for a copy of the line, written to some task's maps
+    threads: dict[int, Task]  # identifies the process, even after an exec replaces `memory`
+    buffer: Buffer | None  # None if a user wrote the `[perfmon]` line to a task's maps
 
 
 class Allocator:
@@ -42,7 +44,7 @@ class Allocator:
         self._ids = itertools.count(1)
 
     def allocate(self, task: Task, entries: int, mask: int) -> tuple[Buffer, int]:
-        """A buffer and its address. Nothing is kept until every step has passed."""
+        """pfm_smpl_buffer_alloc: returns the buffer and its address. A failure keeps nothing."""
         size = buffer_size(entries, mask, self.world.machine.page_size)
         if size > U64:
             raise invalid(f"the size of {entries} entries does not fit in 64 bits")
@@ -70,15 +72,16 @@ class Allocator:
         return buffer, address
 
     def release(self, buffer: Buffer) -> None:
+        """Drop one context's reference."""
         buffer.references -= 1
         if not buffer.references and not buffer.mapped:
             del self.buffers[buffer.id]
 
     def unmap(self, task: Task, buffer: Buffer | None) -> None:
         """pfm_remove_smpl_mapping. A failure of the unmapping itself is only logged."""
-        vma = next((vma for vma in self._of(task) if buffer and vma.buffer is buffer), None)
+        vma = self._find(task, buffer) if buffer else None
         if vma is None:
-            # Any steady number will do for the address of its mm_struct.
+            # Linux prints the address of the mm_struct. This one is made up, but repeatable.
             mm = 0xE000000000000000 + (task.pid << 12) if task.memory else 0
             self.world.log(f"perfmon: invalid context mm={mm:016x}")
             raise PerfError(errno.EPERM, f"{task} has no buffer mapped, so the call returns -1")
@@ -91,11 +94,14 @@ class Allocator:
         else:
             self._close(vma, task)
 
-    def _of(self, task: Task) -> list[Vma]:
+    def _find(self, task: Task, buffer: Buffer) -> Vma | None:
+        return next((vma for vma in self._vmas_of(task) if vma.buffer is buffer), None)
+
+    def _vmas_of(self, task: Task) -> list[Vma]:
         return [vma for vma in self._vmas if vma.threads is task.threads]
 
     def _close(self, vma: Vma, closer: Task) -> None:
-        """pfm_vm_close"""
+        """pfm_vm_close: a buffer that no context uses is freed when `closer` is reaped."""
         self._vmas = [other for other in self._vmas if other is not vma]
         if closer.memory:
             closer.memory.remove(vma.mapping)
@@ -109,13 +115,14 @@ class Allocator:
     # What tasks do to their address spaces
 
     def forked(self, child: Task, parent: Task) -> None:
+        """A fork does not copy the mapping, which pfm_smpl_buffer_alloc marks VM_DONTCOPY."""
         if child.memory and child.memory is not parent.memory:
-            for vma in self._of(parent):
+            for vma in self._vmas_of(parent):
                 child.memory.remove(vma.mapping)
 
     def remapped(self, task: Task, added: Iterable[Mapping]) -> None:
         """After an exec, or after mappings that may have replaced a buffer's."""
-        known = self._of(task)
+        known = self._vmas_of(task)
         for vma in known:
             if vma.memory is not task.memory or vma.mapping not in task.mappings:
                 self._close(vma, task)
@@ -126,20 +133,24 @@ class Allocator:
 
     def exited(self, task: Task) -> None:
         if len(task.threads) == 1:
-            for vma in self._of(task):
+            for vma in self._vmas_of(task):
                 self._close(vma, task)
 
     def reaped(self, task: Task) -> None:
-        self.buffers = {n: one for n, one in self.buffers.items() if one.queued_on is not task}
+        """pfm_cleanup_smpl_buf: free the buffers that were queued on this task."""
+        for buffer in list(self.buffers.values()):
+            if buffer.queued_on is task:
+                del self.buffers[buffer.id]
 
 
 def _free_address(task: Task, size: int, page_size: int) -> int:
+    """get_unmapped_area: the lowest gap of that size in the shared region."""
     if task.memory is None:
         raise PerfError(errno.ENOMEM, f"{task} is a kernel thread, with nowhere to map a buffer")
     address = _SHARED_REGION.start
     for mapping in task.mappings:
         if mapping.start < address + size and address < mapping.end:
-            address = mapping.end + -mapping.end % page_size
+            address = page_align(mapping.end, page_size)
     if address + size > _SHARED_REGION.stop:
         raise PerfError(errno.ENOMEM, f"{task} has no free range of {size} bytes for the buffer")
     return address

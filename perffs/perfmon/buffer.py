@@ -13,6 +13,8 @@ _ENTRY = struct.Struct("<II4Q8x")  # ends in a period, which is never set
 
 
 class Entry(NamedTuple):
+    """perfmon_smpl_entry_t. The recorded PMDs follow it in the buffer."""
+
     pid: int
     cpu: int
     last_loaded: int
@@ -25,23 +27,28 @@ def entry_size(mask: int) -> int:
     return _ENTRY.size + 8 * mask.bit_count()
 
 
+def page_align(size: int, page_size: int) -> int:
+    return (size + page_size - 1) // page_size * page_size
+
+
 def buffer_size(entries: int, mask: int, page_size: int) -> int:
-    size = _HEADER.size + entries * entry_size(mask)
-    return size + -size % page_size
+    return page_align(_HEADER.size + entries * entry_size(mask), page_size)
 
 
 class Buffer:
+    """pfm_smpl_buffer_desc_t, and the memory that it describes."""
+
     def __init__(self, number: int, entries: int, mask: int, size: int) -> None:
         self.id = number
         self.entries = entries
         self.mask = mask
         self.recorded = numbers_in(mask)
         self.size = size
-        self.count = 0
-        self.written = 0  # entries ever, which picks each one's address
-        self.references = 1
+        self.count = 0  # valid entries
+        self.written = 0  # entries since creation; seeds the choice of each one's address
+        self.references = 1  # contexts that write to it
         self.mapped = True
-        self.queued_on: Task | None = None
+        self.queued_on: Task | None = None  # the task whose reaping frees it
         self._entry_size = entry_size(mask)
         self._data = bytearray(size)
 

@@ -25,13 +25,14 @@ class Request(NamedTuple):
 
 
 def _check_may_signal(caller: Task, task: Task) -> None:
+    """pfm_bad_permissions."""
     if caller.uid not in (0, task.uid):
         reason = f"{caller} has uid {caller.uid}, and may not signal {task}, of uid {task.uid}"
         raise PerfError(errno.EPERM, reason)
 
 
 class Call:
-    """One call, aimed at a task. Unless another is named, that task makes it."""
+    """One call of sys_perfmonctl, aimed at the task `pid`, which is also the default caller."""
 
     def __init__(self, monitor: Monitor, pid: int, caller: int | None = None) -> None:
         self.monitor = monitor
@@ -46,6 +47,7 @@ class Call:
         monitor.touch()
 
     def _check_stopped(self) -> None:
+        """check_task_state. A task that waits for a restart does not count as stopped."""
         context = self.monitor.contexts.get(self.task)
         stopped = self.task.state is not TaskState.RUNNABLE and context not in self.monitor.blocked
         if self.caller is not self.task and not stopped:
@@ -56,6 +58,7 @@ class Call:
             raise invalid(f"only read and restart may be aimed at another task, as {self.task} is")
 
     def _permitted(self) -> Context:
+        """The task's context, if sys_perfmonctl lets the caller use it."""
         context = self.monitor.contexts.get(self.task)
         if context is None:
             raise invalid(f"{self.task} has no context")
@@ -66,6 +69,7 @@ class Call:
         raise PerfError(errno.EPERM, reason)
 
     def _own(self) -> Context:
+        """The context, for a command that a task may aim only at itself."""
         self._check_stopped()
         context = self._permitted()
         self._check_own()
@@ -80,6 +84,7 @@ class Call:
     # Creation
 
     def create(self, request: Request) -> None:
+        """pfm_context_create."""
         monitor, task = self.monitor, self.task
         self._check_stopped()
         if task in monitor.contexts:
@@ -102,23 +107,29 @@ class Call:
                 self.world.migrate(task, self.world.cpus[request.cpus[0]])
 
     def _checked_flags(self, request: Request) -> Flag:
+        """pfx_is_sane, except that a system-wide context may have several CPUs."""
         if unknown := request.flags & ~sum(Flag):
             raise invalid(f"the flags {unknown:#x} are unknown")
         flags = Flag(request.flags)
         system_wide = Flag.SYSTEM_WIDE in flags
         blocking = Flag.NOTIFY_BLOCK in flags
-        for wrong, reason in (
-            (request.notify == _INIT, "init, pid 1, cannot be notified"),
-            (INHERIT in flags, "inherit_once and inherit_all exclude each other"),
-            (system_wide and blocking, "a system-wide context cannot block on notification"),
-            (system_wide and flags & INHERIT, "a system-wide context cannot be inherited"),
-            (system_wide and not request.cpus, "a system-wide context needs cpus="),
-            (request.cpus and not system_wide, "cpus= needs flags=system_wide"),
-            (blocking and not request.notify, "blocking on notification needs notify="),
-            (unimplemented_pmds(request.pmds), unimplemented_pmds(request.pmds)),
-        ):
-            if wrong:
-                raise invalid(reason)
+        if request.notify == _INIT:
+            raise invalid("init, pid 1, cannot be notified")
+        if INHERIT in flags:
+            raise invalid("inherit_once and inherit_all exclude each other")
+        if system_wide:
+            if blocking:
+                raise invalid("a system-wide context cannot block on notification")
+            if flags & INHERIT:
+                raise invalid("a system-wide context cannot be inherited")
+            if not request.cpus:
+                raise invalid("a system-wide context needs cpus=")
+        elif request.cpus:
+            raise invalid("cpus= needs flags=system_wide")
+        if blocking and not request.notify:
+            raise invalid("blocking on notification needs notify=")
+        if problem := unimplemented_pmds(request.pmds):
+            raise invalid(problem)
         for cpu in request.cpus:
             self.world.online_cpu(cpu)
             if request.allowed is not None and cpu not in request.allowed:
@@ -153,6 +164,7 @@ class Call:
     # Commands with no argument
 
     def enable(self) -> None:
+        """pfm_enable."""
         context = self._own()
         context.registers, context.overflowed = Registers(), 0
         context.enabled, context.started = True, False
@@ -160,16 +172,20 @@ class Call:
         self.monitor.unblock(context)
 
     def disable(self) -> None:
+        """pfm_disable."""
         context = self._enabled(self._own())
         context.enabled = context.started = False
 
     def start(self) -> None:
+        """pfm_start."""
         self._enabled(self._own()).started = True
 
     def stop(self) -> None:
+        """pfm_stop."""
         self._enabled(self._own()).started = False
 
     def restart(self) -> None:
+        """pfm_restart."""
         context = self._enabled(self._permitted())
         if self.caller is self.task:
             context.restart()
@@ -178,17 +194,21 @@ class Call:
         self.monitor.unblock(context)
 
     def protect(self) -> None:
+        """pfm_protect_context."""
         self._own().protected = True
 
     def unprotect(self) -> None:
+        """pfm_context_unprotect."""
         self._own().protected = False
 
     def unmap(self) -> None:
+        """The first half of `destroy`. Linux has no such command."""
         context = self._own()
         self.monitor.allocator.unmap(self.task, context.buffer if context.address else None)
         context.address = 0
 
     def destroy(self) -> None:
+        """pfm_context_destroy."""
         context = self._own()
         if context.address and context.buffer and context.buffer.mapped:
             self.unmap()

@@ -21,7 +21,7 @@ INHERIT = Flag.INHERIT_ONCE | Flag.INHERIT_ALL
 
 
 class Signals:
-    """Stands for SIGPROF: the lines that nobody has read yet."""
+    """Unread notifications. Each is one line, where Linux would send a SIGPROF."""
 
     def __init__(self) -> None:
         self.unread = bytearray()
@@ -57,9 +57,9 @@ class Context:
         self.signals = self.creator_signals = Signals()
         self.registers = Registers()
         self.buffer: Buffer | None = None
-        self.address = 0  # of the buffer, for its creator alone
+        self.address = 0  # where the buffer is mapped; 0 in a context that was inherited
         self.enabled = self.started = self.protected = False
-        self.overflowed = 0  # the counters whose notification froze it
+        self.overflowed = 0  # a mask of the counters whose overflow froze it
         self.last_read: list[tuple[int, int]] = []
 
     @property
@@ -90,12 +90,21 @@ class Context:
         return child
 
     def signal(self) -> None:
-        """A creator hears of its heirs too, so that a monitor has one file to poll."""
-        if self.can_notify:
-            for signals in {self.signals: None, self.creator_signals: None}:
-                signals.send(self.task.tid, self.overflowed)
+        """pfm_send_notification_signal.
+
+        An inherited context also notifies through its creator's, so a monitor polls one file.
+        """
+        if not self.can_notify:
+            return
+        self.signals.send(self.task.tid, self.overflowed)
+        if self.creator_signals is not self.signals:
+            self.creator_signals.send(self.task.tid, self.overflowed)
 
     def restart(self) -> None:
+        """Load the long resets, empty the buffer and unfreeze.
+
+        In Linux this is pfm_restart, or pfm_ovfl_block_reset if another task asked for it.
+        """
         for number in numbers_in(self.registers.reset_by(self.overflowed)):
             pmd = self.registers.pmds[number]
             pmd.load(pmd.long)

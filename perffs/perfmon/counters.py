@@ -14,11 +14,15 @@ from perffs.world.task import Task
 from perffs.world.world import World
 
 _SOURCES = {0x12: "cycles", 0x08: "instructions"}
-_OTHER_EVENTS = 10**6 * ONE  # a second
+_OTHER_EVENTS = 10**6 * ONE  # the rate, per second, of every other event code
 
 
 class Counters:
-    """A working copy of the registers, which `commit` makes the real ones."""
+    """A working copy of a context's registers, which `commit` writes back.
+
+    A PMD is held as `wraps_at`: how many events after the start it next wraps to 0. That gives its
+    value at any time, and only a reset changes it.
+    """
 
     def __init__(self, world: World, context: Context, turns: Sequence[Turn], start: int) -> None:
         self.world = world
@@ -36,7 +40,7 @@ class Counters:
             )
             for number, pmc in self.pmcs.items()
         }
-        self.wraps_at = [WRAP - pmd.value for pmd in self.pmds]  # in events since the start
+        self.wraps_at = [WRAP - pmd.value for pmd in self.pmds]
         self.loaded = [pmd.loaded for pmd in self.pmds]
         self.overflowed = 0
         self.frozen_at: Time | None = None
@@ -53,6 +57,7 @@ class Counters:
         return (self.events(number, time) - self.wraps_at[number]) % WRAP
 
     def period(self, number: int) -> int:
+        """The events from a short reset to the next wrap."""
         return WRAP - self.pmds[number].short
 
     def wrap_time(self, number: int, until: int) -> Time | None:
@@ -70,26 +75,37 @@ class Counters:
         return any(pmc.notify and overflowed >> number & 1 for number, pmc in self.pmcs.items())
 
     def load_short(self, overflowed: int, time: Time) -> None:
+        """Give these counters and their companions their short reset values."""
         for number in numbers_in(self.context.registers.reset_by(overflowed)):
             self.wraps_at[number] = self.events(number, time) + self.period(number)
             self.loaded[number] = self.pmds[number].short
 
     def entry(self, time: Time, overflowed: int, key: tuple[int, ...]) -> Entry:
-        """`key` decides the address and, where several CPUs fed the counter, the CPU."""
-        number = (overflowed & -overflowed).bit_length() - 1
+        """The entry that pfm_record_sample writes for this overflow.
+
+        A hash of `key` stands in for chance, in choosing the task and the address.
+        """
+        lowest = numbers_in(overflowed)[0]
         digest = hashlib.blake2b(repr(key).encode(), digest_size=16).digest()
-        for_cpu, for_address = divmod(int.from_bytes(digest, "little"), 2**64)
+        task_draw, address_draw = divmod(int.from_bytes(digest, "little"), 2**64)
+        task = self._task_at(lowest, time, task_draw)
+        choices = task.choices(self.pmcs[lowest].modes)
+        ip = choices.locations[choices.pick(address_draw)].ip
+        cycles = time.numerator * self.world.machine.cpu.mhz // (time.denominator * 1000)
+        return Entry(task.tid, task.cpu.index, self.loaded[lowest], cycles & U64, ip, overflowed)
+
+    def _task_at(self, number: int, time: Time, draw: int) -> Task:
+        """One of the tasks that feed a counter then. The 64-bit `draw` picks by their rates."""
         # A wrap at the very moment of a tick belongs to the turn that ends there.
         tick = (time.numerator - 1) // (time.denominator * self.world.tick)
         rates = zip(self.turns, self.flows[number].rates, strict=True)
-        sums = list(itertools.accumulate(rate * turn.runs_in(tick) for turn, rate in rates))
-        task = self.turns[bisect.bisect_right(sums, for_cpu * sums[-1] >> 64)].task
-        choices = task.choices(self.pmcs[number].modes)
-        ip = choices.locations[choices.pick(for_address)].ip
-        cycles = time.numerator * self.world.machine.cpu.mhz // (time.denominator * 1000)
-        return Entry(task.tid, task.cpu.index, self.loaded[number], cycles & U64, ip, overflowed)
+        weights = [rate if turn.runs_in(tick) else 0 for turn, rate in rates]
+        bounds = list(itertools.accumulate(weights))
+        point = draw * bounds[-1] // 2**64
+        return self.turns[bisect.bisect_right(bounds, point)].task
 
     def commit(self, now: int) -> None:
+        """Store the values as they are now, or as they were when the context froze."""
         end = now if self.frozen_at is None else self.frozen_at
         for number, pmd in enumerate(self.pmds):
             pmd.value, pmd.loaded = self.value(number, end), self.loaded[number]

@@ -1,4 +1,8 @@
-"""How many events have happened by when, for as long as nothing changes on the CPUs."""
+"""Converts between time and a counter's events, for as long as nothing changes on the CPUs.
+
+Tasks that share a CPU take turns, one tick each, and every task has a constant rate. So the count
+is a straight line within each tick, and its height at any tick follows from the turns taken so far.
+"""
 
 import bisect
 from collections.abc import Sequence
@@ -11,12 +15,12 @@ from perffs.world.task import Cpu, Task
 # A rate times a share times nanoseconds is a whole number of these parts of an event.
 PARTS = ONE * ONE * NS_PER_S
 
-# In nanoseconds. A counter wraps between two of them, and that is kept exact.
+# Nanoseconds. A counter may wrap between two whole ones, so the time is kept as a fraction.
 Time = Fraction | int
 
 
 class Turn(NamedTuple):
-    """A task has its CPU from each tick whose number is `offset`, modulo `among`."""
+    """A task's share of its CPU: it runs in each tick whose number is `offset` modulo `among`."""
 
     task: Task
     offset: int
@@ -29,17 +33,18 @@ class Turn(NamedTuple):
         return (self.offset - tick) % self.among
 
     def ticks_before(self, tick: int) -> int:
-        return -((self.offset - tick) // self.among)
+        """In how many of the ticks from 0 up to this one, exclusive, the task runs."""
+        return (tick - self.offset + self.among - 1) // self.among
 
 
 def turns_on(cpu: Cpu, tick_ns: int) -> list[Turn]:
-    """The run queue rotates at every tick, so any one moment of it gives past and future."""
+    """The run queue moves on by one task at every tick, so its present order gives all turns."""
     tick, among = cpu.time.ns // tick_ns, len(cpu.queue)
     return [Turn(task, (tick + place) % among, among) for place, task in enumerate(cpu.queue)]
 
 
 class Flow:
-    """The events of one counter since `start`, when the next one was `phase` parts along."""
+    """The events of one counter since `start`, when it had `phase` parts of an event already."""
 
     def __init__(
         self, turns: Sequence[Turn], rates: Sequence[int], tick_ns: int, start: int, phase: int
@@ -48,19 +53,21 @@ class Flow:
         self.phase = phase
         self._turns = [(turn, rate) for turn, rate in zip(turns, rates, strict=True) if rate]
         self._tick_ns = tick_ns
-        self._origin = 0
         self._first = start // tick_ns
+        # Measure the line with no offset, then shift it so that it has `phase` parts at `start`.
+        self._origin = 0
         before, rate = self._line_of(self._first)
         self._origin = phase - before - rate * (start % tick_ns)
         self._tick, self._line = self._first, self._line_of(self._first)
 
     def _line_of(self, tick: int) -> tuple[int, int]:
-        """The parts at a tick, and their rate until the next."""
+        """The parts counted before a tick begins, and the parts a nanosecond during it."""
         before = sum(rate * turn.ticks_before(tick) for turn, rate in self._turns)
         rate = sum(rate for turn, rate in self._turns if turn.runs_in(tick))
         return self._origin + before * self._tick_ns, rate
 
     def _seek(self, tick: int) -> tuple[int, int]:
+        """`_line_of`, remembered: the next question is usually about the same tick."""
         if tick != self._tick:
             self._tick, self._line = tick, self._line_of(tick)
         return self._line
@@ -74,17 +81,26 @@ class Flow:
         return self.parts(time) // PARTS
 
     def time_of(self, event: int, until: int) -> Fraction | None:
-        """When that event happens, unless that is after `until`."""
+        """When the count reaches `event`, or None if that is after `until`."""
         goal, tick_ns = event * PARTS, self._tick_ns
         before, rate = self._line
         if not before < goal <= before + rate * tick_ns:
-            last, reach = until // tick_ns, 1
-            if self._line_of(last + 1)[0] < goal:
+            if self._line_of(until // tick_ns + 1)[0] < goal:
                 return None
-            low = self._tick if before < goal else self._first
-            while self._line_of(low + reach)[0] < goal:
-                low, reach = low + reach, 2 * reach
-            ahead = bisect.bisect_left(range(reach), goal, key=lambda n: self._line_of(low + n)[0])
-            before, rate = self._seek(low + ahead - 1)
+            earliest = self._tick if before < goal else self._first
+            before, rate = self._seek(self._tick_that_reaches(goal, earliest))
+        # The time is tick * tick_ns + (goal - before) / rate. This is that, times the rate.
         scaled = self._tick * tick_ns * rate + goal - before
         return Fraction(scaled, rate) if scaled <= until * rate else None
+
+    def _tick_that_reaches(self, goal: int, earliest: int) -> int:
+        """Search ahead in doubling steps, then bisect the last step."""
+
+        def parts_before(tick: int) -> int:
+            return self._line_of(tick)[0]
+
+        low, step = earliest, 1
+        while parts_before(low + step) < goal:
+            low, step = low + step, 2 * step
+        ticks_short = bisect.bisect_left(range(step), goal, key=lambda n: parts_before(low + n))
+        return low + ticks_short - 1

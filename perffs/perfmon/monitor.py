@@ -20,8 +20,16 @@ from perffs.world.observer import Observer
 from perffs.world.task import Cpu, Task, TaskState
 from perffs.world.world import World
 
-_HORIZON = 3600 * NS_PER_S
-_EXACT_TIMERS = 16
+_HORIZON = 3600 * NS_PER_S  # the least that a timer looks ahead
+_EXACT_TIMERS = 16  # beyond this many pending timers, new ones are rounded down
+
+
+def _roundest_time(now: int, deadline: int) -> int:
+    """The time after `now`, and not after `deadline`, that ends in the most zero bits."""
+    if deadline == now:
+        return now
+    highest_differing_bit = (deadline ^ now).bit_length() - 1
+    return deadline >> highest_differing_bit << highest_differing_bit
 
 
 class Monitor(Observer):
@@ -30,10 +38,10 @@ class Monitor(Observer):
         self.contexts: dict[Task, Context] = {}
         self.sessions = Sessions()
         self.allocator = Allocator(world, check_fault)
-        self.blocked: dict[Context, None] = {}
+        self.blocked: dict[Context, None] = {}  # their tasks sleep until a restart
         self.restarting: dict[Context, None] = {}  # they restart when their tasks next run
         self.on_release: Callable[[Context], None] = lambda context: None
-        self._to_block: dict[Context, None] = {}
+        self._to_block: dict[Context, None] = {}  # notified; the next timer puts them to sleep
         self._seed = seed
         self._synced = 0
         self._timers: set[int] = set()
@@ -56,6 +64,7 @@ class Monitor(Observer):
                 yield context, turns
 
     def _runs(self, start: int, end: int) -> list[Run]:
+        """One run for each buffer, since contexts that share a buffer affect each other."""
         groups: dict[object, list[Counters]] = {}
         for context, turns in self._turns():
             if context.counting:
@@ -64,6 +73,7 @@ class Monitor(Observer):
         return [Run(members, end, self._seed) for members in groups.values()]
 
     def _restart_times(self) -> dict[Context, int]:
+        """When the task of each restarting context next runs."""
         if not self.restarting:
             return {}
         now, tick_ns = self.world.now, self.world.tick
@@ -78,7 +88,8 @@ class Monitor(Observer):
         """Bring the contexts up to now. This changes nothing in the world."""
         start, now = self._synced, self.world.now
         self._synced = now
-        for run in self._runs(start, now) if start < now else ():
+        runs = self._runs(start, now) if start < now else []
+        for run in runs:
             for context in run.perform():
                 context.signal()
                 if context.blocks:
@@ -91,20 +102,23 @@ class Monitor(Observer):
         self.blocked = {c: None for c in self.blocked if c.task.state is TaskState.SLEEPING}
 
     def touch(self) -> None:
-        """Comes before any change. What follows from it is worked out before time moves on."""
+        """Call before any change: counts up to now, and has the timers planned again afterwards."""
         self.sync()
         self._call_by(self.world.now)
 
     def _call_by(self, time: int) -> None:
+        """Make sure that `_on_timer` runs at this time or earlier."""
         if any(other <= time for other in self._timers):
             return
-        if len(self._timers) >= _EXACT_TIMERS and (differing := time ^ self.world.now):
-            # Timers cannot be cancelled. Early ones at round times can be only 64 in all.
-            time &= -1 << differing.bit_length() - 1
+        if len(self._timers) >= _EXACT_TIMERS:
+            # Timers cannot be cancelled, so ever earlier deadlines would pile them up. An early
+            # timer does no harm, and at most 64 rounded ones can be pending: one for each bit.
+            time = _roundest_time(self.world.now, time)
         self._timers.add(time)
         self.world.call_at(time, partial(self._on_timer, time))
 
     def _on_timer(self, time: int) -> None:
+        """Put notified tasks to sleep, and set a timer for the next notification or restart."""
         self.sync()
         due, self._to_block = self._to_block, {}
         for context in due:
@@ -129,7 +143,7 @@ class Monitor(Observer):
     # Lifetime
 
     def release(self, context: Context) -> None:
-        """pfm_context_exit"""
+        """pfm_context_exit."""
         del self.contexts[context.task]
         self.restarting.pop(context, None)
         self.sessions.release(context.cpus)

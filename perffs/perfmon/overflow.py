@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from perffs.perfmon.context import Context
 from perffs.perfmon.counters import Counters
 from perffs.perfmon.flow import Time
-from perffs.perfmon.leap import rhythm_of
+from perffs.perfmon.leap import Rhythm, rhythm_of
 
 _STEPS_BETWEEN_LEAPS = 16
 _STEPS_AHEAD = 128
 
 
 class Run:
-    """Takes the overflows up to `end` in order of time. Good for one use."""
+    """Takes the overflows up to `end` in order of time. Call `perform` or `look_ahead`, once."""
 
     def __init__(self, members: Sequence[Counters], end: int, seed: int) -> None:
         self.members = members
@@ -24,11 +24,11 @@ class Run:
         self.buffer = buffer = members[0].context.buffer
         self.count, self.written = (buffer.count, buffer.written) if buffer else (0, 0)
         self.frozen: list[Counters] = []
-        self._for_real = False
+        self._writes_entries = False
 
     def perform(self) -> list[Context]:
         """Change the contexts and the buffer. Returns those that are due a notification."""
-        self._for_real = True
+        self._writes_entries = True
         for _ in self._overflows():
             pass
         for counters in self.members:
@@ -40,7 +40,7 @@ class Run:
     def look_ahead(self) -> int:
         """Change nothing. Returns a time that is not after the first notification.
 
-        It is also one that `perform` reaches with little work, which keeps the mount answering.
+        It looks only a bounded number of overflows ahead, so that no one `perform` takes long.
         """
         for step, time in enumerate(self._overflows()):
             if self.frozen or step == _STEPS_AHEAD * len(self.members):
@@ -67,6 +67,7 @@ class Run:
                 heapq.heappush(queue, (coming[0], index, coming[1]))
 
     def _queue(self) -> list[tuple[Time, int, int]]:
+        """A heap of each unfrozen member's next overflow: (time, index, mask of counters)."""
         return sorted(
             (coming[0], index, coming[1])
             for index, counters in enumerate(self.members)
@@ -74,9 +75,10 @@ class Run:
         )
 
     def _overflow(self, counters: Counters, time: Time, overflowed: int) -> None:
+        """Record an entry, then either freeze for a notification or reset and go on."""
         buffer, filled = self.buffer, False
         if buffer and not self._full:
-            if self._for_real:
+            if self._writes_entries:
                 entry = counters.entry(time, overflowed, (self.seed, buffer.id, self.written))
                 buffer.put(self.count, entry, [counters.value(n, time) for n in buffer.recorded])
             self.count += 1
@@ -96,22 +98,30 @@ class Run:
         rhythms = [rhythm for rhythm in found if rhythm]
         if len(rhythms) < len(found):
             return False
-        end = self.end
-        for rhythm in () if self._full else rhythms:
-            for number in rhythm.steady:
-                if rhythm.counters.pmcs[number].notify:
-                    end = min(end, math.ceil(rhythm.counters.wrap_time(number, self.end) or 0) - 1)
+        end = self.end if self._full else self._end_before_notification(rhythms)
         buffer = None if self._full else self.buffer
-        kept = buffer.entries if buffer and self._for_real else 0
+        # The last entries stay in the buffer, so they must be left to be written one by one.
+        kept = buffer.entries if buffer and self._writes_entries else 0
 
         def too_late(time: int) -> bool:
             return sum(rhythm.fewest_entries(time, end) for rhythm in rhythms) < kept
 
         if end <= now or too_late(now):
             return False
+        # The last time that is not too late.
         until = now + bisect.bisect_left(range(now + 1, end + 1), True, key=too_late)
         entries = sum(rhythm.leap(until) for rhythm in rhythms)
         if buffer:
             self.count = (self.count + entries) % buffer.entries
             self.written += entries
         return True
+
+    def _end_before_notification(self, rhythms: Sequence[Rhythm]) -> int:
+        """`end`, or the last nanosecond before a counter that may notify wraps."""
+        end = self.end
+        for rhythm in rhythms:
+            for number in rhythm.steady:
+                if rhythm.counters.pmcs[number].notify:
+                    wrap = rhythm.counters.wrap_time(number, self.end) or 0
+                    end = min(end, math.ceil(wrap) - 1)
+        return end

@@ -35,23 +35,25 @@ class Pmd(msgspec.Struct):
     short: int = 0
     long: int = 0
     loaded: int = 0  # the value last written or reset to
-    phase: int = 0  # how far the next event has come, in the parts of a Flow
+    phase: int = 0  # the fraction of an event counted beyond `value`, out of flow.PARTS
 
     def load(self, value: int) -> None:
         self.value = self.loaded = value
 
 
 def numbers_in(mask: int) -> list[int]:
+    """The numbers of the registers in a mask, ascending."""
     return [number for number in range(mask.bit_length()) if mask >> number & 1]
 
 
 def unimplemented_pmds(mask: int) -> str:
-    """What is wrong with a mask of PMDs, if anything is."""
+    """Why a mask of PMDs is invalid, or "" if it is valid."""
     highest = mask.bit_length() - 1
     return f"PMD{highest} is not implemented; the last is {PMDS - 1}" if highest >= PMDS else ""
 
 
 def _flagged(reason: str) -> PerfError:
+    """Linux also marks the bad element of the caller's array, with PFM_REG_RETFL_EINVAL."""
     return invalid(f"{reason} (the element's flags get {_RETFL_EINVAL:#x})")
 
 
@@ -62,12 +64,17 @@ class Registers:
         self.used: set[int] = set()  # the PMDs that may be read
 
     def inherited(self) -> "Registers":
+        """A child's copy, whose counters start from their last loaded values."""
         child = Registers()
         child.pmcs, child.used = dict(self.pmcs), set(self.used)
-        child.pmds = [Pmd(pmd.loaded, pmd.short, pmd.long, pmd.loaded) for pmd in self.pmds]
+        child.pmds = [
+            Pmd(value=pmd.loaded, short=pmd.short, long=pmd.long, loaded=pmd.loaded)
+            for pmd in self.pmds
+        ]
         return child
 
     def write_pmc(self, number: int, pmc: Pmc, *, system_wide: bool, can_notify: bool) -> None:
+        """pfm_write_pmcs, for one register."""
         if number >= PMCS:
             raise _flagged(f"PMC{number} is not implemented; the last is {PMCS - 1}")
         if number < COUNTERS.start:
@@ -86,21 +93,24 @@ class Registers:
         self.pmcs[number] = pmc
 
     def write_pmd(self, number: int, value: int, short: int, long: int) -> None:
+        """pfm_write_pmds, for one register."""
         if number >= PMDS:
             raise _flagged(f"PMD{number} is not implemented; the last is {PMDS - 1}")
-        self.pmds[number] = Pmd(value, short, long, value)
+        self.pmds[number] = Pmd(value, short, long, loaded=value)
         self.used.add(number)
 
     def read_pmd(self, number: int) -> int:
+        """pfm_read_pmds, for one register."""
         if number not in self.used:
             raise _flagged(f"PMD{number} is not in use: neither it nor its PMC has been written")
         return self.pmds[number].value
 
     def counting(self) -> dict[int, Pmc]:
+        """The PMCs of the counters that count at some privilege level."""
         return {n: pmc for n in COUNTERS if (pmc := self.pmcs.get(n)) and pmc.modes}
 
     def reset_by(self, overflowed: int) -> int:
-        """The mask of these counters and their companions."""
+        """The mask of the PMDs to reset when these counters overflow: they and their companions."""
         mask = overflowed
         for number in numbers_in(overflowed):
             mask |= self.pmcs[number].companions
