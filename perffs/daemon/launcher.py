@@ -15,8 +15,8 @@ from perffs.host import channel
 from perffs.run.program import Program
 
 if TYPE_CHECKING:
-    from perffs.run.launch import Process
-    from perffs.run.server import Bridge
+    from perffs.run.launch.process import Process
+    from perffs.run.runner import Runner
 
 
 class Launcher:
@@ -24,10 +24,10 @@ class Launcher:
         self._pacer = pacer
 
     @cached_property
-    def _bridge(self) -> "Bridge":
-        from perffs.run.server import Bridge  # most boxes run no program
+    def _runner(self) -> "Runner":
+        from perffs.run.runner import Runner  # most boxes run no program
 
-        return Bridge(self._pacer)
+        return Runner(self._pacer)
 
     async def run(self, connection: socket.socket, orders: dict[str, Any]) -> int:
         """Tells the stand-in the pid, and gives the wait status. Kills if the stand-in goes."""
@@ -64,7 +64,7 @@ class Launcher:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(until_abandoned)
             try:
-                status = await self._bridge.run_program(program, started=started, warn=lacks.append)
+                status = await self._runner.run_program(program, started=started, warn=lacks.append)
             except StartError as error:
                 failure = error
             nursery.cancel_scope.cancel()

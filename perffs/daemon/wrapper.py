@@ -8,11 +8,11 @@ import trio
 
 from perffs.daemon.pacer import Pacer
 from perffs.daemon.serve import Service, fuse_service, serve
+from perffs.host import procfs
 from perffs.machine.system import System
-from perffs.run import procfs
-from perffs.run.launch import Process
+from perffs.run.launch.process import Process
 from perffs.run.program import Program
-from perffs.run.server import Bridge
+from perffs.run.runner import Runner
 
 _NAMES = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "WINCH", "CONT", "TSTP")
 _RELAYED = [signal.Signals[f"SIG{name}"] for name in _NAMES]
@@ -53,7 +53,7 @@ def run_wrapped(system: System, program: Program, mount: str | None) -> int:
             if mount:
                 await mounted.wait()
             async with trio.open_nursery() as nursery:
-                status = await Bridge(pacer).run_program(
+                status = await Runner(pacer).run_program(
                     program,
                     started=lambda process: nursery.start_soon(_relay, signals, process),
                     warn=_warn,

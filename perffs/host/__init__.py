@@ -1,1 +1,1 @@
-"""The real machine that perffs runs on: its mounts and processes. Needs no trio."""
+"""The real machine that perffs runs on: /proc, mounts and system calls. Needs no trio."""

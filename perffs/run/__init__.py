@@ -1,5 +1,13 @@
 """The door by which unmodified programs reach the machine: trapped calls and real processes.
 
-`server.Bridge` runs programs, and `abilities.probe` says what this host allows. The keeper starts
-in a bare interpreter, so it and what it imports use the standard library alone.
+    runner       runs programs; start reading here
+    session      the state of one running program
+    abilities    what the host allows
+    launch/      starts a program, and shows it the machine's files
+    trap/        gets control: the seccomp listener and ptrace stops
+    calls/       translates each trapped call
+    descriptors/ makes an event look like a file descriptor
+    threads/     keeps a task in step with each real thread
+
+The keeper starts in a bare interpreter, so it and what it imports use the standard library alone.
 """

@@ -8,7 +8,10 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from perffs.run import linux, namespace, seccomp
+from perffs.host import syscalls
+from perffs.host.arch import HOST, KNOWN
+from perffs.run.launch import namespace
+from perffs.run.trap import seccomp
 
 
 class Ability(NamedTuple):
@@ -29,14 +32,14 @@ class Ability(NamedTuple):
 
 ARCHITECTURE = Ability(
     "a known architecture",
-    f"no program can run on {linux.MACHINE}",
-    f"use {' or '.join(linux.KNOWN_MACHINES)}, or perffs mount",
+    f"no program can run on {HOST.name}",
+    f"use {' or '.join(KNOWN)}, or perffs mount",
     essential=True,
 )
 TESTED = Ability(
     "a tested architecture",
-    f"perffs run may misbehave: it has not been tested on {linux.MACHINE}",
-    f"use {linux.TESTED_MACHINE} for results to rely on",
+    f"perffs run may misbehave: it has not been tested on {HOST.name}",
+    f"use {' or '.join(name for name in KNOWN if KNOWN[name].tested)} for results to rely on",
 )
 SECCOMP = Ability(
     "seccomp user notification",
@@ -70,10 +73,10 @@ HOST_EVENTS = Ability(
 
 def _trace_a_child() -> None:
     if not (child := os.fork()):
-        linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+        syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
         signal.pause()
     try:
-        linux.syscall("ptrace", linux.PTRACE_SEIZE, child, 0, 0)
+        syscalls.syscall("ptrace", syscalls.PTRACE_SEIZE, child, 0, 0)
     finally:
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
@@ -82,7 +85,7 @@ def _trace_a_child() -> None:
 def _open_task_clock() -> None:
     software, task_clock, user_only = 1, 1, 0b1100000
     attr = struct.pack("IIQ24xQ16x", software, 64, task_clock, user_only)
-    linux.syscall("perf_event_open", ctypes.create_string_buffer(attr), 0, -1, -1, 0)
+    syscalls.syscall("perf_event_open", ctypes.create_string_buffer(attr), 0, -1, -1, 0)
 
 
 def _tried(ability: Ability, attempt: Callable[[], object]) -> Ability:
@@ -105,11 +108,11 @@ def probe() -> list[Ability]:
 
     `str()` of one that is not ok is a whole sentence, with what is lost and the remedy.
     """
-    if not linux.CALLS:
+    if not HOST.calls:
         return [ARCHITECTURE.lacking(0)]
     return [
-        TESTED if linux.MACHINE == linux.TESTED_MACHINE else TESTED.lacking(0),
-        _tried(SECCOMP, lambda: seccomp.install(1 << 30)),
+        TESTED if HOST.tested else TESTED.lacking(0),
+        _tried(SECCOMP, lambda: seccomp.install(seccomp.assemble({}))),
         _tried(PERF_EVENT_OPEN, seccomp.check_not_outranked),
         _tried(NAMESPACE, namespace.Stage),
         _tried(PTRACE, _trace_a_child),

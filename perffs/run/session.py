@@ -1,143 +1,52 @@
-"""Serving the calls of one program and of all that it starts."""
+"""What the handlers of one program's calls work with."""
 
-import errno
-import fcntl
-import math
-import os
-import select
 import time
-from collections.abc import Callable
 
-import trio
-
-from perffs.errors import PerfError
 from perffs.machine.daemon import Daemon
-from perffs.run import file_calls, ioctl_calls, linux, open_call, task_calls, wait_calls
-from perffs.run.census import Census
-from perffs.run.descriptor import Descriptor
-from perffs.run.listener import Answer, Call, Listener
-from perffs.run.services import Services
-from perffs.run.table import Table
-from perffs.run.thread import Family
-from perffs.run.trace import Trace
-from perffs.run.tracer import Tracer
+from perffs.run.descriptors.descriptor import Descriptor
+from perffs.run.descriptors.table import EventTable
+from perffs.run.threads.registry import ThreadRegistry
+from perffs.run.threads.thread import Family, Thread
+from perffs.run.trap.listener import Call
+from perffs.run.trap.tracer import Tracer
 
-_HANDLERS = {
-    name: handler
-    for module in (open_call, ioctl_calls, file_calls, wait_calls, task_calls)
-    for name, handler in module.HANDLERS.items()
-}
-_SERVED_LOW = {linux.CALLS.get(name) for name in ("read", "readv", "write", "writev", "fcntl")}
-_TURN_SECONDS = 0.005  # how long calls are served before the daemon's other work is let in
-_BURST_SECONDS = 0.0005  # calls this close together are likely to have more behind them
-_LINGER_MS = 1
+_LAG_SECONDS = 0.001
 
 
 class Session:
     def __init__(
         self,
         daemon: Daemon,
-        census: Census,
+        threads: ThreadRegistry,
         tracer: Tracer,
         family: Family,
-        listener: Listener,
-        first_fd: int,
-        trace: Trace | None,
+        table: EventTable,
     ) -> None:
-        self._daemon = daemon
-        self._census = census
-        self._listener = listener
-        self._trace = trace
-        self._latches = select.epoll()
-        # The daemon's loop waits on the first of these; during a burst, the second is quicker.
-        self._epoll, self._poller = select.epoll(), select.poll()
-        for fd in (listener.fd, self._latches.fileno()):
-            self._epoll.register(fd, select.EPOLLIN)
-            self._poller.register(fd, select.POLLIN)
-        listener.share_a_cpu()
-        self.table = Table(census, self._latches, first_fd, self._closing)
-        self._services = Services(daemon, census, tracer, family, self.table)
-        self._last_call = -math.inf
-        family.is_event, family.serve_low = self.table.find, self._serve_low
+        self.daemon = daemon
+        self.system = daemon.system
+        self.core = daemon.system.core
+        self.world = daemon.system.world
+        self.threads = threads
+        self.tracer = tracer
+        self.family = family
+        self.table = table
+        self.uses_epoll = False  # for any event
+        self._clock_good_until = 0.0
 
-    def close(self) -> None:
-        self.table.close_all()
-        self._listener.close()
-        self._epoll.close()
-        self._latches.close()
+    def caller(self, call: Call) -> Thread:
+        self.daemon.set_time()
+        return self.threads.caller(call.tid, self.family)
 
-    async def serve(self, after_turn: Callable[[], None]) -> None:
-        while True:
-            await trio.lowlevel.wait_readable(self._epoll.fileno())
-            try:
-                self._turn()
-            except Exception as error:
-                self._daemon.crashed(error)
-            after_turn()
-
-    def _turn(self) -> None:
-        """A burst of calls is served without going round the daemon's loop for each."""
-        listener, tracer = self._listener, self._services.tracer
-        patience, ends = 0, time.monotonic() + _TURN_SECONDS
-        while ready := self._poller.poll(patience):
-            fd, calls = ready[-1]
-            # Closes come first, so that an open that follows one finds its counter free.
-            if fd != listener.fd or len(ready) > 1:
-                self._notice_closes()
-            elif calls & select.POLLHUP:
-                self._epoll.unregister(listener.fd)
-                self._poller.unregister(listener.fd)
-            elif call := listener.receive():
-                call.answer(self._serve(call))
-                if thread := self._services.census.threads.get(call.tid):
-                    thread.waits += 1
-            now = time.monotonic()
-            patience = _LINGER_MS if now - self._last_call < _BURST_SECONDS else 0
-            self._last_call = now
-            if now > ends or tracer.due:
-                return
-
-    def _notice_closes(self) -> None:
-        self._daemon.set_time()
-        for writer, _ in self._latches.poll(0):
-            self.table.reader_gone(writer)
-
-    def _serve_low(self, tid: int, number: int, args: list[int]) -> int | None:
-        """A call that ptrace caught. It can be answered, but not given a descriptor."""
-        if number not in _SERVED_LOW or not 0 <= linux.signed(args[0]) < self.table.first_fd:
+    def event_of(self, call: Call, at: int = 0, *, reading: bool = False) -> Descriptor | None:
+        """The event that a call is made on, brought up to date. None for any other file."""
+        fd = call.integer(at)
+        if not (descriptor := self.table.find(call.tid, fd)):
             return None
-        call = Call(self._listener, 0, tid, number, *args)
-        if call.name == "fcntl" and call.integer(1) in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC):
-            return None
-        return result if isinstance(result := self._serve(call), int) else None
-
-    def _serve(self, call: Call) -> Answer:
-        refusal = None
-        try:
-            if call.tid in self.table.displaced and call.id:
-                self.table.restore_after_mmap(call)
-            result: Answer = _HANDLERS[call.name](self._services, call)
-        except Exception as error:
-            refusal = self._refusal(call, error)
-            result = -refusal.code
-        # The trace comes first, so that it is complete when the program sees the result.
-        if self._trace and call.details is not None:
-            self._trace.call(call, result, refusal)
-        return result
-
-    def _refusal(self, call: Call, error: Exception) -> PerfError:
-        if isinstance(error, OSError) and error.errno and not isinstance(error, PerfError):
-            code, reason = error.errno, f"the host told perffs: {os.strerror(error.errno)}"
-            if code == errno.EMFILE:
-                code, reason = errno.ENFILE, "perffs has no descriptor left; raise ulimit -Hn"
-            error = PerfError(code, reason)
-        if not isinstance(error, PerfError):
-            return self._daemon.crashed(error)
-        if call.details is not None:
-            files, name = self._daemon.system.files, call.details.get("event")
-            files.refused(files.resolve(f"events/{name}") if name else files.root, error)
-        return error
-
-    def _closing(self, descriptor: Descriptor) -> None:
-        if self._trace:
-            self._trace.write({"call": "close", "event": descriptor.slot.name, "result": 0})
+        call.details, event = {"fd": fd, "event": descriptor.slot.name}, descriptor.event
+        # A real task's counts follow its CPU time, so for reading them the clock may lag a little.
+        recent = reading and time.monotonic() < self._clock_good_until
+        if not (recent and event.task and event.task.real and call.tid in self.threads.by_tid):
+            self.caller(call)
+            self._clock_good_until = time.monotonic() + _LAG_SECONDS
+        self.threads.credit(event)
+        return descriptor

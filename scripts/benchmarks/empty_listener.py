@@ -6,8 +6,10 @@ import sys
 
 import trio
 
-from perffs.run import seccomp
-from perffs.run.listener import PASS, Listener
+from perffs.run.calls.table import filter_for
+from perffs.run.calls.trap import FilterOptions
+from perffs.run.trap import seccomp
+from perffs.run.trap.listener import PASS, Listener
 
 FIRST_FD = 512
 ANSWERS = {"perf_event_open": FIRST_FD, "read": 8}
@@ -27,8 +29,9 @@ async def serve(listener: Listener, child: int) -> None:
 
 
 if __name__ == "__main__":
+    code = filter_for(FilterOptions(FIRST_FD))
     ours, theirs = socket.socketpair()
     if not (child := os.fork()):
-        socket.send_fds(theirs, [b"."], [seccomp.install(FIRST_FD)])
+        socket.send_fds(theirs, [b"."], [seccomp.install(code)])
         os.execv(sys.argv[1], sys.argv[1:])
     trio.run(serve, Listener(socket.recv_fds(ours, 1, 1)[1][0]), child)

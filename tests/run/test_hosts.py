@@ -52,10 +52,10 @@ def test_a_run_inside_a_run_is_refused_with_the_reason(me):
 
 @pytest.mark.parametrize(
     ("pretence", "says"),
-    [("TESTED_MACHINE = 'other'", "has not been tested on"), ("CALLS = {}", "no program can run")],
+    [("tested = False", "has not been tested on"), ("calls = {}", "no program can run")],
 )
 def test_an_untested_or_unknown_architecture_is_named(me, pretence, says):
-    source = f"import perffs.run.linux as l, perffs.cli as cli; l.{pretence}; cli.main()"
+    source = f"import perffs.host.arch as a, perffs.cli as cli; a.HOST.{pretence}; cli.main()"
 
     assert says in me.native(sys.executable, "-c", source, "run", "true", check=False).stderr
 

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from perffs.run import procfs
+from perffs.host import procfs
 from tests.support.commands import mounts_under
 from tests.support.processes import ending, is_gone
 

@@ -1,0 +1,46 @@
+"""aarch64 as a host."""
+
+from perffs.host.arch.base import Architecture
+
+_CALLS = {
+    "epoll_ctl": 21,
+    "epoll_pwait": 22,
+    "dup": 23,
+    "dup3": 24,
+    "fcntl": 25,
+    "ioctl": 29,
+    "read": 63,
+    "write": 64,
+    "readv": 65,
+    "writev": 66,
+    "pselect6": 72,
+    "ppoll": 73,
+    "unshare": 97,
+    "ptrace": 117,
+    "sched_setaffinity": 122,
+    "sched_getaffinity": 123,
+    "prctl": 167,
+    "mmap": 222,
+    "perf_event_open": 241,
+    "seccomp": 277,
+    "preadv2": 286,
+    "pwritev2": 287,
+    "pidfd_getfd": 438,
+    "epoll_pwait2": 441,
+}
+
+
+class Aarch64(Architecture):
+    name = "aarch64"
+
+    audit = 0xC00000B7
+    compat_perf_event_open = 364
+    calls = _CALLS
+
+    register_count = 34  # x0 to x30, sp, pc and pstate
+    perf_registers = tuple(range(33))
+    call_arguments = tuple(range(6))
+    call_result = 0
+
+    frame_pointer, stack_pointer, instruction_pointer = 29, 31, 32
+    sampled_registers = (1 << 33) - 1

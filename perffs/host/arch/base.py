@@ -1,0 +1,30 @@
+"""The facts that each architecture's module supplies."""
+
+import os
+from collections.abc import Mapping
+
+
+class Architecture:
+    """These defaults describe one that perffs does not know, where no program can run.
+
+    It is a plain class because the keeper imports it, and `typing` would slow every launch.
+    """
+
+    name = os.uname().machine
+    tested = False
+
+    # System calls
+    audit = 0  # AUDIT_ARCH_*, by which a seccomp filter tells one ABI from another
+    calls: Mapping[str, int] = {}
+    compat_perf_event_open = 0  # its number for the 32-bit programs that the host also runs
+
+    # Places in user_regs_struct, in words
+    register_count = 0
+    perf_registers: tuple[int, ...] = ()  # the place of each register of perf_regs
+    call_arguments: tuple[int, ...] = ()
+    call_result = 0
+    call_number: int | None = None  # None where ptrace cannot change a call through registers
+
+    # Numbers in perf_regs
+    frame_pointer = stack_pointer = instruction_pointer = 0
+    sampled_registers = 0  # the mask of those that the host's events can sample

@@ -1,0 +1,64 @@
+"""x86-64 as a host."""
+
+from perffs.host.arch.base import Architecture
+
+# struct user_regs_struct, and enum perf_event_x86_regs
+# fmt: off
+REGISTERS = (
+    "r15", "r14", "r13", "r12", "bp", "bx", "r11", "r10", "r9", "r8", "ax", "cx", "dx", "si", "di",
+    "orig_ax", "ip", "cs", "flags", "sp", "ss", "fs_base", "gs_base", "ds", "es", "fs", "gs",
+)
+_PERF_REGISTERS = (
+    "ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "ip", "flags", "cs", "ss", "ds", "es", "fs",
+    "gs", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
+)
+# fmt: on
+
+_CALLS = {
+    "read": 0,
+    "write": 1,
+    "poll": 7,
+    "mmap": 9,
+    "ioctl": 16,
+    "readv": 19,
+    "writev": 20,
+    "select": 23,
+    "dup": 32,
+    "dup2": 33,
+    "fcntl": 72,
+    "ptrace": 101,
+    "prctl": 157,
+    "sched_setaffinity": 203,
+    "sched_getaffinity": 204,
+    "epoll_wait": 232,
+    "epoll_ctl": 233,
+    "pselect6": 270,
+    "ppoll": 271,
+    "unshare": 272,
+    "epoll_pwait": 281,
+    "dup3": 292,
+    "perf_event_open": 298,
+    "seccomp": 317,
+    "preadv2": 327,
+    "pwritev2": 328,
+    "pidfd_getfd": 438,
+    "epoll_pwait2": 441,
+}
+
+
+class X8664(Architecture):
+    name = "x86_64"
+    tested = True
+
+    audit = 0xC000003E
+    compat_perf_event_open = 336
+    calls = _CALLS
+
+    register_count = len(REGISTERS)
+    perf_registers = tuple(map(REGISTERS.index, _PERF_REGISTERS))
+    call_arguments = tuple(map(REGISTERS.index, ("di", "si", "dx", "r10", "r8", "r9")))
+    call_result = REGISTERS.index("ax")
+    call_number = REGISTERS.index("orig_ax")
+
+    frame_pointer, stack_pointer, instruction_pointer = 6, 7, 8
+    sampled_registers = 0xFF0FFF  # all but ds, es, fs and gs

@@ -1,0 +1,48 @@
+"""The host's system calls that Python does not wrap."""
+
+import ctypes
+import os
+
+from perffs.host.arch import HOST
+
+PAGE = os.sysconf("SC_PAGE_SIZE")
+
+PR_SET_PDEATHSIG = 1
+PR_SET_NAME = 15
+PR_TASK_PERF_EVENTS_DISABLE = 31
+PR_TASK_PERF_EVENTS_ENABLE = 32
+PR_SET_CHILD_SUBREAPER = 36
+PR_SET_NO_NEW_PRIVS = 38
+
+PTRACE_TRACEME = 0
+PTRACE_ATTACH = 16
+PTRACE_SEIZE = 0x4206
+
+libc = ctypes.CDLL(None, use_errno=True)
+libc.syscall.restype = ctypes.c_long
+
+
+def checked(result: int) -> int:
+    if result == -1:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result
+
+
+def syscall(name: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char]) -> int:
+    words = [ctypes.c_long(word) if isinstance(word, int) else word for word in arguments]
+    return checked(libc.syscall(ctypes.c_long(HOST.calls[name]), *words))
+
+
+def prctl(option: int, value: int) -> None:
+    syscall("prctl", option, value, 0, 0, 0)
+
+
+def signed(word: int) -> int:
+    """An argument of C type int."""
+    return (word & 0xFFFFFFFF ^ 0x80000000) - 0x80000000
+
+
+def reopen(fd: int, flags: int) -> int:
+    """A new open file description of the same file."""
+    return os.open(f"/proc/self/fd/{fd}", flags)

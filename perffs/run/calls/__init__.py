@@ -1,0 +1,1 @@
+"""One small translator for each trapped system call. `table` lists them."""

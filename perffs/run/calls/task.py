@@ -1,0 +1,103 @@
+"""The calls by which a thread changes itself or another: prctl, affinity and ptrace."""
+
+import contextlib
+import os
+
+from perffs.errors import invalid
+from perffs.host import memory, procfs, ptrace, syscalls
+from perffs.run.calls.trap import FilterOptions, Trap
+from perffs.run.session import Session
+from perffs.run.trap import seccomp
+from perffs.run.trap.listener import LATER, PASS, Answer, Call
+from perffs.text import decode, format_cpu_list
+
+_NAME_BYTES = 15
+
+
+def _prctl(session: Session, call: Call) -> Answer:
+    if not (thread := session.threads.by_tid.get(call.tid)):
+        return PASS if call.integer(0) == syscalls.PR_SET_NAME else 0
+    session.daemon.set_time()
+    thread.credit()
+    if call.integer(0) == syscalls.PR_SET_NAME:
+        name = memory.read_text(call.tid, call.args[1], _NAME_BYTES, "the name")
+        thread.host_comm = procfs.comm(call.tid)
+        session.world.rename(thread.task, decode(name))
+        return PASS
+    enable = call.integer(0) == syscalls.PR_TASK_PERF_EVENTS_ENABLE
+    call.details = {"option": f"PR_TASK_PERF_EVENTS_{'ENABLE' if enable else 'DISABLE'}"}
+    for descriptor in list(session.table.by_link.values()):
+        if descriptor.owner is thread.task:
+            session.threads.credit(descriptor.event)
+            (session.core.enable if enable else session.core.disable)(descriptor.event)
+            session.threads.enabled(descriptor.event)
+    return 0
+
+
+def _mask_bytes(session: Session) -> int:
+    return -(-len(session.world.cpus) // 64) * 8
+
+
+def _set_affinity(session: Session, call: Call) -> Answer:
+    """The mask is of simulated CPUs. On the host, the thread gets as many as it can have."""
+    world, tid = session.world, call.integer(0) or call.tid
+    size = min(call.args[1] & 0xFFFFFFFF, _mask_bytes(session))
+    mask = int.from_bytes(memory.read(call.tid, call.args[2], size, "the CPU mask"), "little")
+    session.daemon.set_time()
+    if not (thread := session.threads.member(tid, session.family)):
+        return PASS
+    chosen = frozenset(cpu.index for cpu in world.cpus if mask >> cpu.index & 1)
+    call.details = {"pid": tid, "cpus": format_cpu_list(sorted(chosen))}
+    if not (usable := [cpu for cpu in world.online() if cpu.index in chosen]):
+        raise invalid("the mask has no CPU that is online on this machine")
+    host = sorted(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError):
+        everywhere = len(usable) == len(world.online())
+        os.sched_setaffinity(tid, host if everywhere else {host[n % len(host)] for n in chosen})
+    thread.credit()
+    thread.affinity = chosen
+    preferred = (session.threads.home(), thread.task.cpu, *usable)
+    world.migrate(thread.task, next(cpu for cpu in preferred if cpu in usable))
+    thread.review()
+    return 0
+
+
+def _get_affinity(session: Session, call: Call) -> Answer:
+    tid, room, size = call.integer(0) or call.tid, call.args[1] & 0xFFFFFFFF, _mask_bytes(session)
+    if room < size or room % 8:
+        raise invalid(f"the CPU mask needs {size} bytes or more, in whole words")
+    if tid != call.tid and not procfs.is_descendant(tid, session.family.keeper):
+        return PASS
+    thread, online = session.threads.by_tid.get(tid), {c.index for c in session.world.online()}
+    allowed = online & (thread.affinity or online) if thread else online
+    mask = sum(1 << index for index in allowed or online)
+    memory.write(call.tid, call.args[2], mask.to_bytes(size, "little"), "the CPU mask")
+    return size
+
+
+def _ptrace(session: Session, call: Call) -> Answer:
+    tid = call.tid if call.args[0] == syscalls.PTRACE_TRACEME else call.integer(1)
+    thread = session.threads.by_tid.get(tid)
+    if not thread or not thread.traced or thread.family is not session.family:
+        return PASS
+    if tid == call.tid:
+        # It cannot stop for us while it waits here, so it has to make the call again.
+        session.tracer.release(thread, lambda: None)
+        return -ptrace.RESTART
+    session.tracer.release(thread, lambda: call.answer(PASS))
+    return LATER
+
+
+def traps(options: FilterOptions) -> list[Trap]:
+    prctls = (
+        syscalls.PR_SET_NAME,
+        syscalls.PR_TASK_PERF_EVENTS_DISABLE,
+        syscalls.PR_TASK_PERF_EVENTS_ENABLE,
+    )
+    attaching = (syscalls.PTRACE_TRACEME, syscalls.PTRACE_ATTACH, syscalls.PTRACE_SEIZE)
+    return [
+        Trap("prctl", seccomp.if_among(0, *prctls), _prctl),
+        Trap("sched_setaffinity", seccomp.ALWAYS, _set_affinity),
+        Trap("sched_getaffinity", seccomp.ALWAYS, _get_affinity),
+        Trap("ptrace", seccomp.if_among(0, *attaching), _ptrace),
+    ]

@@ -1,0 +1,98 @@
+"""poll, select and epoll. Each event's pipe is set as the core says, and the host then waits."""
+
+import re
+import struct
+from collections.abc import Iterable
+
+from perffs.host import memory, procfs
+from perffs.run.calls.trap import FilterOptions, Trap
+from perffs.run.descriptors.descriptor import Descriptor
+from perffs.run.session import Session
+from perffs.run.trap import seccomp
+from perffs.run.trap.listener import PASS, Answer, Call
+
+_MOST_DESCRIPTORS = 1 << 20
+_EPOLL_CTL_DEL = 2
+_WATCHED_INODE = re.compile(r"^tfd:.* ino:([0-9a-f]+)", re.MULTILINE)
+
+
+def _show(session: Session, descriptor: Descriptor, mask: int) -> None:
+    descriptor.polled = True
+    session.table.lively[descriptor] = None
+    descriptor.pipe.show(mask)
+
+
+def _prepare(session: Session, call: Call, found: Iterable[Descriptor | None]) -> Answer:
+    thread = session.threads.by_tid.get(call.tid)
+    while thread and thread.awaited:
+        earlier = thread.awaited.pop()
+        if earlier.waiter and earlier.waiter.tid == call.tid:
+            earlier.waiter = None
+    if descriptors := list(dict.fromkeys(filter(None, found))):
+        session.daemon.sync()
+        session.table.sweep()
+        descriptors = [descriptor for descriptor in descriptors if descriptor.slot.event]
+        ready = {}
+        for descriptor in descriptors:
+            if mask := session.core.poll(descriptor.event):
+                ready[descriptor.slot.name] = mask
+            _show(session, descriptor, mask)
+        call.details = {"events": len(descriptors), "ready": ready}
+        session.caller(call).awaited = descriptors
+        for descriptor in () if ready else descriptors:
+            descriptor.waiter = call
+    return PASS
+
+
+def _among(session: Session, call: Call, fds: Iterable[int]) -> Answer:
+    table, thread = session.table, session.threads.by_tid.get(call.tid)
+    lowest = 0 if thread and thread.has_low_events else table.first_fd
+    return _prepare(session, call, [table.for_waiting(call, fd) for fd in fds if fd >= lowest])
+
+
+def _poll(session: Session, call: Call) -> Answer:
+    count = call.integer(1)
+    if not session.table.by_link or not 0 <= count <= _MOST_DESCRIPTORS:
+        return PASS
+    data = memory.read_some(call.tid, call.args[0], 8 * count)
+    entries = struct.iter_unpack("i4x", data) if len(data) == 8 * count else ()
+    return _among(session, call, (fd for (fd,) in entries))
+
+
+def _select(session: Session, call: Call) -> Answer:
+    count = min(call.integer(0), _MOST_DESCRIPTORS)
+    if not session.table.by_link:
+        return PASS
+    readable = memory.read_some(call.tid, call.args[1], -(-count // 8))
+    bits = f"{int.from_bytes(readable, 'little'):b}"[::-1][:count]
+    return _among(session, call, (fd for fd, bit in enumerate(bits) if bit == "1"))
+
+
+def _epoll_ctl(session: Session, call: Call) -> Answer:
+    descriptor = session.table.for_waiting(call, call.integer(2))
+    if descriptor and call.integer(1) != _EPOLL_CTL_DEL:
+        session.uses_epoll = True
+        _show(session, descriptor, descriptor.pending)
+    return PASS
+
+
+def _epoll_wait(session: Session, call: Call) -> Answer:
+    if not session.uses_epoll:
+        return _prepare(session, call, ())
+    inodes = _WATCHED_INODE.findall(procfs.text(f"{call.tid}/fdinfo/{call.integer(0)}"))
+    by_link = session.table.by_link
+    return _prepare(session, call, [by_link.get(f"pipe:[{int(inode, 16)}]") for inode in inodes])
+
+
+def traps(options: FilterOptions) -> list[Trap]:
+    """A filter cannot follow a pointer, so most waits are trapped whatever they wait for."""
+    return [
+        Trap("poll", seccomp.ALWAYS, _poll),
+        Trap("ppoll", seccomp.ALWAYS, _poll),
+        Trap("select", options.if_event(0), _select),
+        Trap("pselect6", options.if_event(0), _select),
+        Trap("epoll_ctl", options.if_event(2), _epoll_ctl),
+        Trap("epoll_wait", seccomp.ALWAYS, _epoll_wait),
+        Trap("epoll_pwait", seccomp.ALWAYS, _epoll_wait),
+        Trap("epoll_pwait2", seccomp.ALWAYS, _epoll_wait),
+    ]

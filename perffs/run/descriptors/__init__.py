@@ -1,0 +1,1 @@
+"""An event as a descriptor of the host: its pipe, its shared ring and its signals."""

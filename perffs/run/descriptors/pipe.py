@@ -1,0 +1,72 @@
+"""The pipe that stands for an event in a program, so that the host's kernel does the waiting."""
+
+import contextlib
+import os
+import select
+
+from perffs.host.syscalls import reopen
+
+
+class EventPipe:
+    """The program holds the read end. We hold the other, which reports EPOLLERR once it is closed.
+
+    To show POLLHUP we must let go of our end, and from then on `abandoned` has to be asked.
+    """
+
+    def __init__(self, epoll: select.epoll, owners: dict[int, "EventPipe"]) -> None:
+        self._epoll = epoll
+        self._owners = owners  # by our end
+        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        try:
+            self._handle = reopen(reader, os.O_PATH)
+        except OSError:
+            os.close(writer)
+            raise
+        finally:
+            os.close(reader)
+        self.inode = os.fstat(writer).st_ino
+        self.shown = 0
+        self._hold(writer)
+
+    def _hold(self, writer: int) -> None:
+        self._writer = writer
+        self._owners[writer] = self
+        self._epoll.register(writer, 0)
+
+    def _let_go(self) -> None:
+        self._epoll.unregister(self._writer)
+        del self._owners[self._writer]
+        os.close(self._writer)
+
+    def open(self, mode: int = os.O_RDONLY) -> int:
+        return reopen(self._handle, mode | os.O_NONBLOCK)
+
+    def show(self, mask: int) -> None:
+        """Make poll say POLLIN, POLLHUP or nothing. Each POLLIN is a new edge."""
+        if self.shown == select.POLLIN:
+            reader = self.open()
+            with contextlib.suppress(BlockingIOError):
+                os.read(reader, 1)
+            os.close(reader)
+        if mask == select.POLLHUP != self.shown:
+            self._let_go()
+        elif self.shown == select.POLLHUP != mask:
+            self._hold(self.open(os.O_WRONLY))
+        if mask == select.POLLIN:
+            with contextlib.suppress(BrokenPipeError, BlockingIOError):
+                os.write(self._writer, b"\0")
+        self.shown = mask
+
+    @property
+    def abandoned(self) -> bool:
+        writer = self.open(os.O_WRONLY)
+        poller = select.poll()
+        poller.register(writer, 0)
+        errors = poller.poll(0)
+        os.close(writer)
+        return bool(errors)
+
+    def close(self) -> None:
+        if self.shown != select.POLLHUP:
+            self._let_go()
+        os.close(self._handle)

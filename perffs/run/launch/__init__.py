@@ -1,0 +1,1 @@
+"""Starting a program: its keeper, its namespace and its copy of the machine's files."""

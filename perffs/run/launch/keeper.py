@@ -1,0 +1,168 @@
+"""The processes between the daemon and a program, which see to it that nothing is left behind.
+
+    daemon - guard - keeper - program
+
+The keeper ends the program's tree when the program exits or the daemon's socket closes. It shares
+the program's process group, so a signal to the group can kill it; the guard, which has a group of
+its own, then does the same job.
+"""
+
+import contextlib
+import fcntl
+import marshal
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+from collections import namedtuple
+
+from perffs.host import procfs, syscalls
+from perffs.run.launch import messages, namespace
+from perffs.run.trap import seccomp
+
+# `fds` maps the program's descriptors to ours. `file_limit` is RLIMIT_NOFILE, soft and hard.
+Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit", "filter"])
+
+
+def main() -> None:
+    orders_fd, control_fd, setup_fd = map(int, sys.argv[1:])
+    with open(orders_fd, "rb") as file:
+        orders = Orders(*marshal.load(file))
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
+    if not (keeper := os.fork()):
+        _keep(orders, socket.socket(fileno=control_fd), socket.socket(fileno=setup_fd))
+        os._exit(0)
+    os.setpgid(0, 0)
+    _close(control_fd, setup_fd, *orders.fds.values())
+    os.waitpid(keeper, 0)
+    _end_tree()
+    os._exit(0)
+
+
+def _close(*fds: int) -> None:
+    for fd in set(fds):
+        os.close(fd)
+
+
+def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
+    syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
+    scratch = None
+    try:
+        try:
+            namespace.check()
+        except OSError as error:
+            import tempfile
+
+            scratch = tempfile.TemporaryDirectory(prefix="perffs-")
+            messages.send(setup, "lacks namespace", error.errno or 0)
+        if not (program := os.fork()):
+            control.close()
+            _become_program(orders, setup, scratch.name if scratch else None)
+        _close(setup.detach(), *orders.fds.values())
+        if (status := _wait(program, control)) is not None:
+            messages.send(control, "exited", status)
+    except ConnectionError:
+        pass  # the daemon has gone
+    finally:
+        _end_tree()
+        if scratch:
+            scratch.cleanup()
+
+
+def _wait(program: int, control: socket.socket) -> int | None:
+    """Reap orphans and pass signals on, until the program exits or is to be ended."""
+    woken, waker = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    poller = select.poll()
+    for fd in (woken, control.fileno()):
+        poller.register(fd, select.POLLIN)
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == program:
+            return status
+        for fd, _ in () if pid else poller.poll():
+            if fd == woken:
+                os.read(woken, 4096)
+                continue
+            kind, number, _ = messages.receive(control)
+            if not kind or kind == "end":
+                return None
+            # What reached us too was sent to the whole group, as by Ctrl-C, and so to the program.
+            had_it = signal.sigtimedwait([number], 0) and os.getpgid(program) == os.getpgrp()
+            if kind == "signal" or not had_it:
+                os.kill(program, number)
+
+
+def _end_tree() -> None:
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                for pid in procfs.descendants(os.getpid()):
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.kill(pid, signal.SIGKILL)
+                os.waitpid(-1, 0)
+
+
+def _become_program(orders: Orders, setup: socket.socket, scratch: str | None) -> None:
+    """Never returns. The daemon learns of a successful exec when `setup` closes."""
+    step = "files"
+    try:
+        syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
+        stage = None if scratch else namespace.Stage()
+        directory = stage.directory if stage else os.open(scratch or "", os.O_RDONLY)
+        _ask(setup, "files", os.getppid(), directory)
+        if stage:
+            stage.show()
+        else:
+            orders.env["SYSFS_PATH"] = f"{scratch}/sys"
+        step = "cwd"
+        if orders.cwd is not None:
+            os.chdir(orders.cwd)
+        step = "descriptors"
+        setup = _arrange_descriptors(orders.fds, setup)
+        step = "seccomp"
+        try:
+            seccomp.check_not_outranked()
+        except OSError as error:
+            messages.send(setup, "lacks perf_event_open", error.errno or 0)
+        _ask(setup, "listener", os.getpid(), seccomp.install(orders.filter))
+        step = "exec"
+        resource.setrlimit(resource.RLIMIT_NOFILE, orders.file_limit)
+        _restore_signals()
+        os.execvpe(orders.argv[0], orders.argv, orders.env)
+    except OSError as error:
+        messages.send(setup, f"failed {step}", error.errno or 0)
+    finally:
+        os._exit(127)
+
+
+def _ask(setup: socket.socket, kind: str, value: int, fd: int) -> None:
+    """Hand a descriptor over, and wait until the daemon has dealt with it."""
+    messages.send(setup, kind, value, [fd])
+    if not messages.receive(setup)[0]:
+        os._exit(127)
+
+
+def _arrange_descriptors(fds: dict[int, int], setup: socket.socket) -> socket.socket:
+    """Leave the program these descriptors and no others. Returns `setup`, out of their way."""
+    above = max([2, *fds]) + 1
+    moved = socket.socket(fileno=fcntl.fcntl(setup, fcntl.F_DUPFD_CLOEXEC, above))
+    copies = {fd: fcntl.fcntl(ours, fcntl.F_DUPFD_CLOEXEC, above) for fd, ours in fds.items()}
+    _close(0, 1, 2, setup.detach(), *fds.values())
+    for fd, copy in copies.items():
+        os.dup2(copy, fd)
+    return moved
+
+
+def _restore_signals() -> None:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+        signal.signal(number, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])

@@ -1,0 +1,82 @@
+"""A private mount namespace in which the machine's files lie at their real paths."""
+
+import os
+from collections.abc import Collection
+
+from perffs.host import syscalls
+
+_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 0x1000, 0x4000, 0x80000
+# The files are laid out on a tmpfs here, which one of its own directories covers in the end.
+_STAGE = "/sys/bus"
+_PMUS = "/sys/bus/event_source/devices"
+_MERGED = ("/sys/devices", "/sys/devices/system", "/sys/bus")
+_TRACEPOINTS = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
+
+
+def _mount(source: str, target: str, flags: int, kind: bytes | None = None) -> None:
+    options = b"mode=755" if kind else None
+    syscalls.checked(
+        syscalls.libc.mount(os.fsencode(source), os.fsencode(target), kind, flags, options)
+    )
+
+
+def _unshare() -> None:
+    try:
+        syscalls.syscall("unshare", _NEW_MOUNTS)
+    except PermissionError:
+        uid, gid = os.geteuid(), os.getegid()
+        syscalls.syscall("unshare", _NEW_MOUNTS | _NEW_USERS)
+        maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+        for name, text in maps.items():
+            with open(f"/proc/self/{name}", "w") as file:
+                file.write(text)
+    _mount("none", "/", _RECURSIVE | _SLAVE)
+
+
+def check() -> None:
+    """Raise unless `Stage` would work. A failure halfway cannot be undone, so a child tries."""
+    if not (child := os.fork()):
+        try:
+            Stage()
+        except OSError as error:
+            os._exit(error.errno or 1)
+        os._exit(0)
+    if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        raise OSError(code, os.strerror(abs(code)))
+
+
+class Stage:
+    """Moves this process to a new namespace. Fill `directory` with sys/ and proc/, then `show`."""
+
+    def __init__(self) -> None:
+        _unshare()
+        self._host_pmus = os.listdir(_PMUS) if os.path.isdir(_PMUS) else []
+        self._host = {path: f"/proc/self/fd/{os.open(path, os.O_PATH)}" for path in _MERGED}
+        _mount("perffs", _STAGE, 0, b"tmpfs")
+        self.directory = os.open(_STAGE, os.O_RDONLY)
+
+    def show(self) -> None:
+        for path in _MERGED:
+            self._keep_host_entries(path, self._host_pmus if path == "/sys/devices" else ())
+        for parent, _, names in os.walk(f"{_STAGE}/proc"):
+            for name in names:
+                self._cover(f"{parent}/{name}".removeprefix(_STAGE))
+        os.mkdir(f"{_STAGE}/empty")
+        for path in _TRACEPOINTS:
+            self._cover(path, "/empty")
+        self._cover("/sys/devices")
+        self._cover(_STAGE)
+
+    def _keep_host_entries(self, path: str, hidden: Collection[str]) -> None:
+        """Disks, network cards and the like stay, beside what the machine has."""
+        for entry in os.scandir(self._host[path]):
+            copy = f"{_STAGE}{path}/{entry.name}"
+            if entry.is_dir() and entry.name not in hidden and not os.path.lexists(copy):
+                os.mkdir(copy)
+                _mount(entry.path, copy, _BIND | _RECURSIVE)
+
+    def _cover(self, path: str, source: str | None = None) -> None:
+        if os.path.exists(path):
+            _mount(_STAGE + (source or path), path, _BIND | _RECURSIVE)
+            _mount("none", path, _BIND | _REMOUNT | _READ_ONLY)

@@ -1,0 +1,140 @@
+"""The daemon's side of starting a program under its keeper, and of ending it."""
+
+import contextlib
+import errno
+import fcntl
+import marshal
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import trio
+
+from perffs.errors import StartError, quoted
+from perffs.run import abilities
+from perffs.run.launch import messages
+from perffs.run.program import CannotExecute, Program
+
+_USUAL_FIRST_FD = 512
+_ENDING_SECONDS = 10
+# Importing the package proper could need site-packages, which would triple the start-up time.
+_BOOTSTRAP = f"""\
+import sys
+sys.modules["perffs"] = package = type(sys)("perffs")
+package.__path__ = [{str(Path(__file__).parents[2])!r}]
+from perffs.run.launch.keeper import main
+main()
+"""
+LACKS = {
+    "lacks namespace": abilities.NAMESPACE,
+    "lacks perf_event_open": abilities.PERF_EVENT_OPEN,
+}
+
+
+def first_event_fd(file_limit: tuple[int, int]) -> int:
+    return min(_USUAL_FIRST_FD, file_limit[0] // 2)
+
+
+def raise_file_limit() -> tuple[int, int]:
+    """Each event takes a few of our descriptors. Returns the limit as it was, for programs."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit[1], limit[1]))
+    return limit
+
+
+def _check(program: Program) -> None:
+    words = [*program.argv, *program.env, *program.env.values(), program.cwd or ""]
+    if not program.argv or not program.argv[0]:
+        raise CannotExecute(errno.ENOENT, "", "there is no command to run")
+    if any("\0" in word for word in words) or any("=" in key or not key for key in program.env):
+        raise StartError("a command or its environment holds a NUL, or a variable has a bad name")
+
+
+class Process:
+    """A program's first process. `pid` is set once it has started."""
+
+    def __init__(
+        self, program: Program, env: Mapping[str, str], file_limit: tuple[int, int], filter_: bytes
+    ) -> None:
+        _check(program)
+        self.pid = 0
+        self._program = program
+        self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._setup, setup = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with control, setup, contextlib.ExitStack() as closing:
+
+            def lent(fd: int) -> int:
+                copy = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
+                closing.callback(os.close, copy)
+                return copy
+
+            fds = {number: lent(fd) for number, fd in program.fds.items()}
+            command = (list(program.argv), dict(env), program.cwd, fds)
+            orders = (*command, file_limit, filter_)
+            file = closing.enter_context(open(os.memfd_create("orders"), "w+b", buffering=0))
+            marshal.dump(orders, file)
+            file.seek(0)
+            channels = [lent(one.fileno()) for one in (file, control, setup)]
+            # It inherits the mask, so that Ctrl-C cannot catch its interpreter starting up.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            closing.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+            self._guard = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *map(str, channels)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=None if sys.stderr else subprocess.DEVNULL,
+                pass_fds=[*channels, *fds.values()],
+            )
+
+    async def next_step(self) -> tuple[str, int, list[int]]:
+        """What the starting program needs next. The kind is empty once it has been executed."""
+        await trio.lowlevel.wait_readable(self._setup)
+        kind, value, fds = messages.receive(self._setup)
+        if kind.startswith("failed "):
+            raise self._failure(kind.removeprefix("failed "), value)
+        if not kind and not self.pid:
+            raise StartError("the launcher ended before the program could start")
+        return kind, value, fds
+
+    def proceed(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            messages.send(self._setup, "proceed")
+
+    def _failure(self, step: str, code: int) -> StartError:
+        command, cwd, why = self._program.argv[0], self._program.cwd or "", os.strerror(code)
+        if step == "exec":
+            why = "command not found" if code == errno.ENOENT and "/" not in command else why
+            return CannotExecute(code, command, f"cannot run {quoted(command)}: {why}")
+        if step == "cwd":
+            return CannotExecute(code, cwd, f"cannot run in {quoted(cwd)}: {why}")
+        if step == "seccomp":
+            return StartError(str(abilities.SECCOMP.lacking(code)))
+        return StartError(f"cannot set up the program's {step}: {why}")
+
+    def send_signal(self, number: int, *, relayed: bool = False) -> None:
+        """A signal that is `relayed` came to this process, and maybe to the program already."""
+        with contextlib.suppress(OSError):
+            messages.send(self._control, "relay" if relayed else "signal", int(number))
+
+    async def wait(self) -> int:
+        await trio.lowlevel.wait_readable(self._control)
+        kind, status, _ = messages.receive(self._control)
+        return status if kind else int(signal.SIGKILL)
+
+    async def end(self, collect: Callable[[], None]) -> None:
+        """Kill what is left of the tree. Those that we trace cannot die unless we `collect`."""
+        with contextlib.suppress(OSError):
+            messages.send(self._control, "end")
+        self._control.close()
+        self._setup.close()
+        with trio.move_on_after(_ENDING_SECONDS) as scope:
+            scope.shield = True
+            while self._guard.poll() is None:
+                collect()
+                await trio.sleep(0.001)

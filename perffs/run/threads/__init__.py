@@ -1,0 +1,1 @@
+"""Real threads as tasks of the machine: following them, and sensing what they do."""

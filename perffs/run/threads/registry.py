@@ -1,0 +1,193 @@
+"""The real threads that are tasks of the machine: how they come, change and go."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterable
+
+from perffs.abi.constants import NAMESPACES
+from perffs.core.event import Event
+from perffs.errors import PerfError
+from perffs.host import procfs, ptrace
+from perffs.machine.system import System
+from perffs.run.threads.thread import Family, Thread, mappings_of
+from perffs.world.memory import AddressSpace
+from perffs.world.task import Cpu, Task, TaskState, cgroup_path
+
+
+class ThreadRegistry:
+    def __init__(self, system: System) -> None:
+        self.system = system
+        self.world = system.world
+        self.by_tid: dict[int, Thread] = {}
+        self._reviewed: object = None
+
+    # Finding them
+
+    def caller(self, tid: int, family: Family) -> Thread:
+        """A thread that has made a trapped call, and so is known to be of the family."""
+        return self.by_tid.get(tid) or self._adopt(tid, family)
+
+    def member(self, tid: int, family: Family) -> Thread | None:
+        """None unless the thread is of this family."""
+        if thread := self.by_tid.get(tid):
+            return thread if thread.family is family else None
+        return self._adopt(tid, family) if procfs.is_descendant(tid, family.keeper) else None
+
+    def target(self, tid: int, family: Family) -> Thread | None:
+        """The thread that a call names, or None for a simulated task or for none at all."""
+        if thread := self.member(tid, family):
+            return thread
+        task = self.world.tasks.get(tid)
+        if task.real if task else tid > 0 and procfs.stat(tid):
+            reason = f"{tid} is a real process outside the tree of this program"
+            raise PerfError(errno.EACCES, reason)
+        return None
+
+    def follow_all(self, family: Family) -> None:
+        if not family.all_followed:
+            family.all_followed = True
+            for pid in procfs.descendants(family.keeper):
+                with contextlib.suppress(PerfError):
+                    self.member(pid, family)
+
+    def _adopt(self, tid: int, family: Family) -> Thread:
+        """Make tasks of a process's threads. Whatever they start from now on is seen at once."""
+        pid, tried = int(procfs.status(tid).get("Tgid", tid)), set()
+        while new := [t for t in procfs.threads(pid) if t not in self.by_tid and t not in tried]:
+            for other in new:
+                tried.add(other)
+                self._enrol(other, pid, family)
+        if tid not in self.by_tid:
+            raise PerfError(errno.ESRCH, f"task {tid} has exited")
+        return self.by_tid[tid]
+
+    def _enrol(self, tid: int, pid: int, family: Family) -> None:
+        status = procfs.status(tid)
+        if status.get("State", "X")[0] in "XZ":
+            return
+        self._make_way(tid)
+        task = self.world.new_task(tid, procfs.comm(tid), self.home())
+        traced = ptrace.seize(tid) or procfs.status(tid).get("TracerPid") == str(os.getpid())
+        task.real, task.pid, task.uid = True, pid, family.uid_of(status)
+        task.ppid = task.ptid = int(status["PPid"])
+        if sibling := next((t.task for t in self.by_tid.values() if t.task.pid == pid), None):
+            task.memory, task.threads = sibling.memory, sibling.threads
+        else:
+            task.memory = AddressSpace(mappings_of(tid))
+        _describe(task)
+        self.world.start(task, runnable=False)
+        thread = self.by_tid[tid] = Thread(self.system, task, family, newborn=False)
+        if not traced:
+            thread.lose_trace()
+            self.world.log(f"{task} cannot be traced, so what it does is noticed late")
+            if status["TracerPid"] == "0":
+                family.cannot_trace()
+        thread.review()
+
+    def _make_way(self, tid: int) -> None:
+        if stale := self.by_tid.get(tid):
+            self.exited(stale)
+        if task := self.world.tasks.get(tid):
+            self.world.renumber(task, self.world.free_pid())
+            self.world.log(f"a real process has the id {tid}, so {task.comm} is now {task.tid}")
+
+    def home(self) -> Cpu:
+        """The lowest CPU that no simulated task uses."""
+        taken = {task.cpu for task in self.world.tasks.values() if task.alive and not task.real}
+        online = self.world.online()
+        return next((cpu for cpu in online if cpu not in taken), online[0])
+
+    # What they do
+
+    def forked(self, parent: Thread, tid: int) -> Thread:
+        parent.credit()
+        if parent.stale_mappings:
+            parent.read_mappings()
+        self._make_way(tid)
+        shares_process = os.path.exists(f"/proc/{parent.task.pid}/task/{tid}")
+        task = self.world.copy_task(parent.task, tid, thread=shares_process)
+        self.system.core.check_inheritance(parent.task)
+        self.world.start(task, parent.task, runnable=False)
+        child = self.by_tid[tid] = Thread(self.system, task, parent.family, newborn=True)
+        child.affinity, child.traced = parent.affinity, parent.traced
+        child.has_low_events = parent.has_low_events
+        child.review()
+        return child
+
+    def execed(self, thread: Thread) -> None:
+        task, tid = thread.task, thread.task.tid
+        for other in list(task.threads):
+            if other != tid:
+                self.exited(self.by_tid[other])
+        thread.credit()
+        thread.host_comm, thread.stale_mappings = procfs.comm(task.pid), False
+        thread.image = procfs.image(task.pid)
+        self.world.exec(task, thread.host_comm, mappings_of(task.pid))
+        if task.tid != tid:
+            self.by_tid[task.tid] = self.by_tid.pop(tid)
+            thread.files.close()
+            thread.files = procfs.ThreadFiles(task.tid)
+        thread.review()
+
+    def exited(self, thread: Thread) -> None:
+        del self.by_tid[thread.task.tid]
+        try:
+            thread.credit()
+            self.world.reap(thread.task)
+        finally:
+            thread.close()
+
+    def forget(self, family: Family) -> None:
+        for thread in [thread for thread in self.by_tid.values() if thread.family is family]:
+            self.exited(thread)
+
+    # Keeping up
+
+    def credit(self, event: Event) -> None:
+        """Bring up to date the threads that this event counts."""
+        if event.task is None:
+            seen: Iterable[Task | None] = self._tasks_on(event.cpu)
+        elif event.leader.children:
+            seen = [copy.task for copy in event.leader.family()]
+        else:
+            seen = (event.task,)
+        for task in seen:
+            if task and (thread := self.by_tid.get(task.tid)) and thread.task is task:
+                thread.credit()
+
+    def _tasks_on(self, cpu: int) -> list[Task]:
+        return [thread.task for thread in self.by_tid.values() if thread.task.cpu.index == cpu]
+
+    def review(self, event: Event) -> None:
+        """An event has come or gone."""
+        for task in [event.task] if event.task else self._tasks_on(event.cpu):
+            if thread := self.by_tid.get(task.tid):
+                thread.review()
+
+    def enabled(self, event: Event) -> None:
+        """On a manual clock, a task becomes runnable once one of its events is enabled."""
+        if not self.system.time.realtime:
+            for copy in event.leader.family():
+                if copy.task and copy.task.state is TaskState.SLEEPING:
+                    self.review(copy)
+
+    def look(self) -> None:
+        """Catch up with every thread, and with events that have come or gone by the tree."""
+        stats = self.system.core.shared.stats
+        changes = (stats.events, self.system.time.realtime, self.system.core.state.changes)
+        for thread in list(self.by_tid.values()):
+            if changes != self._reviewed:
+                thread.review()
+            thread.look()
+        self._reviewed = (*changes[:2], self.system.core.state.changes)
+
+
+def _describe(task: Task) -> None:
+    for line in procfs.text(f"{task.tid}/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if "perf_event" in controllers.split(",") or (not controllers and task.cgroup == "/"):
+            with contextlib.suppress(PerfError):
+                task.cgroup = cgroup_path(path)
+    with contextlib.suppress(OSError):
+        task.namespaces = {n: os.stat(f"/proc/{task.tid}/ns/{n}").st_ino for n in NAMESPACES}

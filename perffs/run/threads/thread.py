@@ -1,0 +1,258 @@
+"""One real thread, and keeping its task in step with what it does."""
+
+import bisect
+import functools
+from collections.abc import Callable
+
+from perffs import limits
+from perffs.abi import constants as c
+from perffs.config.machine import default_rates
+from perffs.core import real
+from perffs.core.sampler import Sampler
+from perffs.core.sideband import tracks_mappings
+from perffs.host import procfs, ptrace
+from perffs.machine.system import System
+from perffs.run.descriptors.descriptor import Descriptor
+from perffs.run.threads import sensors
+from perffs.run.threads.locations import SeenLocations
+from perffs.run.threads.sensors import ClockSensor, Wants
+from perffs.text import NS_PER_S
+from perffs.world.memory import Mapping, parse_mapping
+from perffs.world.task import Task, TaskState
+from perffs.world.workload import USER, Location
+
+_FINEST_NS, _COARSEST_NS = 250_000, 1_000_000  # between two looks of a sensor
+_SEARCH_NS = 20_000_000  # between two searches for the mapping of an unknown address
+# Of one look. Where samples cost more time than they cover, looks would else grow without end.
+_LONGEST_SAMPLED_NS = 250_000_000
+_FAULTS = ("page-faults", "minor-faults", "major-faults")
+_parse_mapping = functools.lru_cache(maxsize=4096)(parse_mapping)
+_default_rates = functools.cache(default_rates)
+
+
+def mappings_of(tid: int) -> list[Mapping]:
+    return [_parse_mapping(line) for line in procfs.text(f"{tid}/maps").split("\n") if line]
+
+
+def _interval(sampler: Sampler) -> int:
+    if sampler.frequency:
+        return NS_PER_S // sampler.frequency
+    return sampler.stride // sampler.rate if sampler.rate else _COARSEST_NS
+
+
+class Family:
+    """The processes of one program: all that descend from its keeper."""
+
+    def __init__(self, uid: int | None, cannot_trace: Callable[[], object]) -> None:
+        self.keeper = 0
+        self.uid = uid
+        self.cannot_trace = functools.cache(cannot_trace)  # says so once
+        self.all_followed = False
+        # The server's: whether a thread's descriptor is an event, and its answer to a call
+        # that the filter let by, given by its number and arguments.
+        self.is_event: Callable[[int, int], object] = lambda tid, fd: False
+        self.serve_low: Callable[[int, int, list[int]], int | None] = lambda *_: None
+
+    def uid_of(self, status: dict[str, str]) -> int:
+        return int(status["Uid"].split()[1]) if self.uid is None else self.uid
+
+
+class Thread:
+    def __init__(self, system: System, task: Task, family: Family, *, newborn: bool) -> None:
+        self.system = system
+        self.world = system.world
+        self.state = system.core.state
+        self.task = task
+        self.family = family
+        self.traced = True
+        self.untraced_since = 0  # if it is not: the host's latest id at that time
+        self.image = procfs.image(task.tid)  # what would show an exec
+        self.affinity: frozenset[int] | None = None  # simulated CPUs, if it has chosen some
+        self.awaited: list[Descriptor] = []  # the events in its latest poll
+        self.has_low_events = False  # at numbers that the filter lets by
+        self.waits = 0  # for the daemon: switches that it would not have made on Linux
+        self.stale_mappings = False
+        self.host_comm = task.comm  # as last seen
+        self.wants: Wants | None = None
+        self._visitor = real.Visitor(system.core, task)
+        self._sensor: ClockSensor | None = None
+        self._locations = task.trail = SeenLocations(task)
+        self._faults: tuple[int, int] | None = None  # minor and major, while an event counts them
+        self._real_faults: list[str] = []
+        self._hears_names = self._hears_data = False
+        self._credited_at = self.world.now
+        self._searched_at = -_SEARCH_NS
+        self.files = procfs.ThreadFiles(task.tid)
+        self._cpu_time, self._switches = (0, 1) if newborn else self.files.usage()
+
+    def lose_trace(self) -> None:
+        self.traced, self.untraced_since = False, procfs.last_pid()
+        self.image = procfs.image(self.task.tid)
+
+    def close(self) -> None:
+        self.files.close()
+        self._sense(None)
+
+    def _count_faults(self) -> tuple[int, int] | None:
+        fields = procfs.stat(self.task.tid)
+        return (int(fields[7]), int(fields[9])) if fields else None
+
+    # What it has done
+
+    def credit(self, most: int = limits.TIME_NS) -> bool:
+        """Tell the core what the thread has done since the last time. False if nothing."""
+        cpu_time, switches = self.files.usage()
+        cpu_time = min(cpu_time, self._cpu_time + most)
+        used = cpu_time - self._cpu_time
+        if used <= 0:
+            return False
+        turns, self._cpu_time, self._switches = switches - self._switches, cpu_time, switches
+        ours = min(turns, self.waits)
+        turns, self.waits = turns - ours, min(1, self.waits - ours)
+        if self.system.time.realtime and self._visitor.only_counts(used):
+            return True
+        occurrences = {"context-switches": turns}
+        if self._sensor:
+            self.saw(self._sensor.drain())
+        if self._faults and (faults := self._count_faults()):
+            minor, major = faults[0] - self._faults[0], faults[1] - self._faults[1]
+            counts = dict(zip(_FAULTS, (minor + major, minor, major), strict=True))
+            occurrences |= {source: counts[source] for source in self._real_faults}
+            self._faults = faults
+        now = self.world.now
+        if self.system.time.realtime and self.task.state is TaskState.SLEEPING:
+            self._locations.begin_stretch(used, max(self._credited_at, now - used), now)
+            self._visitor.run(used, occurrences)
+            self._locations.end_stretch()
+        self._credited_at = now
+        return True
+
+    def saw(self, locations: list[Location]) -> None:
+        now = self.world.now
+        may_search = now - self._searched_at >= _SEARCH_NS or not self.system.time.realtime
+        if may_search and not all(map(self._is_code, {location.ip for location in locations})):
+            # Code that mprotect made, say. Its samples must not be older than its record.
+            self._searched_at = now
+            if self.read_mappings():
+                self._credited_at = now
+        self._locations.add(locations)
+
+    def _is_code(self, address: int) -> bool:
+        mappings = self.task.mappings
+        at = bisect.bisect_right(mappings, address, key=lambda mapping: mapping.end)
+        return at < len(mappings) and mappings[at].start <= address and mappings[at].executable
+
+    def read_mappings(self) -> bool:
+        """Whether they had changed."""
+        self.stale_mappings = False
+        mappings = mappings_of(self.task.tid)
+        if not mappings or tuple(mappings) == self.task.mappings or self._in_exec():
+            return False
+        self.world.map(self.task, mappings, replace=True)
+        return True
+
+    def _in_exec(self) -> bool:
+        """/proc shows the new program a moment before ptrace reports the exec."""
+        if not self.traced or not self.image or not (image := procfs.image(self.task.tid)):
+            return False
+        return (image.code, image.stack) != (self.image.code, self.image.stack)
+
+    def read_name(self) -> None:
+        if (name := procfs.comm(self.task.tid)) not in ("", self.host_comm) and not self._in_exec():
+            self.host_comm = name
+            if name != self.task.comm:
+                self.world.rename(self.task, name)
+
+    def look(self) -> None:
+        """Catch up with what no trapped call and no ptrace stop reports."""
+        tid = self.task.tid
+        if self.stale_mappings:
+            self.read_mappings()
+        if not (self.credit(_LONGEST_SAMPLED_NS) if self.wants else self.credit()):
+            return
+        if self._hears_data:
+            self.read_mappings()
+        if self._hears_names:
+            self.read_name()
+        if self.sampled_by_ptrace and procfs.state(tid) == "R":
+            ptrace.interrupt(tid)
+
+    def stopped(self, *, new_program: bool = False) -> None:
+        """It is in a ptrace stop, where its registers can be read."""
+        if new_program:
+            self._locations.forget()
+        if self.wants and (new_program or not self._sensor):
+            self.saw(sensors.stopped_at(self.task.tid, self.wants))
+            if new_program:
+                self._locations.end_stretch()
+
+    # What is wanted of it
+
+    @property
+    def sampled_by_ptrace(self) -> bool:
+        return bool(self.wants and self.traced and not self._sensor)
+
+    @property
+    def mappings_heard(self) -> bool:
+        return any(tracks_mappings(event.attr) for event in real.events_of(self.state, self.task))
+
+    def review(self) -> None:
+        """Fit the sensors to the events that can now see the thread, and the task to the clock."""
+        task, realtime = self.task, self.system.time.realtime
+        context = self.state.contexts.get(task)
+        # perf keeps probes open on itself that it never enables, and must not take turns for them.
+        measured = context and any(e.on_exec or e.enabled_at >= 0 for e in context.events)
+        if not realtime and measured:
+            self.world.wake(task)
+        elif task.state is TaskState.RUNNABLE:
+            self.world.sleep(task)
+        self._choose_faults(realtime)
+        events = real.events_of(self.state, task)
+        if not any(event.source in self._real_faults for event in events):
+            self._faults = None
+        elif not self._faults:
+            self._faults = self._count_faults()
+        self._hears_names = any(event.attr.comm for event in events)
+        self._hears_data = any(event.attr.mmap_data for event in events)
+        samplers = [e.sampler for e in events if e.sampler and e.source != "dummy"]
+        self._sense(_wants(samplers) if samplers else None)
+
+    def _choose_faults(self, realtime: bool) -> None:
+        """In real time its faults are its true ones, unless someone has given them a rate."""
+        task, defaults = self.task, _default_rates()
+        wanted = [
+            source
+            for source in (_FAULTS if realtime else ())
+            if self.world.rates[source] == defaults[source] and not task.rates.get(source)
+        ]
+        if wanted != self._real_faults:
+            kept = {k: rate for k, rate in task.rates.items() if rate or k not in self._real_faults}
+            self.world.set_rates(task, kept | dict.fromkeys(wanted, 0))
+            self._real_faults = wanted
+
+    def _sense(self, wants: Wants | None) -> None:
+        if wants == self.wants:
+            return
+        if self._sensor:
+            self._sensor.close()
+        self.wants, self._sensor = wants, None
+        if not wants:
+            return
+        if blocked := procfs.blocked_in(self.task.tid):
+            self._locations.add([Location(USER, blocked[-1], (), (blocked[-1],))])
+            self._locations.end_stretch()
+        try:
+            self._sensor = ClockSensor(self.task.tid, wants)
+        except OSError as error:
+            instead = "ptrace samples it" if self.traced else "its samples have no true addresses"
+            self.world.log(f"{self.task}: no event of the host ({error.strerror}), so {instead}")
+
+
+def _wants(samplers: list[Sampler]) -> Wants:
+    attrs = [sampler.event.attr for sampler in samplers]
+    stacks = [attr.sample_stack_user for attr in attrs if attr.sample_type & c.SAMPLE_STACK_USER]
+    return Wants(
+        max(_FINEST_NS, min(_COARSEST_NS, *map(_interval, samplers))),
+        any(attr.sample_type & (c.SAMPLE_REGS_USER | c.SAMPLE_REGS_INTR) for attr in attrs),
+        max(stacks, default=0),
+    )

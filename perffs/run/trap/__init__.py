@@ -1,0 +1,1 @@
+"""How the daemon gets control: the seccomp filter with its listener, and ptrace stops."""

@@ -1,0 +1,94 @@
+"""Building and installing the seccomp filter that sends a program's calls to the daemon.
+
+A `Rule` is the code that the filter runs for one system call. It either returns an action or falls
+through, so rules combine with `+`. A call that falls through all of its rule is allowed.
+"""
+
+import ctypes
+import errno
+import struct
+from collections.abc import Mapping
+
+from perffs.host import syscalls
+from perffs.host.arch import HOST
+
+_LOAD, _AND, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16  # in struct seccomp_data
+_SET_MODE_FILTER = 1
+_SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 4, 8, 32
+_PR_GET_SECCOMP = 21
+_INSTRUCTION = struct.Struct("HBBI")
+
+Rule = list[tuple[int, int, int, int]]  # operation, jump if true, jump if false, constant
+
+ALWAYS: Rule = [(_RETURN, 0, 0, 0x7FC00000)]  # SECCOMP_RET_USER_NOTIF
+ALLOW: Rule = [(_RETURN, 0, 0, 0x7FFF0000)]
+
+
+def refuse(code: int) -> Rule:
+    return [(_RETURN, 0, 0, 0x00050000 | code)]
+
+
+def _load(argument: int) -> Rule:
+    """Its lower half."""
+    return [(_LOAD, 0, 0, _ARGUMENTS_AT + 8 * argument)]
+
+
+def _if_equal(value: int, then: Rule) -> Rule:
+    return [(_JUMP_IF_EQUAL, 0, len(then), value), *then]
+
+
+def if_bits(argument: int, mask: int, value: int, then: Rule = ALWAYS) -> Rule:
+    return [*_load(argument), (_AND, 0, 0, mask), *_if_equal(value, then)]
+
+
+def if_among(argument: int, *values: int) -> Rule:
+    return _load(argument) + [step for value in values for step in _if_equal(value, ALWAYS)]
+
+
+def if_at_least(argument: int, lowest: int) -> Rule:
+    """For an argument of type int. A negative one, like the fd of an anonymous mmap, is let by."""
+    skip_if_negative = (_JUMP_IF_AT_LEAST, 2, 0, 1 << 31)
+    return [*_load(argument), skip_if_negative, (_JUMP_IF_AT_LEAST, 0, 1, lowest), *ALWAYS]
+
+
+def assemble(rules: Mapping[str, Rule]) -> bytes:
+    """The whole filter, from the rules by their calls' names. The host may lack some calls."""
+    load_number = (_LOAD, 0, 0, _NUMBER_AT)
+    # A 32-bit program is not served, and must not reach the host's events either.
+    compat = [load_number, *_if_equal(HOST.compat_perf_event_open, refuse(errno.ENOSYS)), *ALLOW]
+    code = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_JUMP_IF_EQUAL, len(compat), 0, HOST.audit)]
+    code += [*compat, load_number]
+    for name, rule in rules.items():
+        if name in HOST.calls:
+            code += _if_equal(HOST.calls[name], rule + ALLOW)
+    return b"".join(_INSTRUCTION.pack(*step) for step in code + ALLOW)
+
+
+def install(code: bytes) -> int:
+    """Filter this process and its descendants for good. Returns the listener."""
+    steps = ctypes.create_string_buffer(code)
+    program = struct.pack("HP", len(code) // _INSTRUCTION.size, ctypes.addressof(steps))
+    flags, restricted = _NEW_LISTENER | _SPEC_ALLOW | _WAIT_KILLABLE_RECV, False
+    while True:
+        try:
+            return syscalls.syscall("seccomp", _SET_MODE_FILTER, flags, program)
+        except OSError as error:
+            if error.errno == errno.EINVAL and flags & _WAIT_KILLABLE_RECV:
+                flags &= ~_WAIT_KILLABLE_RECV  # before Linux 5.19
+            elif error.errno == errno.EACCES and not restricted:
+                syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
+                restricted = True
+            else:
+                raise
+
+
+def check_not_outranked() -> None:
+    """Raise if an outer filter answers perf_event_open, so that no listener would hear of it."""
+    try:
+        syscalls.syscall("perf_event_open", 0, 0, -1, -1, -1)
+    except OSError as error:
+        # The kernel looks at the flags first. One without perf events can still be filtered.
+        has_perf = error.errno != errno.ENOSYS or syscalls.syscall("prctl", _PR_GET_SECCOMP)
+        if error.errno != errno.EINVAL and has_perf:
+            raise
