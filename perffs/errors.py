@@ -29,6 +29,29 @@ class StartError(Exception):
     """A file, an option or the host keeps perffs from starting. The message says it all."""
 
 
+class BadSetting(StartError):
+    """A key of a file, or an option, has a value that cannot be used.
+
+    `source` names the file, `key` is the path of the key in it (empty for the file's top), and
+    `code` is the errno for a door that takes the same setting at run time.
+    """
+
+    def __init__(self, source: str, key: str, reason: str, code: int = errno.EINVAL) -> None:
+        super().__init__(source, key, reason, code)
+        self.source = source
+        self.key = key
+        self.reason = reason
+        self.code = code
+
+    @property
+    def detail(self) -> str:
+        """The message without the file."""
+        return f"{self.key}: {self.reason}" if self.key else self.reason
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.detail}"
+
+
 def invalid(reason: str, *, rule: str | None = None) -> PerfError:
     return PerfError(errno.EINVAL, reason, rule=rule)
 

@@ -131,7 +131,7 @@ def parse_duration(text: str, what: str = "a duration") -> int:
         return parse_int(text, f"{what} in ns", high=limits.TIME_NS)
     limits.check(len(text), limits.NUMBER_CHARS, f"characters in {what}", errno.EINVAL)
     total, at = Fraction(0), 0
-    while at < len(text) or not at:
+    while at == 0 or at < len(text):  # an empty text gets one turn, in which it is refused
         part = _DURATION_PART.match(text, at)
         name = part[2].lower() if part else ""
         unit = _TIME_UNITS.get(name) or _TIME_UNITS.get(name.removesuffix("s"))

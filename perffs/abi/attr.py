@@ -1,8 +1,8 @@
-"""struct perf_event_attr."""
+"""struct perf_event_attr. The class is its one declaration; the tables are read off it."""
 
 import errno
 import struct
-from typing import Any
+from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
 
@@ -12,104 +12,91 @@ from perffs.errors import PerfError
 SIZE_VER0 = 64
 SIZE = 136
 
-# In struct order, with no padding. `flags` is the bit-field word.
-WORDS = {
-    "type": "I",
-    "size": "I",
-    "config": "Q",
-    "sample_period": "Q",
-    "sample_type": "Q",
-    "read_format": "Q",
-    "flags": "Q",
-    "wakeup_events": "I",
-    "bp_type": "I",
-    "config1": "Q",
-    "config2": "Q",
-    "branch_sample_type": "Q",
-    "sample_regs_user": "Q",
-    "sample_stack_user": "I",
-    "clockid": "i",
-    "sample_regs_intr": "Q",
-    "aux_watermark": "I",
-    "sample_max_stack": "H",
-    "reserved_2": "H",
-    "aux_sample_size": "I",
-    "reserved_3": "I",
-    "sig_data": "Q",
-    "config3": "Q",
-}
-_FORMAT = "".join(WORDS.values())
-OFFSETS = {name: struct.calcsize("=" + _FORMAT[:at]) for at, name in enumerate(WORDS)}
-UNION_NAMES = {
-    "sample_freq": "sample_period",
-    "wakeup_watermark": "wakeup_events",
-    "bp_addr": "config1",
-    "bp_len": "config2",
-}
+
+class Word(NamedTuple):
+    """A whole member of the struct, by its code in the `struct` module."""
+
+    code: str
 
 
-class Attr(msgspec.Struct, gc=False):
-    type: int = 0
-    size: int = SIZE
-    config: int = 0
-    sample_period: int = 0  # sample_freq when `freq` is set
-    sample_type: int = 0
-    read_format: int = 0
-    wakeup_events: int = 0  # wakeup_watermark when `watermark` is set
-    bp_type: int = 0
-    config1: int = 0
-    config2: int = 0
-    branch_sample_type: int = 0
-    sample_regs_user: int = 0
-    sample_stack_user: int = 0
-    clockid: int = 0
-    sample_regs_intr: int = 0
-    aux_watermark: int = 0
-    sample_max_stack: int = 0
-    reserved_2: int = 0
-    aux_sample_size: int = 0
-    reserved_3: int = 0
-    sig_data: int = 0
-    config3: int = 0
-    # The bit fields, from bit 0 up.
-    disabled: int = 0
-    inherit: int = 0
-    pinned: int = 0
-    exclusive: int = 0
-    exclude_user: int = 0
-    exclude_kernel: int = 0
-    exclude_hv: int = 0
-    exclude_idle: int = 0
-    mmap: int = 0
-    comm: int = 0
-    freq: int = 0
-    inherit_stat: int = 0
-    enable_on_exec: int = 0
-    task: int = 0
-    watermark: int = 0
-    precise_ip: int = 0
-    mmap_data: int = 0
-    sample_id_all: int = 0
-    exclude_host: int = 0
-    exclude_guest: int = 0
-    exclude_callchain_kernel: int = 0
-    exclude_callchain_user: int = 0
-    mmap2: int = 0
-    comm_exec: int = 0
-    use_clockid: int = 0
-    context_switch: int = 0
-    write_backward: int = 0
-    namespaces: int = 0
-    ksymbol: int = 0
-    bpf_event: int = 0
-    aux_output: int = 0
-    cgroup: int = 0
-    text_poke: int = 0
-    build_id: int = 0
-    inherit_thread: int = 0
-    remove_on_exec: int = 0
-    sigtrap: int = 0
-    reserved_1: int = 0
+class Bits(NamedTuple):
+    """A bit field. Together they fill one 64-bit word, which we call `flags`."""
+
+    width: int
+
+
+U16 = Annotated[int, Word("H")]
+U32 = Annotated[int, Word("I")]
+S32 = Annotated[int, Word("i")]
+U64 = Annotated[int, Word("Q")]
+Bit = Annotated[int, Bits(1)]
+
+
+class Attr(msgspec.Struct, gc=False, kw_only=True):
+    """The members are in the header's order, and there is no padding between them."""
+
+    type: U32 = 0
+    size: U32 = SIZE
+    config: U64 = 0
+    sample_period: U64 = 0
+    sample_type: U64 = 0
+    read_format: U64 = 0
+
+    disabled: Bit = 0
+    inherit: Bit = 0
+    pinned: Bit = 0
+    exclusive: Bit = 0
+    exclude_user: Bit = 0
+    exclude_kernel: Bit = 0
+    exclude_hv: Bit = 0
+    exclude_idle: Bit = 0
+    mmap: Bit = 0
+    comm: Bit = 0
+    freq: Bit = 0
+    inherit_stat: Bit = 0
+    enable_on_exec: Bit = 0
+    task: Bit = 0
+    watermark: Bit = 0
+    precise_ip: Annotated[int, Bits(2)] = 0
+    mmap_data: Bit = 0
+    sample_id_all: Bit = 0
+    exclude_host: Bit = 0
+    exclude_guest: Bit = 0
+    exclude_callchain_kernel: Bit = 0
+    exclude_callchain_user: Bit = 0
+    mmap2: Bit = 0
+    comm_exec: Bit = 0
+    use_clockid: Bit = 0
+    context_switch: Bit = 0
+    write_backward: Bit = 0
+    namespaces: Bit = 0
+    ksymbol: Bit = 0
+    bpf_event: Bit = 0
+    aux_output: Bit = 0
+    cgroup: Bit = 0
+    text_poke: Bit = 0
+    build_id: Bit = 0
+    inherit_thread: Bit = 0
+    remove_on_exec: Bit = 0
+    sigtrap: Bit = 0
+    reserved_1: Annotated[int, Bits(26)] = 0
+
+    wakeup_events: U32 = 0
+    bp_type: U32 = 0
+    config1: U64 = 0
+    config2: U64 = 0
+    branch_sample_type: U64 = 0
+    sample_regs_user: U64 = 0
+    sample_stack_user: U32 = 0
+    clockid: S32 = 0
+    sample_regs_intr: U64 = 0
+    aux_watermark: U32 = 0
+    sample_max_stack: U16 = 0
+    reserved_2: U16 = 0
+    aux_sample_size: U32 = 0
+    reserved_3: U32 = 0
+    sig_data: U64 = 0
+    config3: U64 = 0
 
     @property
     def flags(self) -> int:
@@ -133,17 +120,32 @@ class Attr(msgspec.Struct, gc=False):
         return struct.pack(STRUCT_ORDER[order] + _FORMAT, *values.values())[:size]
 
 
-def _bit_fields() -> dict[str, tuple[int, int]]:
-    names = Attr.__struct_fields__
-    fields, shift = {}, 0
-    for name in names[names.index("disabled") :]:
-        width = {"precise_ip": 2, "reserved_1": 64 - shift}.get(name, 1)
-        fields[name] = (shift, width)
-        shift += width
-    return fields
+def _members() -> tuple[dict[str, str], dict[str, tuple[int, int]]]:
+    words: dict[str, str] = {}
+    bit_fields: dict[str, tuple[int, int]] = {}
+    shift = 0
+    for name, hint in get_type_hints(Attr, include_extras=True).items():
+        match get_args(hint):
+            case (_, Word(code)):
+                words[name] = code
+            case (_, Bits(width)):
+                words["flags"] = "Q"
+                bit_fields[name] = (shift, width)
+                shift += width
+    return words, bit_fields
 
 
-BIT_FIELDS = _bit_fields()  # name -> (first bit, width)
+# WORDS: name -> struct code. BIT_FIELDS: name -> (first bit, width).
+WORDS, BIT_FIELDS = _members()
+_FORMAT = "".join(WORDS.values())
+OFFSETS = {name: struct.calcsize("=" + _FORMAT[:at]) for at, name in enumerate(WORDS)}
+# The other name of each member that is a union. `freq` and `watermark` say which is meant.
+UNION_NAMES = {
+    "sample_freq": "sample_period",
+    "wakeup_watermark": "wakeup_events",
+    "bp_addr": "config1",
+    "bp_len": "config2",
+}
 _EXCLUDES = [f"exclude_{who}" for who in ("user", "kernel", "hv", "idle", "host", "guest")]
 
 
@@ -156,7 +158,10 @@ def checked_size(size: int, page_size: int) -> int:
 
 
 def unpack(data: bytes, release: Release) -> Attr:
-    """Decode a host-order attr of any size. What the release does not know must be zero."""
+    """Decode a host-order attr of any size.
+
+    As in perf_copy_attr, the bytes past those that the release knows must be zero.
+    """
     if tail := data[release.attr_size :].lstrip(b"\0"):
         at = len(data) - len(tail)
         names = [name for name, offset in OFFSETS.items() if offset <= at < SIZE]
@@ -169,6 +174,6 @@ def unpack(data: bytes, release: Release) -> Attr:
     values: dict[str, Any] = dict(zip(WORDS, words, strict=True))
     flags = values.pop("flags")
     for name, (shift, width) in BIT_FIELDS.items():
-        values[name] = flags >> shift & (1 << width) - 1
+        values[name] = (flags >> shift) & ((1 << width) - 1)
     values["size"] = len(data)
     return Attr(**values)

@@ -30,7 +30,9 @@ def _names(read_format: int, fields: Sequence[tuple[int, str]]) -> list[str]:
 def read_size(read_format: int, members: int) -> int:
     times = len(_names(read_format, _TIMES))
     each = 1 + len(_names(read_format, _PER_EVENT))
-    return 8 * (1 + times + members * each if read_format & c.FORMAT_GROUP else times + each)
+    if read_format & c.FORMAT_GROUP:
+        return 8 * (1 + times + members * each)  # the first word is `nr`
+    return 8 * (times + each)
 
 
 def to_fields(read_format: int, group: Sequence[Reading]) -> dict[str, Any]:
@@ -45,11 +47,14 @@ def to_fields(read_format: int, group: Sequence[Reading]) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=256)
 def word_sources(read_format: int, members: int) -> list[tuple[int, int]]:
-    """For each word after a group's `nr`: which reading holds it, and at which index."""
+    """For each word, apart from a group's `nr`: which reading holds it, and at which index."""
+    # Encode readings whose fields are numbered in turn, so that each word tells where it is from.
     width = len(Reading._fields)
     places = [Reading(*range(at, at + width)) for at in range(0, members * width, width)]
     words = to_words(read_format, to_fields(read_format, places))
-    return [divmod(word, width) for word in words[bool(read_format & c.FORMAT_GROUP) :]]
+    if read_format & c.FORMAT_GROUP:
+        del words[0]
+    return [divmod(word, width) for word in words]
 
 
 def to_words(read_format: int, fields: Mapping[str, Any]) -> list[int]:

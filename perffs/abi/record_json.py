@@ -7,30 +7,22 @@ import msgspec
 
 from perffs.abi import constants as c
 from perffs.abi.constants import RecordType
-from perffs.abi.records import DERIVED, MAX_RECORD, Fields, Item, Layout
-from perffs.errors import invalid, quoted, unknown
+from perffs.abi.record_forms import U16, U32, U64
+from perffs.abi.record_types import Item, Record
+from perffs.abi.records import MAX_RECORD, Fields, Layout
+from perffs.errors import invalid, unknown
 
-_HEADER_KEYS = ("type", "misc", "size", "sample_id")
+_HEADER_KEYS = Record.__struct_fields__
 _USER_MODE = (RecordType.SAMPLE, RecordType.MMAP, RecordType.MMAP2)
 # JSON allows these in a string, but some readers of lines would split there.
 _LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
-_JSON_TYPES: dict[str, type] = {
-    "string": str,
-    "raw": str,
-    "rest": str,
-    "build_id": str,
-    "callchain": list,
-    "namespaces": list,
-    "read": dict,
-    "regs": dict,
-    "stack": dict,
-}
 
 
 def to_line(layout: Layout, record: bytes) -> bytes:
     line = msgspec.json.format(msgspec.json.encode(layout.decode(record)), indent=0)
-    for raw, escaped in () if line.isascii() else _LINE_BREAKS:
-        line = line.replace(raw, escaped)
+    if not line.isascii():
+        for raw, escaped in _LINE_BREAKS:
+            line = line.replace(raw, escaped)
     return line + b"\n"
 
 
@@ -42,7 +34,7 @@ def from_line(layout: Layout, line: str, context: Fields) -> bytes:
         raise invalid(f"a record is one JSON object on a line: {error}") from None
     kind = _record_type(fields.get("type"))
     misc = fields.get("misc", c.MISC_USER if kind in _USER_MODE else 0)
-    _check_value("misc", "H", misc)
+    U16.check("misc", misc)
     if "build_id" in fields and kind == RecordType.MMAP2:
         misc |= c.MISC_MMAP_BUILD_ID
     trailer = fields.get("sample_id", {})
@@ -72,30 +64,19 @@ def _record_type(name: object) -> int:
         return RecordType[key]
     if name is None:
         raise invalid('a record needs a type, such as "SAMPLE"')
-    return int(_check_value("type", "I", name))
-
-
-def _check_value(name: str, form: str, value: Any) -> Any:
-    if form in _JSON_TYPES:
-        if not isinstance(value, _JSON_TYPES[form]):
-            raise invalid(f"{name} must be a {_JSON_TYPES[form].__name__}")
-        if form == "build_id" and len(str(value)) > 40:
-            raise invalid("a build_id has at most 20 bytes")
-    elif type(value) is not int or not 0 <= value < 1 << 8 * struct.calcsize(form):
-        bits = 8 * struct.calcsize(form)
-        raise invalid(f"{name} must be an unsigned {bits}-bit number, not {quoted(str(value))}")
-    return value
+    return U32.check("type", name)
 
 
 def _completed(items: tuple[Item, ...], given: Fields, context: Fields, what: str) -> Fields:
-    forms = dict(items)
-    derived = [DERIVED[name] for name in forms if name in DERIVED]
+    """Check the fields that a line gives, and fill in the others from `context`."""
+    forms = {item.name: item.form for item in items}
+    counts = [item.count_name for item in items if item.count_name]  # encoding works these out
     if "identifier" in forms:
-        forms.setdefault("id", "Q")
+        forms.setdefault("id", U64)
     for name, value in given.items():
         if name in forms:
-            _check_value(name, forms[name], value)
-        elif name not in derived:
+            forms[name].check(name, value)
+        elif name not in counts:
             raise unknown(f"field of {what}:", name, forms)
     same_id = {"identifier": given["id"]} if "id" in given else {}
     return {**context, **same_id, **given}

@@ -1,113 +1,28 @@
-"""Ring records: bytes to and from dictionaries keyed by the uapi field names."""
+"""Ring records: bytes to and from dictionaries keyed by the uapi field names.
+
+`record_types` declares what each record holds. A `Layout` narrows that to the fields which one
+attr selects, and encodes them.
+"""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 from perffs.abi import constants as c
-from perffs.abi import readformat
+from perffs.abi import record_types
 from perffs.abi.attr import Attr
 from perffs.abi.constants import RecordType
-from perffs.text import encode
+from perffs.abi.record_forms import Cursor, Number, Shape
+from perffs.abi.record_types import Item
 
 Fields = Mapping[str, Any]
-# A name and a struct code, or the name of a variable-length form that `Layout` knows.
-Item = tuple[str, str]
+_Packer = Callable[[Fields], bytes]
 
 MAX_RECORD = 0xFFF8
 HEADER_BYTES = 8
-
-
-def _items(text: str) -> tuple[Item, ...]:
-    parts = (word.partition(":") for word in text.split())
-    return tuple((name, form or "Q") for name, _, form in parts)
-
-
-_TASK = "pid:I ppid:I tid:I ptid:I time"
-_MMAP = "pid:I tid:I addr len pgoff"
-_BODIES = {
-    kind: _items(text)
-    for kind, text in {
-        RecordType.MMAP: f"{_MMAP} filename:string",
-        RecordType.LOST: "id lost",
-        RecordType.COMM: "pid:I tid:I comm:string",
-        RecordType.EXIT: _TASK,
-        RecordType.THROTTLE: "time id stream_id",
-        RecordType.UNTHROTTLE: "time id stream_id",
-        RecordType.FORK: _TASK,
-        RecordType.READ: "pid:I tid:I values:read",
-        RecordType.MMAP2: f"{_MMAP} maj:I min:I ino ino_generation prot:I flags:I filename:string",
-        RecordType.AUX: "aux_offset aux_size flags",
-        RecordType.ITRACE_START: "pid:I tid:I",
-        RecordType.LOST_SAMPLES: "lost",
-        RecordType.SWITCH: "",
-        RecordType.SWITCH_CPU_WIDE: "next_prev_pid:I next_prev_tid:I",
-        RecordType.NAMESPACES: "pid:I tid:I namespaces:namespaces",
-        RecordType.KSYMBOL: "addr len:I ksym_type:H flags:H name:string",
-        RecordType.BPF_EVENT: "bpf_type:H flags:H id:I tag",
-        RecordType.CGROUP: "id path:string",
-        RecordType.AUX_OUTPUT_HW_ID: "hw_id",
-    }.items()
-}
-_MMAP2_BUILD_ID = _items(f"{_MMAP} build_id:build_id prot:I flags:I filename:string")
-_OPAQUE = _items("data:rest")
-
-# Field order is not bit order.
-_SAMPLE = {
-    c.SAMPLE_IDENTIFIER: "identifier",
-    c.SAMPLE_IP: "ip",
-    c.SAMPLE_TID: "pid:I tid:I",
-    c.SAMPLE_TIME: "time",
-    c.SAMPLE_ADDR: "addr",
-    c.SAMPLE_ID: "id",
-    c.SAMPLE_STREAM_ID: "stream_id",
-    c.SAMPLE_CPU: "cpu:I res:I",
-    c.SAMPLE_PERIOD: "period",
-    c.SAMPLE_READ: "values:read",
-    c.SAMPLE_CALLCHAIN: "ips:callchain",
-    c.SAMPLE_RAW: "raw:raw",
-    c.SAMPLE_REGS_USER: "regs_user:regs",
-    c.SAMPLE_STACK_USER: "stack_user:stack",
-    c.SAMPLE_WEIGHT | c.SAMPLE_WEIGHT_STRUCT: "weight",
-    c.SAMPLE_DATA_SRC: "data_src",
-    c.SAMPLE_TRANSACTION: "transaction",
-    c.SAMPLE_REGS_INTR: "regs_intr:regs",
-    c.SAMPLE_PHYS_ADDR: "phys_addr",
-    c.SAMPLE_CGROUP: "cgroup",
-    c.SAMPLE_DATA_PAGE_SIZE: "data_page_size",
-    c.SAMPLE_CODE_PAGE_SIZE: "code_page_size",
-}
-_TRAILER = (
-    c.SAMPLE_TID,
-    c.SAMPLE_TIME,
-    c.SAMPLE_ID,
-    c.SAMPLE_STREAM_ID,
-    c.SAMPLE_CPU,
-    c.SAMPLE_IDENTIFIER,
-)
-# Fields that repeat what another one says. Decoding adds them; encoding works them out.
-DERIVED = {"ips": "nr", "namespaces": "nr_namespaces", "build_id": "build_id_size"}
-
-
-def _padded(data: bytes, before: int = 0) -> bytes:
-    return data + bytes(-(before + len(data)) % 8)
-
-
-class _Cursor:
-    def __init__(self, data: bytes, order: str) -> None:
-        self.data, self.order, self.at = data, order, 0
-
-    def take(self, form: str) -> tuple[Any, ...]:
-        values = struct.unpack_from(self.order + form, self.data, self.at)
-        self.at += struct.calcsize(self.order + form)
-        return values
-
-    def word(self) -> int:
-        return int(self.take("Q")[0])
-
-    def rest(self) -> bytes:
-        return self.data[self.at :]
+_SIZE_BYTES = (6, 7)  # where struct perf_event_header keeps `size`
 
 
 class Layout:
@@ -124,130 +39,100 @@ class Layout:
         self.read_format = read_format
         self.byte_order = order
         self.order = c.STRUCT_ORDER[order]
-        self.register_counts = {"regs_user": regs[0], "regs_intr": regs[1]}
-        self.sample = _items(" ".join(text for bit, text in _SAMPLE.items() if sample_type & bit))
-        chosen = [_SAMPLE[bit] for bit in _TRAILER if sample_id_all and sample_type & bit]
-        self.trailer = _items(" ".join(chosen))
-        self.trailer_size = 8 * len(chosen)
-        self.lost_size = 24 + self.trailer_size
+        self._shape = Shape(self.order, read_format, *regs)
+        self.sample = record_types.selected(record_types.Sample, sample_type)
+        trailer_type = sample_type if sample_id_all else 0
+        self.trailer = record_types.selected(record_types.SampleId, trailer_type)
+        self.trailer_size = _fixed_size(self.trailer)
+        self.lost_size = (
+            HEADER_BYTES + _fixed_size(self.items(RecordType.LOST, 0)) + self.trailer_size
+        )
         self.time_offset = self._offset("time")
         self.period_offset = self._offset("period")
         self.word = struct.Struct(self.order + "Q")
+        self._header = struct.Struct(self.order + "IHH")
+        self._trailer_packers = self._packers(self.trailer)
+        self._body_packers: dict[tuple[int, bool], list[_Packer]] = {}
 
     def _offset(self, wanted: str) -> int | None:
         """Where one of the leading, fixed-size fields lies in a sample."""
-        names = [name for name, _ in self.sample]
+        names = [item.name for item in self.sample]
         if wanted not in names:
             return None
-        before = "".join(form for _, form in self.sample[: names.index(wanted)])
-        return HEADER_BYTES + struct.calcsize("=" + before)
+        return HEADER_BYTES + _fixed_size(self.sample[: names.index(wanted)])
 
     def items(self, kind: int, misc: int) -> tuple[Item, ...]:
+        """The fields between the header and the trailer."""
         if kind == RecordType.SAMPLE:
             return self.sample
-        if kind == RecordType.MMAP2 and misc & c.MISC_MMAP_BUILD_ID:
-            return _MMAP2_BUILD_ID
-        return _BODIES.get(kind, _OPAQUE)  # type: ignore[call-overload,no-any-return]
+        return record_types.body(kind, bool(misc & c.MISC_MMAP_BUILD_ID))
 
     def pack_words(self, words: list[int]) -> bytes:
-        return struct.pack(f"{self.order}{len(words)}Q", *words)
+        return self._shape.pack_words(words)
 
     def encode(self, kind: int, misc: int, fields: Fields, sample_id: Fields) -> bytes:
         """One whole record. A field that is not given is zero or empty."""
-        body = self._pack(self.items(kind, misc), fields)
+        key = (kind, bool(misc & c.MISC_MMAP_BUILD_ID))
+        packers = self._body_packers.get(key)
+        if packers is None:
+            packers = self._packers(self.items(kind, misc))
+            if kind in record_types.BY_KIND:  # `inject` may try any number of other kinds
+                self._body_packers[key] = packers
+        parts = [pack(fields) for pack in packers]
         if kind != RecordType.SAMPLE:
-            body += self._pack(self.trailer, sample_id)
-        return struct.pack(self.order + "IHH", kind, misc, HEADER_BYTES + len(body)) + body
+            parts += [pack(sample_id) for pack in self._trailer_packers]
+        body = b"".join(parts)
+        return self._header.pack(kind, misc, HEADER_BYTES + len(body)) + body
 
-    def _pack(self, items: tuple[Item, ...], fields: Fields) -> bytes:
-        order = self.order
-        return b"".join(
-            [
-                struct.pack(order + form, fields.get(name, 0))
-                if len(form) == 1
-                else self._pack_variable(name, form, fields.get(name))
-                for name, form in items
-            ]
-        )
+    def _packers(self, items: Sequence[Item]) -> list[_Packer]:
+        """One for each variable field, and one for each run of numbers: this path is hot."""
+        packers: list[_Packer] = []
+        for are_numbers, run in groupby(items, lambda item: isinstance(item.form, Number)):
+            if are_numbers:
+                packers.append(self._pack_numbers(list(run)))
+            else:
+                packers += map(self._pack_variable, run)
+        return packers
 
-    def _pack_variable(self, name: str, form: str, value: Any) -> bytes:
-        match form:
-            case "string":
-                return _padded(encode(value or "") + b"\0")
-            case "callchain":
-                return self.pack_words([len(value or ()), *(value or ())])
-            case "read":
-                return self.pack_words(readformat.to_words(self.read_format, value or {}))
-            case "namespaces":
-                links = [link[key] for link in value or () for key in ("dev", "inode")]
-                return self.pack_words([len(links) // 2, *links])
-            case "regs":
-                if not value or not value["abi"]:
-                    return bytes(8)
-                count = self.register_counts[name]
-                return struct.pack(f"{self.order}{1 + count}Q", value["abi"], *value["regs"])
-            case "stack":
-                data = _padded(bytes.fromhex(value["data"])) if value else b""
-                if not data:
-                    return bytes(8)
-                return self.word.pack(len(data)) + data + self.word.pack(value["dyn_size"])
-        data = bytes.fromhex(value or "")
-        if form == "build_id":
-            return struct.pack("B3x20s", len(data), data)
-        if form == "raw":
-            data = _padded(data, before=4)
-            return struct.pack(self.order + "I", len(data)) + data
-        return _padded(data)
+    def _pack_numbers(self, items: Sequence[Item]) -> _Packer:
+        pack = struct.Struct(self.order + _codes(items)).pack
+        names = [item.name for item in items]
+        return lambda fields: pack(*[fields.get(name, 0) for name in names])
+
+    def _pack_variable(self, item: Item) -> _Packer:
+        return lambda fields: item.form.pack(self._shape, fields.get(item.name))
 
     def decode(self, record: bytes) -> dict[str, Any]:
         """One whole record, as a line of `records` shows it."""
-        kind, misc, size = struct.unpack_from(self.order + "IHH", record)
+        kind, misc, size = self._header.unpack_from(record)
         end = size if kind == RecordType.SAMPLE else size - self.trailer_size
-        known = kind == RecordType.SAMPLE or kind in _BODIES
-        fields = {"type": RecordType(kind).name if known else kind, "misc": misc, "size": size}
+        name = RecordType(kind).name if kind in record_types.BY_KIND else kind
+        fields = {"type": name, "misc": misc, "size": size}
         fields |= self._unpack(self.items(kind, misc), record[HEADER_BYTES:end])
         if end < size:
             fields["sample_id"] = self._unpack(self.trailer, record[end:size])
         return fields
 
-    def _unpack(self, items: tuple[Item, ...], data: bytes) -> dict[str, Any]:
-        cursor = _Cursor(data, self.order)
+    def _unpack(self, items: Sequence[Item], data: bytes) -> dict[str, Any]:
+        cursor = Cursor(data, self.order)
         fields: dict[str, Any] = {}
-        for name, form in items:
-            value = cursor.take(form)[0] if len(form) == 1 else self._take(name, form, cursor)
-            if name in DERIVED:
-                fields[DERIVED[name]] = len(value) // 2 if form == "build_id" else len(value)
+        for name, form, count_name in items:
+            value = form.take(self._shape, cursor)
+            if count_name:
+                fields[count_name] = form.count(value)
             fields[name] = value
         if "identifier" in fields:
             fields.setdefault("id", fields["identifier"])  # the header calls both fields `id`
-        fields.pop("res", None)
+        fields.pop(record_types.PADDING, None)
         return fields
 
-    def _take(self, name: str, form: str, cursor: _Cursor) -> Any:
-        match form:
-            case "string":
-                return cursor.rest().partition(b"\0")[0].decode(errors="replace")
-            case "callchain":
-                return list(cursor.take(f"{cursor.word()}Q"))
-            case "read":
-                return readformat.from_words(self.read_format, cursor.word)
-            case "namespaces":
-                count = cursor.word()
-                return [{"dev": cursor.word(), "inode": cursor.word()} for _ in range(count)]
-            case "regs":
-                abi = cursor.word()
-                count = self.register_counts[name] if abi else 0
-                return {"abi": abi, "regs": list(cursor.take(f"{count}Q"))}
-            case "stack":
-                size = cursor.word()
-                data, used = cursor.take(f"{size}sQ") if size else (b"", 0)
-                return {"size": size, "data": data.hex(), "dyn_size": used}
-            case "build_id":
-                size, data = cursor.take("B3x20s")
-                return data[:size].hex()
-            case "raw":
-                return cursor.take(f"{cursor.take('I')[0]}s")[0].hex()
-        return cursor.rest().hex()
+
+def _codes(items: Sequence[Item]) -> str:
+    return "".join(item.form.code for item in items if isinstance(item.form, Number))
+
+
+def _fixed_size(items: Sequence[Item]) -> int:
+    return struct.calcsize("=" + _codes(items))
 
 
 _shared_layout = lru_cache(maxsize=256)(Layout)
@@ -275,12 +160,21 @@ def whole_length(data: bytes, order: c.ByteOrder) -> int:
     size = record_size(data, 0, order)
     if not HEADER_BYTES <= size <= len(data):
         return 0
-    # Records mostly come in runs of one size, which two strided slices confirm without a walk.
-    count = len(data) // size
-    run = min(
-        count - len(data[at : count * size : size].lstrip(data[at : at + 1])) for at in (6, 7)
-    )
-    end = run * size
+    end = _records_of_one_size(data, size) * size
     while HEADER_BYTES <= (size := record_size(data, end, order)) <= len(data) - end:
         end += size
     return end
+
+
+def _records_of_one_size(data: bytes, size: int) -> int:
+    """How many records at the start of `data` have the size of the first.
+
+    Records mostly come in long runs of one size. A slice with that stride picks the same byte of
+    every header's size field, so the run is measured without a loop in Python.
+    """
+    most = len(data) // size
+    matching = []
+    for at in _SIZE_BYTES:
+        column = data[at : most * size : size]
+        matching.append(most - len(column.lstrip(column[:1])))
+    return min(matching)

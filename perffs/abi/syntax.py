@@ -26,10 +26,12 @@ class Field(NamedTuple):
     bits: tuple[int, ...]
 
     def spread(self, value: int) -> int:
-        return sum((value >> at & 1) << bit for at, bit in enumerate(self.bits))
+        """A value's bits, moved to their places in the word."""
+        return sum(((value >> at) & 1) << bit for at, bit in enumerate(self.bits))
 
     def gather(self, config: int) -> int:
-        return sum((config >> bit & 1) << at for at, bit in enumerate(self.bits))
+        """The inverse of `spread`."""
+        return sum(((config >> bit) & 1) << at for at, bit in enumerate(self.bits))
 
 
 class PmuStrings(NamedTuple):
@@ -131,15 +133,17 @@ def pmu_event(name: str, text: str, pmu: PmuStrings) -> Attr:
     for term, value in parse_terms(text):
         # perf also takes an alias as the value of `event`.
         word = value if term == "event" and value and not value[0].isdigit() else term
-        if (value is not None and word == term) or word in pmu.format:
+        is_assignment = value is not None and word == term
+        if is_assignment or word in pmu.format:
             given.append((term, value))
         elif (alias := pmu.alias(word)) is not None:
             if inherited:
                 raise invalid(f"{name}/{text}/ names more than one event")
             inherited = parse_terms(alias)
         elif pmu.core and (generic := generic_event(word)) and generic[0] != c.TYPE_SOFTWARE:
-            attr.type = generic[0]
-            attr.config = generic[1] | (pmu.type << c.PMU_TYPE_SHIFT if pmu.extended else 0)
+            attr.type, attr.config = generic
+            if pmu.extended:
+                attr.config |= pmu.type << c.PMU_TYPE_SHIFT
         elif raw := _RAW.fullmatch(word):
             given.append(("config", "0x" + raw[1]))
         else:

@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
+from perffs.cli.options import load_setup
 from perffs.cli.output import json_option, print_json, print_table
 from perffs.config import schema
 from perffs.config.machine import Machine
-from perffs.config.options import Options, load
+from perffs.config.options import Options
 from perffs.config.scenario import ScenarioFile
 from perffs.errors import StartError
 from perffs.machine.system import REFUSED_STEP, System
@@ -97,7 +98,8 @@ def command(file: Path, machine: str | None, cpus: int | None, as_json: bool) ->
     is_machine = len(keys & _MACHINE_KEYS) > len(keys & _SCENARIO_KEYS)
     path = str(file) if len(file.parts) > 1 or file.suffix else f"./{file}"
     machine, scenario = (path, "idle") if is_machine else (machine, path)
-    system = System(load(Options(machine=machine, scenario=scenario, cpus=cpus, clock="manual")))
+    options = Options(machine=machine, scenario=scenario, cpus=cpus, clock="manual")
+    system = System(load_setup(options))
     held = _machine(system) if is_machine else _scenario(system)
     _warn_of_refused_steps(system, file)
     if as_json:

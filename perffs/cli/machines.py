@@ -1,6 +1,7 @@
 """perffs machines"""
 
 import click
+import tomli
 
 from perffs.cli.options import complete_from
 from perffs.cli.output import json_option, print_json, print_table
@@ -32,8 +33,6 @@ def command(name: str | None, as_json: bool) -> None:
     if name is None:
         (print_json if as_json else print_table)([_summary(n) for n in machine.builtin_names()])
     elif as_json:
-        import tomllib
-
-        print_json(tomllib.loads(schema.read_text(machine.find(name))))
+        print_json(tomli.loads(schema.read_text(machine.find(name))))
     else:
         click.echo(schema.read_text(machine.find(name)), nl=False)

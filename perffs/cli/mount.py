@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import click
 
-from perffs.cli.options import boot_options
-from perffs.config.options import Options, load
+from perffs.cli.options import boot_options, load_setup
+from perffs.config.options import Options
 
 
 @click.command("mount")
@@ -33,7 +33,7 @@ def command(directory: str, options: Options, foreground: bool, allow_other: boo
     from perffs.host import mounts
     from perffs.machine.system import System
 
-    system = System(load(options))
+    system = System(load_setup(options))
     path = mounts.prepare(directory)
 
     def daemon(ready: Callable[[], None]) -> None:

@@ -8,7 +8,7 @@ import click
 
 from perffs.abi.constants import DEFAULT_RELEASE, RELEASES
 from perffs.config import machine, scenario
-from perffs.config.options import Options
+from perffs.config.options import Options, Setup, load
 
 
 def complete_from(names: Callable[[], list[str]]) -> Callable[..., list[Any]]:
@@ -71,6 +71,14 @@ _OPTIONS = (
     ),
     click.option("--seed", type=int, metavar="N", help="Of every random choice. Default: 0."),
 )
+
+
+def load_setup(options: Options) -> Setup:
+    """Read the files that the options name, and show what is doubtful in them."""
+    setup = load(options)
+    for warning in setup.warnings():
+        click.echo(f"perffs: warning: {warning}", err=True)
+    return setup
 
 
 def boot_options(command: Callable[..., None]) -> Callable[..., None]:

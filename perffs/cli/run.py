@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from perffs.cli.options import boot_options
-from perffs.config.options import Options, load
+from perffs.cli.options import boot_options, load_setup
+from perffs.config.options import Options
 from perffs.errors import StartError
 from perffs.host.ending import end_as
 from perffs.text import decode
@@ -86,7 +86,7 @@ def command(
     while (spare := os.open(os.devnull, os.O_RDWR)) < 3:
         pass  # nothing of ours may take the place of a standard stream that is closed
     os.close(spare)
-    system = System(load(options))
+    system = System(load_setup(options))
     path = None if directory is None else mounts.prepare(directory)
     if path:
         env["PERFFS"] = path

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from perffs.client.spelling import key_values
 from perffs.errors import StartError
 
 _READ_BYTES = 1 << 17
@@ -19,10 +20,10 @@ _MOUNT_GONE = (errno.ENOTCONN, errno.ECONNABORTED)
 
 def _open_ring(event: Path, name: str) -> int:
     try:
-        status = (event / "status").read_text(errors="replace")
-        if "state FREE\n" in status:
+        status = key_values((event / "status").read_text(errors="replace"))
+        if status.get("state") == "FREE":
             raise StartError(f"no event has been opened in {event}")
-        if "\nring_size 0\n" in status:
+        if status.get("ring_size") == 0:
             raise StartError(f"{event} has no ring; open it with sample_period=N or pages=N")
         return os.open((event / os.readlink(event / "ring")).with_name(name), os.O_RDONLY)
     except OSError as error:

@@ -51,7 +51,8 @@ def _assignments(given: dict[str, Any], name: str, example: str) -> list[str]:
 def _request(machine: File | None, options: BootOptions) -> tuple[dict[str, Any], str | bool]:
     """The options as the command line would give them, and where to mount."""
     known = BootOptions.__annotations__
-    for name in options.keys() - known.keys():
+    if unknown := options.keys() - known.keys():
+        name = min(unknown)
         raise TypeError(f"there is no option {name!r}{did_you_mean(name, known)}")
     given = {"machine": machine, "scenario": "idle", "clock": "manual", **options}
     given = {name: _file(value) for name, value in given.items() if value is not None}

@@ -31,8 +31,11 @@ _REPORT_LINES = 50
 
 def _section(title: str, lines: list[str]) -> str:
     left_out = len(lines) - _REPORT_LINES
-    shown = [f"({left_out} earlier)"] * (left_out > 0) + lines[-_REPORT_LINES:]
-    return f"{title}:" + ("".join(f"\n  {line}" for line in shown) or " none") + "\n"
+    if left_out > 0:
+        lines = [f"({left_out} earlier)", *lines[left_out:]]
+    if not lines:
+        return f"{title}: none\n"
+    return f"{title}:\n" + "".join(f"  {line}\n" for line in lines)
 
 
 class BaseBox(Directory, Generic[E, T]):

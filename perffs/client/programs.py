@@ -91,10 +91,13 @@ class Program:
 def _orders(args: Command, options: dict[str, Any], mount: str | None) -> dict[str, Any]:
     """Takes out of `options` what the daemon sees to. The rest is for the stand-in's Popen."""
     known = ProgramOptions.__annotations__
-    for name in options.keys() - known.keys():
+    if unknown := options.keys() - known.keys():
+        name = min(unknown)
         raise TypeError(f"a program on a box takes no {name!r}{did_you_mean(name, known)}")
     words = [args] if isinstance(args, str | bytes | os.PathLike) else args
-    argv = ["/bin/sh", "-c"] * bool(options.pop("shell", False)) + list(map(os.fsdecode, words))
+    argv = [os.fsdecode(word) for word in words]
+    if options.pop("shell", False):
+        argv = ["/bin/sh", "-c", *argv]
     cwd, env, uid = (options.pop(name, None) for name in ("cwd", "env", "uid"))
     if uid is not None and (type(uid) is not int or not 0 <= uid < 2**32 - 1):
         raise ValueError(f"uid must be a user's number, not {uid!r}")

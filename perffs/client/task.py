@@ -13,6 +13,7 @@ from perffs.client.values import TaskStatus
 __tracebackhide__ = True
 
 T = TypeVar("T")
+_ANY_ID = 1  # to ctl/fork and ctl/clone
 
 
 class BaseTask(Directory):
@@ -58,8 +59,12 @@ class BaseTask(Directory):
     @operation
     async def sleep(self, duration: Duration | None = None) -> None:
         """Take it off its CPU for that much simulated time, or until `wake`."""
-        text = spelling.word(duration)
-        await self._write("ctl/sleep", {"None": "1", "1": "1ns"}.get(text, text))
+        if duration is None:
+            await self._write("ctl/sleep", 1)
+        elif duration in (1, "1"):  # to the file, a bare 1 means "until woken"
+            await self._write("ctl/sleep", "1ns")
+        else:
+            await self._write("ctl/sleep", spelling.word(duration))
 
     @operation
     async def wake(self) -> None:
@@ -79,7 +84,8 @@ class BaseTask(Directory):
 
 class _Parent(BaseTask, Generic[T]):
     async def _start(self, call: str, tid: int | None, cpu: int | None, comm: str | None) -> T:
-        request = spelling.pairs({"tid": 1 if tid is None else tid, "cpu": cpu, "comm": comm})
+        wanted = _ANY_ID if tid is None else tid
+        request = spelling.pairs({"tid": wanted, "cpu": cpu, "comm": comm})
         child = await self._ask("start", f"ctl/{call}", spelling.content(request))
         return cast(T, type(self)(self._link, child))
 

@@ -1,17 +1,18 @@
 """Machine files: what hardware there is."""
 
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from msgspec import Meta, field, structs
 
 from perffs import limits
+from perffs.abi import arch as architectures
 from perffs.abi.constants import TYPE_MAX, TYPE_SOFTWARE
 from perffs.config import pmu_files, schema
 from perffs.config.pmus import AnyPmuSpec, PmuSpec, SoftwareSpec, family_of
 from perffs.config.schema import Rates, Table, located
 from perffs.config.topology import Topology
-from perffs.errors import StartError, did_you_mean, invalid, quoted, unknown
+from perffs.errors import BadSetting, StartError, did_you_mean, invalid, quoted
 from perffs.text import U32, parse_cpu_list
 
 BUILTIN = Path(__file__).parent / "builtin"
@@ -45,9 +46,24 @@ class Machine(Table):
     rates: Rates = field(default_factory=Rates)
     pmu: list[AnyPmuSpec] = []
 
+    def __post_init__(self) -> None:
+        self.arch = architectures.ALIASES.get(self.arch, self.arch)
+
+    @property
+    def architecture(self) -> architectures.Arch:
+        """The rules that go with `arch`."""
+        return architectures.BY_NAME.get(self.arch, architectures.X86_64)
+
     @property
     def is_s390(self) -> bool:
-        return self.arch in ("s390x", "s390")
+        return self.architecture.family == "s390"
+
+    def warnings(self) -> list[str]:
+        """What is doubtful about it, though it can be booted."""
+        if self.arch in architectures.BY_NAME:
+            return []
+        hint = did_you_mean(self.arch, architectures.BY_NAME)
+        return [f"arch: {quoted(self.arch)} is unknown, and gets the rules of x86_64{hint}"]
 
     def counts_tasks(self, source: str) -> bool:
         """Whether a task can have a rate of its own for this event."""
@@ -101,13 +117,15 @@ def _read(path: Path, depth: int = 0) -> dict[str, Any]:
     if (parent := data.pop("extends", None)) is None:
         return data
     if not isinstance(parent, str):
-        raise StartError(f"{path}: extends: expected the name of a machine or of a file")
+        raise BadSetting(str(path), "extends", "expected the name of a machine or of a file")
     if depth >= limits.NESTING:
-        raise StartError(f"{path}: extends: the chain is a loop, or longer than {limits.NESTING}")
+        raise BadSetting(
+            str(path), "extends", f"the chain is a loop, or longer than {limits.NESTING}"
+        )
     try:
         parent_path = find(parent, path.parent)
     except StartError as error:
-        raise StartError(f"{path}: extends: {error}") from None
+        raise BadSetting(str(path), "extends", str(error)) from None
     base = _read(parent_path, depth + 1)
     return _extended(_with_types(base, _convert(base, str(parent_path))), data)
 
@@ -119,12 +137,6 @@ def _with_types(data: dict[str, Any], machine: Machine) -> dict[str, Any]:
 
 
 def _convert(data: dict[str, Any], source: str) -> Machine:
-    drivers = [str(spec.__struct_config__.tag) for spec in get_args(AnyPmuSpec)]
-    tables = data.get("pmu")
-    for index, table in enumerate(tables if isinstance(tables, list) else ()):
-        if isinstance(table, dict) and table.get("driver", drivers[0]) not in drivers:
-            with located(source, f"pmu[{index}].driver"):
-                raise unknown("driver", str(table["driver"]), drivers)
     machine = schema.convert(data, Machine, source)
     with located(source, "page_size"):
         if machine.page_size.bit_count() != 1:
@@ -187,10 +199,12 @@ def _allocate_types(pmus: list[AnyPmuSpec]) -> None:
 
 def _instances(pmu: AnyPmuSpec) -> list[AnyPmuSpec]:
     assert pmu.type is not None
+    if pmu.instances is None:
+        return [pmu]
     return [
         structs.replace(pmu, name=f"{pmu.name}_{index}", type=pmu.type + index, instances=None)
-        for index in range(pmu.instances or 0)
-    ] or [pmu]
+        for index in range(pmu.instances)
+    ]
 
 
 def load(path: Path) -> Machine:

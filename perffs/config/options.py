@@ -12,7 +12,7 @@ from perffs.config import machine as machines
 from perffs.config import scenario as scenarios
 from perffs.config.machine import Machine
 from perffs.config.scenario import Scenario
-from perffs.errors import StartError
+from perffs.errors import BadSetting, StartError
 from perffs.text import readable
 
 
@@ -34,9 +34,11 @@ class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
         """The command-line flags that a journal of this run must be replayed with."""
         words = []
         for name, value in msgspec.to_builtins(self).items():
-            if name not in ("scenario", "clock"):
-                for one in value if isinstance(value, tuple | list) else [value]:
-                    words += ["--" + name.replace("_", "-"), str(one)]
+            if name in ("scenario", "clock"):
+                continue
+            repeats = value if isinstance(value, tuple | list) else [value]
+            for one in repeats:
+                words += ["--" + name.replace("_", "-"), str(one)]
         return shlex.join([*words, "--clock", "manual"])
 
 
@@ -48,6 +50,10 @@ class Setup(NamedTuple):
     machine_source: str
     scenario: Scenario
 
+    def warnings(self) -> list[str]:
+        """For whoever boots it to show to the user."""
+        return [f"{self.machine_source}: {warning}" for warning in self.machine.warnings()]
+
 
 def load(options: Options) -> Setup:
     scenario = scenarios.load(scenarios.find(options.scenario))
@@ -57,7 +63,7 @@ def load(options: Options) -> Setup:
         try:
             path = machines.find(scenario.machine, Path(scenario.source).parent)
         except StartError as error:
-            raise StartError(f"{scenario.source}: machine: {error}") from None
+            raise BadSetting(scenario.source, "machine", str(error)) from None
     if options.machine or scenario.machine:
         # A journal is saved elsewhere, where a relative path would find nothing.
         builtin = path.parent == machines.BUILTIN

@@ -1,8 +1,7 @@
 """TOML to typed data, with one message that names the file and the key when it is wrong."""
 
-import codecs
+import json
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
@@ -10,22 +9,16 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
-import msgspec.inspect
+import tomli
 
 from perffs import limits, text
-from perffs.errors import PerfError, StartError, did_you_mean, invalid, quoted
+from perffs.errors import BadSetting, PerfError, StartError, invalid, quoted
 
 T = TypeVar("T")
 FORMAT = 1
 
 # The parser's time is quadratic in the parts of a dotted key, so it must not meet a long one.
 _LONG_DOTTED_KEY = re.compile(r"""\.(?:[ \t]*+(?:[\w-]++|"[^\n.]*"|'[^\n.]*')[ \t]*+\.){200}""")
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Table(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -140,16 +133,7 @@ def located(source: str, key: str) -> Iterator[None]:
     try:
         yield
     except PerfError as error:
-        raise StartError(f"{source}: {key}: {error.reason}") from None
-
-
-def _decode(data: bytes) -> str:
-    for bom, encoding in _BOMS:
-        if data.startswith(bom):
-            return data.decode(encoding)
-    if len(data) > 1 and 0 in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
-    return data.decode("utf-8-sig")
+        raise BadSetting(source, key, error.reason, error.code) from None
 
 
 def read_text(path: Path) -> str:
@@ -158,12 +142,13 @@ def read_text(path: Path) -> str:
             data = file.read(limits.FILE_BYTES + 1)
         if len(data) > limits.FILE_BYTES:
             raise StartError(f"{path}: the file is past the limit of {limits.FILE_BYTES} bytes")
-        return _decode(data)
+        return data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, with a BOM or none
     except OSError as error:
         raise StartError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise StartError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        encoding = error.encoding.upper()
+        raise StartError(f"{path}: line {line} is not {encoding}; save the file as UTF-8") from None
 
 
 def _check_nesting(value: object, depth: int = 0) -> None:
@@ -179,13 +164,13 @@ def parse_toml(content: str, source: str) -> dict[str, Any]:
     try:
         if _LONG_DOTTED_KEY.search(content):
             raise RecursionError
-        data = tomllib.loads(content, parse_float=Decimal)
+        data = tomli.loads(content, parse_float=Decimal)
         _check_nesting(data)
     except RecursionError:
         raise StartError(f"{source}: nesting is past the limit of {limits.NESTING}") from None
-    except tomllib.TOMLDecodeError as error:
-        at = re.search(r"line (\d+)", str(error))
-        line = content.split("\n")[int(at[1]) - 1] if at else content.rstrip().rpartition("\n")[2]
+    except tomli.TOMLDecodeError as error:
+        lines = content.rstrip().split("\n")
+        line = lines[min(error.lineno, len(lines)) - 1]  # the end of the file is on its last line
         raise StartError(f"{source}: not valid TOML: {error}: {quoted(line.strip())}") from None
     except (ValueError, ArithmeticError):
         raise StartError(
@@ -193,7 +178,7 @@ def parse_toml(content: str, source: str) -> dict[str, Any]:
         ) from None
     version = data.get("format", FORMAT)
     if str(version).strip() != str(FORMAT):
-        raise StartError(f"{source}: format: this perffs reads format {FORMAT}, not {version!r}")
+        raise BadSetting(source, "format", f"this perffs reads format {FORMAT}, not {version!r}")
     return data
 
 
@@ -202,46 +187,20 @@ def _load_custom(kind: type, value: object) -> object:
     try:
         return load(value)
     except PerfError as error:
-        raise ValueError(error.reason) from None
+        raise ValueError(error.reason) from error  # the kind of error that msgspec expects
 
 
-def _struct_at(info: Any, data: Any, path: str) -> tuple[list[Any], Any]:
-    """The struct types that may stand at a key path, and the data that does."""
-    for step in [*re.findall(r"[^.\[\]]+", path), None]:
-        options = getattr(info, "types", (info,))
-        structs = [option for option in options if hasattr(option, "fields")]
-        if step is None:
-            break
-        if step.isdigit():
-            info = next(option.item_type for option in options if hasattr(option, "item_type"))
-            data = data[int(step)]
-        else:
-            fields = (field for struct in structs for field in struct.fields)
-            info, data = next(f.type for f in fields if f.encode_name == step), data[step]
-    return structs, data
-
-
-def _explain(message: str, data: dict[str, Any], kind: type) -> str:
-    what, _, where = message.partition(" - at `$")
-    key = where.removesuffix("`").lstrip(".")
-    if field := re.fullmatch(r"Object contains unknown field `(.*)`", what, re.DOTALL):
-        structs, table = _struct_at(msgspec.inspect.type_info(kind), data, key)
-        fitting = [s for s in structs if s.tag is None or s.tag == table.get(s.tag_field)]
-        names = [f.encode_name for struct in fitting for f in struct.fields]
-        what = f"unknown key {quoted(field[1])}{did_you_mean(field[1], names)}"
-    elif field := re.fullmatch(r"Object missing required field `(.*)`", what):
-        what = f"the key {field[1]!r} is missing"
-    else:
-        what = what.replace("`object", "`table").replace(" | null", "").replace("`", "")
-        what = what[0].lower() + what[1:] if re.match("Expected|Invalid", what) else what
-    return f"{key}: {what}" if key else what
+def _typed(data: object, kind: type[T]) -> T:
+    return msgspec.convert(data, kind, dec_hook=_load_custom, strict=False)
 
 
 def convert(data: dict[str, Any], kind: type[T], source: str) -> T:
     try:
-        return msgspec.convert(data, kind, dec_hook=_load_custom, strict=False)
-    except msgspec.ValidationError as error:
-        raise StartError(f"{source}: {_explain(str(error), data, kind)}") from None
+        return _typed(data, kind)
+    except msgspec.ValidationError:
+        from perffs.config.mistakes import first_mistake
+
+        raise BadSetting(source, *first_mistake(data, kind, _typed)) from None
 
 
 def is_file_name(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Where each CPU sits."""
 
+from collections import Counter, defaultdict
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta
@@ -40,15 +41,19 @@ class Topology(Table):
             socket_of = {cpu: cpu * sockets // count for cpu in range(count)}
         core_of = self._groups(self.core_cpus, "core_cpus") if count == self.cpus else {}
         threads = 1 if core_of else self.threads
-        cores: dict[int, dict[tuple[bool, int], int]] = {}
-        seen: dict[int, int] = {}
+        # Each socket numbers its cores from 0, in the order of their first CPUs.
+        core_numbers: dict[int, dict[tuple[str, int], int]] = defaultdict(dict)
+        cpus_so_far: Counter[int] = Counter()
         places = []
         for cpu in range(count):
             socket = socket_of[cpu]
-            seen[socket] = nth = seen.get(socket, -1) + 1
-            key = (cpu in core_of, core_of.get(cpu, nth // threads))
-            numbered = cores.setdefault(socket, {})
-            places.append(Place(socket, numbered.setdefault(key, len(numbered))))
+            if cpu in core_of:
+                core = ("listed", core_of[cpu])
+            else:
+                core = ("dealt", cpus_so_far[socket] // threads)
+            cpus_so_far[socket] += 1
+            numbers = core_numbers[socket]
+            places.append(Place(socket, numbers.setdefault(core, len(numbers))))
         return places
 
     def _groups(self, lists: list[str], key: str) -> dict[int, int]:

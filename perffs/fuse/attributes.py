@@ -1,5 +1,6 @@
 """What stat says of each kind of node, and for how long the kernel may believe it."""
 
+import math
 import os
 import stat
 import time
@@ -45,6 +46,13 @@ def _mode(node: Node) -> int:
     return stat.S_IFREG | (0o644 if is_writable(node) else 0o444)
 
 
+def _needs_a_fresh_lookup(inode: Inode, node: Node) -> bool:
+    if isinstance(node, File) and node.mappable:
+        return True  # a lookup is what tells the kernel its size before it is opened
+    parent = inode.parent.directory if inode.parent else None
+    return parent is not None and parent.directory().volatile
+
+
 def attributes(inode: Inode, node: Node) -> pyfuse3.EntryAttributes:
     entry = pyfuse3.EntryAttributes()
     entry.st_ino = pyfuse3.InodeT(inode.number)
@@ -54,10 +62,7 @@ def attributes(inode: Inode, node: Node) -> pyfuse3.EntryAttributes:
     entry.st_atime_ns = entry.st_mtime_ns = entry.st_ctime_ns = _STARTED
     entry.st_size, steady = _size(inode, node)
     entry.st_blksize = 1 << 17 if isinstance(node, Stream) else 4096
-    entry.st_blocks = -(-entry.st_size // 512)
+    entry.st_blocks = math.ceil(entry.st_size / 512)
     entry.attr_timeout = _FOREVER if steady else 0
-    above = inode.parent and inode.parent.directory
-    # A lookup is also what tells the kernel a mappable file's size before it is opened.
-    fleeting = (above and above.directory().volatile) or (isinstance(node, File) and node.mappable)
-    entry.entry_timeout = 0 if fleeting else _FOREVER
+    entry.entry_timeout = 0 if _needs_a_fresh_lookup(inode, node) else _FOREVER
     return entry

@@ -137,9 +137,10 @@ def topology(source: Source, pmus: Sequence[Section]) -> Section:
     if listed:
         return _read_topology(source, min(limits.CPUS, max(needed, max(listed) + 1)), pmus)
     firsts = _first_of_each_socket(pmus)
-    last_run = max(2, firsts[-1] - firsts[-2]) if firsts[1:] else 1
-    whole = any(_cpu_list(pmu.table.get("cpus")) for pmu in pmus)
-    count = max(needed, 0 if whole else max(_DEFAULT_CPUS, firsts[-1] + last_run))
+    count = needed
+    if not any(_cpu_list(pmu.table.get("cpus")) for pmu in pmus):  # those would name every CPU
+        last_socket = max(2, firsts[-1] - firsts[-2]) if len(firsts) > 1 else 1
+        count = max(needed, _DEFAULT_CPUS, firsts[-1] + last_socket)
     note = "Inferred, since the source has no CPU list: enough CPUs and sockets for the PMUs' own."
     count = min(count, limits.CPUS)
     smt = any(name.startswith("MT_DIAG") for pmu in pmus for name in pmu.table["events"])

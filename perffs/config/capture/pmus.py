@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from perffs.abi.constants import TYPE_RAW, TYPE_SOFTWARE
 from perffs.abi.names import generic_event
 from perffs.abi.syntax import PmuStrings
 from perffs.config import pmu_files
@@ -38,7 +39,7 @@ def describe(folders: Sequence[Folder], like: Data) -> list[Section]:
     _settle_nest([section for section in sections if section.table["driver"] == "nest"])
     uses = Counter(section.table.get("type") for section in sections)
     if all(section.table["driver"] != "software" for section in sections):
-        uses[1] += 1  # the software PMU that every machine gets
+        uses[TYPE_SOFTWARE] += 1  # the software PMU that every machine gets
     for _, table, notes in sections:
         if "type" in table and uses[table["type"]] > 1:
             table["shares_type"] = True
@@ -59,12 +60,14 @@ def _section(folder: Folder, like: Data) -> Section:
             table["driver"] = driver
             if mask == "cpumask" and not masks:
                 section.notes.append("Inferred: a cpumask of the first CPU of each socket.")
-                table |= {"cpumask": "0"} if driver == "counting" else {}
+                if driver == "counting":  # the other drivers have that default
+                    table["cpumask"] = "0"
             break
     if "type" not in table:
-        takes_raw = folder.name in ("cpu", "cpu_core", "cpum_sf")
-        table |= {"type": 4} if takes_raw else {}
-        how = "this PMU always has type 4" if takes_raw else "one is allocated at boot"
+        how = "one is allocated at boot"
+        if folder.name in ("cpu", "cpu_core", "cpum_sf"):
+            table["type"] = TYPE_RAW
+            how = f"this PMU always has type {TYPE_RAW}"
         section.notes.append(f"Inferred: the source gives no type, and {how}.")
     _add_settings(section, like)
     return section
@@ -125,10 +128,8 @@ def _model(table: Data, like: Data) -> tuple[str, Data] | None:
     """The built-in machine and PMU that know what sysfs does not say about this one."""
     name, driver = table["name"], table["driver"]
     if driver == "cpu" and (name != "cpu" or "slots" in table["events"]):
-        like, name = (
-            builtin("intel-hybrid"),
-            "cpu_core" if name in ("cpu", "cpu_core") else "cpu_atom",
-        )
+        like = builtin("intel-hybrid")
+        name = "cpu_core" if name in ("cpu", "cpu_core") else "cpu_atom"
     elif name.startswith("uncore_"):
         like, name = builtin("intel-skylake"), "uncore_imc"
     elif driver == "cpu" and all(pmu["name"] != name for pmu in like["pmu"]):
@@ -184,8 +185,9 @@ def _settle_nest(sections: Sequence[Section]) -> None:
     ]
     imc = any(section.table["name"].endswith("_imc") for section in sections)
     size = next((size for size in _IMC_REGIONS if size > max(offsets, default=0)), _IMC_REGIONS[-1])
-    for _, table, _ in sections:
-        table |= {"rules": "imc", "region_size": size} if imc else {}
+    if imc:
+        for section in sections:
+            section.table.update(rules="imc", region_size=size)
 
 
 def share_out_cpus(sections: Sequence[Section], count: int) -> None:

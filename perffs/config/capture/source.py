@@ -31,8 +31,18 @@ class Folder(NamedTuple):
     notes: list[str]
 
 
+class _Unusable(OSError):
+    """A file that we refuse to take, though the host would let us."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(errno.EINVAL, reason)
+        self.reason = reason
+
+
 def _natural(name: str) -> list[str | int]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+    """A sort key that puts imc_2 before imc_10."""
+    parts = re.split("([0-9]+)", name)  # the numbers are at the odd places
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
 def _entries(directory: Path) -> list[Path]:
@@ -69,11 +79,11 @@ def _real(path: Path) -> Path:
 
 def _read(path: Path, most: int) -> bytes:
     if not stat.S_ISREG(path.stat().st_mode):
-        raise OSError(errno.EINVAL, "it is not a regular file")
+        raise _Unusable("it is not a regular file")
     with path.open("rb") as file:
         data = file.read(most + 1)
     if len(data) > most:
-        raise OSError(errno.EFBIG, f"it is past the limit of {most} bytes")
+        raise _Unusable(f"it is past the limit of {most} bytes")
     # tar pads a sysfs file with zeros up to the page that stat promised.
     text = data.rstrip(b"\0")
     return text if len(data) in (4096, 16384, 65536) and b"\0" not in text else data
@@ -109,8 +119,10 @@ class Source:
             raise StartError(f"{self._given}: {error.strerror}{hint}") from None
         self._top = _real(self._given)
         wrapped = [entry for entry in entries if os.path.isdir(entry)]
-        if len(wrapped) == 1 and not (_is_pmu(self._top) or _sys_root(self._top)):
-            self._top = self._top if _is_pmu(wrapped[0]) else _real(wrapped[0])
+        if len(wrapped) == 1 and not (
+            _is_pmu(self._top) or _sys_root(self._top) or _is_pmu(wrapped[0])
+        ):
+            self._top = _real(wrapped[0])  # an archive that was unpacked into a folder of its own
         self._root = _sys_root(self._top)
         self.is_host = self._root == _HOST
         self.notes: list[str] = []
@@ -164,7 +176,9 @@ class Source:
                 folders.append(Folder(entry.name, {}, []))
                 self._walk(folders[-1], path, "", _real(path))
         if not folders:
-            hint = "; its links lead nowhere, so copy what they point to as well" * dangling
+            hint = (
+                "; its links lead nowhere, so copy what they point to as well" if dangling else ""
+            )
             raise StartError(f"{self._given}: found no PMU directory, with a type or format/{hint}")
         if len(folders) > limits.PMUS:
             raise StartError(f"{self._given}: {len(folders)} PMUs is past {limits.PMUS}, the limit")
@@ -188,16 +202,16 @@ class Source:
 
     def _take(self, folder: Folder, entry: Path, path: str, home: Path) -> None:
         if not _nameable(entry.name):
-            raise OSError(errno.EINVAL, "its name is not printable UTF-8")
+            raise _Unusable("its name is not printable UTF-8")
         inside = any(map(_real(entry).is_relative_to, (home, self._root or self._top)))
         if not inside or (entry.is_symlink() and entry.is_dir() and path not in TABLES):
-            raise OSError(errno.EINVAL, "it is a link to somewhere else")
+            raise _Unusable("it is a link to somewhere else")
         if not entry.is_dir():
             folder.files[path] = _read(entry, FILE_BYTES)
         elif path.count("/") + 1 < limits.NESTING:
             self._walk(folder, entry, f"{path}/", home)
         else:
-            raise OSError(errno.EINVAL, f"it is more than {limits.NESTING} levels deep")
+            raise _Unusable(f"it is more than {limits.NESTING} levels deep")
         self._bytes += len(path) + len(folder.files.get(path, b"")) + _PATH_COST
         if self._bytes > TOTAL_BYTES:
             raise StartError(f"{self._given}: its PMUs hold more than {TOTAL_BYTES} bytes")
@@ -205,5 +219,6 @@ class Source:
 
 def _reason(error: OSError) -> str:
     """Our own refusals are sentences. The host's are named by their errno."""
-    own = (error.strerror or "").startswith("it")
-    return str(error.strerror) if own else f"reading it gave {errno_name(error.errno or 0)}"
+    if isinstance(error, _Unusable):
+        return error.reason
+    return f"reading it gave {errno_name(error.errno or 0)}"
