@@ -1,1 +1,1 @@
-"""Each module has `measure()`, which yields figures. scripts/bench runs them."""
+"""What scripts/bench runs. The measurements are in parts/, whose head says how to add one."""

@@ -1,32 +1,61 @@
-"""Print each figure beside its baseline. Exits with 1 if a target is missed."""
+"""The command line of scripts/bench."""
 
-import importlib
-import sys
+import click
 
-PARTS = ("scale", "mount", "run")
-
-
-def main() -> int:
-    chosen = sys.argv[1:] or PARTS
-    if not set(chosen) <= set(PARTS):
-        sys.exit(f"usage: scripts/bench [{' | '.join(PARTS)}]...")
-    missed = 0
-    for part in chosen:
-        for figure in importlib.import_module(f"{__package__}.{part}").measure():
-            target = ""
-            if figure.at_most is not None or figure.at_least is not None:
-                bound = (
-                    f"<= {figure.at_most}" if figure.at_least is None else f">= {figure.at_least}"
-                )
-                target = f"  (target {bound}: {'met' if figure.met else 'MISSED'})"
-            missed += not figure.met
-            print(figure.work)
-            print(
-                f"    {figure.value:,.4g} {figure.unit} against {figure.baseline:,.4g}"
-                f" for {figure.baseline_name}: {figure.ratio:.2f}x{target}",
-                flush=True,
-            )
-    return int(missed > 0)
+from . import compare, figures, parts
 
 
-sys.exit(main())
+def chosen_rows(words: tuple[str, ...]) -> dict[str, parts.Row]:
+    chosen = {}
+    for word in words or parts.names():
+        part = word.partition(".")[0]
+        if part not in parts.names():
+            raise click.UsageError(f"there is no part '{part}'; try {', '.join(parts.names())}")
+        rows = parts.rows_of(part)
+        if word == part:
+            chosen |= rows
+        elif word in rows:
+            chosen[word] = rows[word]
+        else:
+            raise click.UsageError(f"there is no row '{word}'; try {', '.join(rows)}")
+    return chosen
+
+
+def meet_their_targets(rows: dict[str, parts.Row]) -> bool:
+    all_met = True
+    for name, row in rows.items():
+        for figure in row():
+            click.echo(f"{name}: {figure.work}\n    {figure}")
+            all_met &= figure.met
+    return all_met
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("words", nargs=-1, metavar="[PART|PART.ROW]...")
+@click.option("--against", metavar="COMMIT", help="Compare with that commit, not with the targets.")
+@click.option(
+    "--rounds",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help=f"Take medians of N rounds. Default: each row's own, or {compare.TURNS} with --against.",
+)
+@click.option("--list", "only_list", is_flag=True, help="Name the rows, and measure nothing.")
+def bench(words: tuple[str, ...], against: str | None, rounds: int | None, only_list: bool) -> None:
+    """Measure perffs, and print each figure beside its baseline from the same run.
+
+    Exits with 1 if a target is missed or, with --against, if a figure is more than 10% worse.
+    """
+    rows = chosen_rows(words)
+    if only_list:
+        click.echo("\n".join(rows))
+        return
+    if against is not None:
+        passed = compare.against(against, list(rows), rounds or compare.TURNS)
+    else:
+        if rounds:
+            figures.rounds_to_take = lambda usual: rounds
+        passed = meet_their_targets(rows)
+    raise SystemExit(0 if passed else 1)
+
+
+bench(prog_name="scripts/bench")

@@ -14,6 +14,26 @@ class Figure(NamedTuple):
     unit: str
     at_most: float | None = None  # targets for value / baseline
     at_least: float | None = None
+    calibrated: bool = False  # each run sizes the work anew, so only ratios compare between runs
+
+    def __str__(self) -> str:
+        text = (
+            f"{self.value:,.4g} {self.unit} against {self.baseline:,.4g}"
+            f" for {self.baseline_name}: {self.ratio:.2f}x"
+        )
+        if self.at_most is None and self.at_least is None:
+            return text
+        bound = f"<= {self.at_most}" if self.at_least is None else f">= {self.at_least}"
+        return f"{text}  (target {bound}: {'met' if self.met else 'MISSED'})"
+
+    @property
+    def compared(self) -> float:
+        """What is held against another commit's figure."""
+        return self.ratio if self.calibrated else self.value
+
+    @property
+    def more_is_better(self) -> bool:
+        return self.at_least is not None or self.unit.endswith("/s")
 
     @property
     def ratio(self) -> float:
@@ -31,7 +51,12 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def rounds_to_take(usual: int) -> int:
+    """`--rounds` and `--against` replace this function, so call it as `figures.rounds_to_take`."""
+    return usual
+
+
 def interleaved(*measures: Callable[[], float], rounds: int = 5) -> list[float]:
     """The median of each, taken in turns so that a busy moment of the host hits all alike."""
-    results = [[measure() for measure in measures] for _ in range(rounds)]
+    results = [[measure() for measure in measures] for _ in range(rounds_to_take(rounds))]
     return [statistics.median(column) for column in zip(*results, strict=True)]

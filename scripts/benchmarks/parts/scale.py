@@ -4,8 +4,9 @@ import os
 import statistics
 from collections.abc import Callable, Iterator
 
-from .daemons import mounted
-from .figures import Figure, interleaved, seconds
+from .. import figures
+from ..daemons import mounted
+from ..figures import Figure, interleaved, seconds
 
 MANUAL = ("--clock", "manual", "--scenario", "idle", "--rate", "cycles=1e9")
 SAMPLES = "sample_period=20000 sample_type=ip,tid,time,period"  # 40 bytes, 50,000 a second
@@ -50,22 +51,39 @@ def _samples(count: int) -> tuple[float, float]:
 
 
 def _tenfold(what: str, size: int, run: Callable[[int], tuple[float, float]]) -> Iterator[Figure]:
-    rounds = [(run(size), run(10 * size)) for _ in range(5)]
+    rounds = [(run(size), run(10 * size)) for _ in range(figures.rounds_to_take(5))]
     for at, (cost, unit) in enumerate((("time", "s"), ("added memory", "MB"))):
         small, large = (statistics.median(pair[which][at] for pair in rounds) for which in (0, 1))
         yield Figure(f"{10 * size:,} {what}: {cost}", large, f"{size:,}", small, unit, at_most=12)
 
 
-def measure() -> Iterator[Figure]:
+def _simulated_time() -> Iterator[Figure]:
     second, hour = interleaved(
         lambda: _busy_machine(272, "1s")[0], lambda: _busy_machine(272, "1h")[0], rounds=3
     )
     busy = "272 busy CPUs, 6 events each"
     yield Figure(f"{busy}: an hour", hour, "a second", second, "s", at_most=2)
     yield Figure(f"{busy}: a second", second, "real time", 1, "s", at_most=0.5)
+
+
+def _sample_rate() -> Iterator[Figure]:
     (million,) = interleaved(lambda: _samples(10**6)[0])
     made = "a million samples, made and drained"
     yield Figure(made, 1e6 / million, "Linux's ceiling", LINUX_SAMPLES_A_SECOND, "/s", at_least=30)
-    yield from _tenfold("CPUs with 6 events, for an hour", 64, lambda n: _busy_machine(n, "1h"))
-    yield from _tenfold("events on one CPU, for an hour", 500, lambda n: _busy_machine(1, "1h", n))
-    yield from _tenfold("samples", 10**6, _samples)
+
+
+def _cpus() -> Iterator[Figure]:
+    return _tenfold("CPUs with 6 events, for an hour", 64, lambda n: _busy_machine(n, "1h"))
+
+
+def _events() -> Iterator[Figure]:
+    return _tenfold("events on one CPU, for an hour", 500, lambda n: _busy_machine(1, "1h", n))
+
+
+ROWS = {
+    "time": _simulated_time,
+    "sample-rate": _sample_rate,
+    "cpus": _cpus,
+    "events": _events,
+    "samples": lambda: _tenfold("samples", 10**6, _samples),
+}

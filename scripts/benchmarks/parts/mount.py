@@ -10,8 +10,8 @@ from pathlib import Path
 
 from perffs import limits
 
-from .daemons import PERFFS, Tree, mounted, served
-from .figures import Figure, interleaved, seconds
+from ..daemons import PERFFS, Tree, mounted, served
+from ..figures import Figure, interleaved, seconds
 
 READS = 2000
 
@@ -20,8 +20,8 @@ def _read_microseconds(fd: int) -> float:
     return seconds(lambda: [os.pread(fd, 128, 0) for _ in range(READS)]) / READS * 1e6
 
 
-def _reads() -> Figure:
-    empty = [sys.executable, str(Path(__file__).with_name("empty_fuse.py"))]
+def _reads() -> Iterator[Figure]:
+    empty = [sys.executable, str(Path(__file__).parents[1] / "empty_fuse.py")]
     with mounted() as tree, served(empty) as baseline:
         count = tree.open("c", "cycles pid=4242") / "count"
         ours, theirs = (os.open(path, os.O_RDONLY) for path in (count, baseline.path / "file"))
@@ -31,10 +31,10 @@ def _reads() -> Figure:
         os.close(ours)
         os.close(theirs)
     work = "reading count on a held descriptor, in real time"
-    return Figure(work, costs[0], "an empty pyfuse3 handler", costs[1], "us", at_most=1.5)
+    yield Figure(work, costs[0], "an empty pyfuse3 handler", costs[1], "us", at_most=1.5)
 
 
-def _start() -> Figure:
+def _start() -> Iterator[Figure]:
     def first_read() -> float:
         with tempfile.TemporaryDirectory() as directory:
 
@@ -51,7 +51,7 @@ def _start() -> Figure:
 
     ours, theirs = interleaved(first_read, imports, rounds=15)
     work = "perffs mount, from start to first read"
-    return Figure(work, ours, "importing trio and pyfuse3", theirs, "s", at_most=2)
+    yield Figure(work, ours, "importing trio and pyfuse3", theirs, "s", at_most=2)
 
 
 def _churn(tree: Tree, cycles: int) -> None:
@@ -70,17 +70,21 @@ def _growth() -> Iterator[Figure]:
         yield Figure(f"{work}: descriptors", tree.descriptors(), "before", descriptors, "", 1)
 
 
-def measure() -> Iterator[Figure]:
-    yield _reads()
-    yield _start()
+def _idle() -> Iterator[Figure]:
     with mounted() as tree:
         used = tree.cpu_seconds()
         waited = seconds(lambda: time.sleep(10))
         share = 100 * (tree.cpu_seconds() - used) / waited
         yield Figure("an idle mount in real time", share, "the target", 1, "% of a CPU", at_most=1)
         yield Figure("an idle daemon's memory", tree.megabytes(), "the target", 80, "MB", at_most=1)
+
+
+def _memory() -> Iterator[Figure]:
+    with mounted() as tree:
         for n in range(10_000):
             (tree.open(f"e{n}", f"cycles cpu={n % 4}") / "count").read_bytes()
         work = "memory with 10,000 counting events"
         yield Figure(work, tree.megabytes(), "the target", 200, "MB", at_most=1)
-    yield from _growth()
+
+
+ROWS = {"read": _reads, "start": _start, "idle": _idle, "memory": _memory, "growth": _growth}

@@ -3,12 +3,13 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .figures import Figure, interleaved, seconds
+from ..compare import CHECKOUT, environment_for
+from ..figures import Figure, interleaved, seconds
 
-HERE = Path(__file__).parent
+BENCHMARKS = Path(__file__).parents[1]
 RUN = (sys.executable, "-m", "perffs", "run", "--")
 # Divisions that wait for each other take a steady time, unlike a loop over memory.
 SPIN = "int main(void) { double x = 2; for (long n = ROUNDS; n--;) x = 3 / x; return x < 0; }"
@@ -28,7 +29,7 @@ def _timed(*command: object) -> float:
     return seconds(lambda: _output(*command))
 
 
-def _record(work: Path) -> Figure:
+def _record(work: Path) -> Iterator[Figure]:
     def build(rounds: float) -> None:
         _output("cc", f"-DROUNDS={int(rounds)}", "-xc", "-", "-o", work / "spin", input=SPIN)
 
@@ -41,15 +42,17 @@ def _record(work: Path) -> Figure:
         rounds=3,
     )
     name = "perf record of a two-second program, with launch"
-    return Figure(name, ours, "the same on Linux", native, "s", at_most=1.3)
+    yield Figure(name, ours, "the same on Linux", native, "s", at_most=1.3, calibrated=True)
 
 
 def _calls(work: Path) -> Iterator[Figure]:
     client = work / "calls"
-    _output("cc", "-O2", HERE / "calls.c", "-o", client)
+    _output("cc", "-O2", BENCHMARKS / "calls.c", "-o", client)
+    # It is made of this checkout's private modules, whichever perffs is being measured.
+    listener = (sys.executable, BENCHMARKS / "empty_listener.py")
     read, empty, native_read, poll, native_poll = interleaved(
         lambda: float(_output(*RUN, client, "read")),
-        lambda: float(_output(sys.executable, HERE / "empty_listener.py", client, "read")),
+        lambda: float(_output(*listener, client, "read", env=environment_for(CHECKOUT))),
         lambda: float(_output(client, "read")),
         lambda: float(_output(*RUN, client, "poll")),
         lambda: float(_output(client, "poll")),
@@ -60,7 +63,7 @@ def _calls(work: Path) -> Iterator[Figure]:
     yield Figure("any poll under perffs run", poll, "Linux", native_poll, "µs")
 
 
-def _compile(work: Path) -> Figure:
+def _compile(work: Path) -> Iterator[Figure]:
     """The job times itself, which leaves the launch out."""
     for index in range(SOURCE_FILES):
         functions = "\n".join(FUNCTION.format(n + 2) for n in range(FUNCTIONS))
@@ -73,12 +76,16 @@ def _compile(work: Path) -> Figure:
 
     ours, native = interleaved(lambda: duration(*RUN, *job), lambda: duration(*job))
     name = "a compile job under perffs run, without launch"
-    return Figure(name, ours, "the same on Linux", native, "s", at_most=1.1)
+    yield Figure(name, ours, "the same on Linux", native, "s", at_most=1.1)
 
 
-def measure() -> Iterator[Figure]:
+def _in_a_directory(row: Callable[[Path], Iterator[Figure]]) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as directory:
-        work = Path(directory)
-        yield _record(work)
-        yield from _calls(work)
-        yield _compile(work)
+        yield from row(Path(directory))
+
+
+ROWS = {
+    "record": lambda: _in_a_directory(_record),
+    "calls": lambda: _in_a_directory(_calls),
+    "compile": lambda: _in_a_directory(_compile),
+}

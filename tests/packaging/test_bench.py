@@ -1,0 +1,84 @@
+"""scripts/bench, in a small repository whose perffs only states what it costs."""
+
+import shutil
+import sys
+
+import pytest
+
+from tests.support.commands import REPO, require, run
+
+PROJECT = """
+[project]
+name = "perffs"
+version = "0"
+
+[tool.setuptools]
+packages = ["perffs"]
+"""
+PART = """
+import subprocess, sys
+import perffs
+from ..figures import Figure
+
+def slower():
+    # Asked of a child, as a daemon is.
+    value = subprocess.check_output([sys.executable, "-c", "import perffs; print(perffs.slower)"])
+    yield Figure("slower", float(value), "the target", 100, "s", at_most=2)
+
+ROWS = {
+    "slower": slower,
+    "close": lambda: [Figure("close", perffs.close, "the target", 100, "s", at_most=1)],
+    "rate": lambda: [Figure("rate", perffs.rate, "the target", 100, "/s", at_least=0.5)],
+    "new": lambda: [Figure("new", perffs.new, "the target", 100, "s")],
+}
+"""
+
+
+@pytest.fixture
+def bench(tmp_path):
+    require("git")
+    benchmarks = shutil.copytree(REPO / "scripts/benchmarks", tmp_path / "scripts/benchmarks")
+    (benchmarks / "parts/toy.py").write_text(PART)
+    (tmp_path / "pyproject.toml").write_text(PROJECT)
+    (tmp_path / "perffs").mkdir()
+    (tmp_path / "perffs/__init__.py").write_text("slower = close = rate = 100")
+    git = ["git", "-C", tmp_path, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for words in ("init", "add .", "commit --no-gpg-sign --no-verify -m test"):
+        run(*git, *words.split())
+    (tmp_path / "perffs/__init__.py").write_text("slower, close, rate, new = 111, 109, 89, 1")
+
+    options = {"cwd": benchmarks.parent, "env": {"PYTHONPATH": tmp_path}, "check": False}
+    return lambda *words: run(sys.executable, "-m", "benchmarks", *words, timeout=110, **options)
+
+
+def test_rows_more_than_a_tenth_worse_than_the_commit_fail(bench):
+    done = bench("--against", "HEAD", "--rounds", 1, "toy")
+
+    assert done.returncode == 1
+    assert done.stdout.splitlines()[-3:] == [
+        "Figures compared: 3",
+        "Not compared: toy.new",
+        "Failed: toy.slower toy.rate",
+    ]
+
+
+def test_single_rows_are_held_to_their_targets(bench):
+    assert bench("--list", "toy").stdout.split() == [
+        "toy.slower",
+        "toy.close",
+        "toy.rate",
+        "toy.new",
+    ]
+    assert bench("toy.slower", "toy.rate").returncode == 0
+    assert bench("toy.close").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [("tyo", "no part 'tyo'"), ("toy.old", "no row 'toy.old'"), ("--against v9 toy", "'v9'")],
+)
+def test_a_mistake_is_named(bench, words, cause):
+    done = bench(*words.split())
+
+    assert (done.returncode > 0, done.stdout) == (True, "")
+    assert cause in done.stderr
