@@ -57,6 +57,8 @@ RUN --mount=type=secret,id=apt,target=/etc/apt/apt.conf.d/99host,mode=0444 \
 COPY README.md ./
 COPY docs docs
 COPY scripts scripts
+# Only so that the links scripts/perf-* lead somewhere.
+COPY perffs/shell/perf* perffs/shell/
 COPY tests tests
 ENV CI=true
 ENTRYPOINT ["pytest", "-q", "-p", "no:cacheprovider"]

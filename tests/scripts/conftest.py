@@ -1,9 +1,13 @@
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.support.commands import REPO, require, run
+import perffs.shell
+from tests.support.commands import require, run
+
+SHELL = Path(perffs.shell.__file__).parent
 
 HYBRID = """
 [topology]
@@ -35,7 +39,7 @@ class Tools:
         self.tree, self.directory = tree, directory
 
     def run(self, tool, *arguments, check=True):
-        command = ["dash", REPO / "scripts" / f"perf-{tool}", *arguments]
+        command = ["dash", SHELL / f"perffs-{tool}", *arguments]
         done = run(*command, check=check, cwd=self.directory, env={"PERFFS": self.tree.path})
         assert self.tree.listdir("events") == []
         return done
@@ -53,7 +57,7 @@ class Tools:
     def signalled(self, number, tool, *arguments):
         """Run for an hour, and send the signal once an event is counting."""
         process = subprocess.Popen(
-            ["dash", REPO / "scripts" / f"perf-{tool}", "-M", self.tree.path, *arguments, "1h"],
+            ["dash", SHELL / f"perffs-{tool}", "-M", self.tree.path, *arguments, "1h"],
             cwd=self.directory,
             stdout=subprocess.PIPE,
             text=True,

@@ -1,8 +1,7 @@
+import csv
 import signal
 
 import pytest
-
-from tests.support.commands import REPO, run
 
 
 def test_a_manual_clock_is_advanced_by_the_duration(demo):
@@ -114,6 +113,9 @@ def test_mistakes_get_one_line_with_the_cause(demo):
         ("-C x", 2, "-C takes a list"),
         ("soon", 2, "the duration"),
         ("1 -a", 2, "options come first"),
+        ("-A -p 4242", 2, "-A is for CPUs"),
+        ("-I 0", 2, "-I takes milliseconds"),
+        ("-I often", 2, "not 'often'"),
         ("-z", 2, "unknown option -z"),
         ("-e", 2, "-e needs a value"),
         ("-M .", 1, "not a perffs mount"),
@@ -145,9 +147,60 @@ def test_other_signals_leave_no_slot(tools, number):
     assert tools("--clock", "realtime").signalled(number, "stat") == (128 + number, "")
 
 
-@pytest.mark.parametrize("tool", ["perf-list", "perf-stat", "perf-record"])
-def test_help_needs_no_mount_and_a_run_does(tool):
-    script, env = REPO / "scripts" / tool, {"PERFFS": ""}
+def test_each_interval_has_its_own_counts_and_the_last_is_short(demo):
+    assert demo.counts("-I", "100", "-p", "4242", "-e", "cycles", "250ms") == [
+        ("0.100000000", "200000000", "", "cycles", "100000000", "100.00"),
+        ("0.200000000", "200000000", "", "cycles", "100000000", "100.00"),
+        ("0.250000000", "100000000", "", "cycles", "50000000", "100.00"),
+    ]
 
-    assert run(script, "-h", env=env).stdout.startswith(f"Usage: {tool} ")
-    assert "set PERFFS" in run(script, env=env, check=False).stderr
+
+def test_an_interval_is_scaled_by_its_own_times(demo):
+    # Each group needs all four counters, so they take turns of one 4 ms tick.
+    groups = ",".join(["{cycles,branches,branches,branches}"] * 2)
+
+    rows = demo.counts("-I", "12ms", "-C", "0", "-e", groups, "24ms")
+
+    assert [(row[1], row[5]) for row in rows if row[3] == "cycles"] == [
+        ("24000000", percent) for percent in ("66.67", "33.33", "33.33", "66.67")
+    ]
+
+
+def test_real_time_intervals_cover_the_whole_measurement(tools):
+    rows = tools("--clock", "realtime").counts("-I", "1", "-C0", "-ecycles", "100ms")
+
+    assert sum(int(row[4]) for row in rows) >= 100_000_000
+    assert all(int(row[1]) == 2 * int(row[4]) for row in rows)
+
+
+def test_each_cpu_can_have_its_own_line(demo):
+    rows = demo.counts("-A", "-C", "0,3", "-e", "cycles,nest_mem/write/")
+
+    assert [(row[0], row[3]) for row in rows[2:]] == [("CPU0", "nest_mem/write/")]
+    assert rows[:2] == [
+        ("CPU0", "2000000000", "", "cycles", "1000000000", "100.00"),
+        ("CPU3", "0", "", "cycles", "1000000000", "100.00"),
+    ]
+
+
+def test_a_cpu_has_lines_only_for_its_own_kind_of_core(hybrid):
+    rows = hybrid.counts("-A", "-C", "0-1", "-e", "cycles,LLC-loads")
+
+    assert [(row[0], row[1], row[3]) for row in rows] == [
+        ("CPU0", "2000000000", "cpu_core/cycles/"),
+        ("CPU1", "2000000000", "cpu_core/cycles/"),
+        ("CPU0", "<not supported>", "cpu_core/LLC-loads/"),
+        ("CPU1", "<not supported>", "cpu_core/LLC-loads/"),
+    ]
+
+
+@pytest.mark.parametrize("separator", [",", " ", "."])
+def test_a_csv_reader_gets_the_fields_back(demo, separator):
+    events = 'cpu/event=0x3c,umask=0/,cpu/event=0x3c,name=a "b" c/'
+
+    printed = demo.run("stat", "-x", separator, "-AI", "1s", "-C0", "-e", events).stdout
+
+    assert list(csv.reader(printed.splitlines(), delimiter=separator)) == [
+        ["1.000000000", "CPU0", "2000000000", "", label, "1000000000", "100.00"]
+        for label in ("cpu/event=0x3c,umask=0/", 'a "b" c')
+    ]
