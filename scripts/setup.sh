@@ -7,6 +7,14 @@ base_packages="fuse3 libfuse3-dev pkg-config gcc libc6-dev python3-dev python3-v
 
 say() { printf '%s\n' "$*" >&2; }
 
+step() { say "[${SECONDS:-0}s] $*"; }
+
+# copy_source DIRECTORY: what a build needs, since building leaves files beside the source.
+copy_source() {
+    mkdir -p "$1"
+    tar -C "$root" --exclude __pycache__ -c perffs pyproject.toml README.md | tar -C "$1" -x
+}
+
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }

@@ -1,5 +1,7 @@
 """Installed as a user would install it: in a fresh venv, away from the checkout."""
 
+import fcntl
+import os
 import shutil
 import sys
 import venv
@@ -24,42 +26,45 @@ SECONDS = 600  # enough for pip to compile pyfuse3, if its cache has no wheel of
 pytestmark = pytest.mark.timeout(SECONDS)
 
 
-def as_wheel(source):
-    """By way of an sdist, so that this too is known to be complete."""
-    run(sys.executable, "-m", "build", source, timeout=SECONDS, env={"PYTHONPATH": ""})
-    (wheel,) = source.glob("dist/*.whl")
-    return wheel
+@pytest.fixture(scope="session")
+def dist(tmp_path_factory):
+    """What scripts/dist builds. The workers of a parallel run share one build."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with open(shared / "dist.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (shared / "dist").exists():
+            env = {"PYTHON": sys.executable, "PYTHONPATH": ""}
+            run(REPO / "scripts/dist", shared / "dist", timeout=SECONDS, env=env)
+    return shared / "dist"
 
 
-def as_git_url(source):
-    require("git")
-    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for words in ("init", "add .", "commit --no-gpg-sign --no-verify -m test"):
-        run(*git, *words.split())
-    return f"git+{source.as_uri()}"
+class Venv:
+    def __init__(self, home):
+        self.home, self.path = home, home / "venv"
+        venv.create(self.path)
 
-
-class Installed:
-    def __init__(self, package, home):
-        self.home, self.venv = home, home / "venv"
-        source = home / "source"
-        shutil.copytree(
-            REPO / "perffs", source / "perffs", ignore=shutil.ignore_patterns("__pycache__")
-        )
-        for name in ("pyproject.toml", "README.md", ".gitignore"):
-            shutil.copy(REPO / name, source)
-        venv.create(self.venv)
-        self.pip("install", "--no-compile", package(source), "pytest")
-        shutil.rmtree(source)
-
-    def pip(self, *arguments):
-        pip = [sys.executable, "-m", "pip", "--python", self.venv / "bin/python"]
-        run(*pip, *arguments, timeout=SECONDS, env={"PYTHONPATH": ""})
+    def pip(self, *arguments, **env):
+        pip = [sys.executable, "-m", "pip", "--python", self.path / "bin/python"]
+        run(*pip, *arguments, timeout=SECONDS, env={"PYTHONPATH": "", **env})
 
     def shell(self, script, **options):
-        script = f". {self.venv}/bin/activate; {script}"
+        script = f". {self.path}/bin/activate; {script}"
         env = {"PYTHONPATH": "", "TMPDIR": self.home}
         return run("sh", "-ec", script, cwd=self.home, env=env, **options)
+
+    def assert_whole_and_working(self):
+        (installed,) = self.path.glob("lib/*/site-packages/perffs")
+        assert files_of(installed) == files_of(REPO / "perffs")
+        mounted = self.shell("perffs mount m --clock manual; cat m/clock/now; perffs unmount m")
+        assert mounted.stdout == "0\n"
+        assert self.shell(STAT).stdout.startswith("1000000000,")
+
+
+@pytest.fixture
+def fresh(fuse, tmp_path):
+    require("perf")
+    return Venv(tmp_path)
 
 
 def files_of(package):
@@ -67,24 +72,52 @@ def files_of(package):
     return {path.relative_to(package) for path in files}
 
 
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
-def test_an_installed_copy_mounts_runs_and_serves_pytest(package, fuse, tmp_path):
-    require("perf")
-    ours = Installed(package, tmp_path)
-    (tmp_path / "test_example.py").write_text(EXAMPLE)
+def test_the_wheel_installs_and_serves_pytest(fresh, dist):
+    (fresh.home / "test_example.py").write_text(EXAMPLE)
 
-    (installed,) = ours.venv.glob("lib/*/site-packages/perffs")
-    assert files_of(installed) == files_of(REPO / "perffs")
-    mounted = ours.shell("perffs mount m --clock manual; cat m/clock/now; perffs unmount m")
-    assert mounted.stdout == "0\n"
-    assert ours.shell(STAT).stdout.startswith("1000000000,")
-    assert "1 passed" in ours.shell("pytest -q test_example.py").stdout
+    fresh.pip("install", "--no-compile", *dist.glob("wheels/perffs-*.whl"), "pytest")
 
-    # All but the mount works where pyfuse3 could not be built.
-    ours.pip("uninstall", "--yes", "pyfuse3")
-    assert ours.shell(STAT).stdout.startswith("1000000000,")
+    fresh.assert_whole_and_working()
+    assert "1 passed" in fresh.shell("pytest -q test_example.py").stdout
+
+
+def test_the_sdist_installs(fresh, dist):
+    fresh.pip("install", "--no-compile", *dist.glob("perffs-*.tar.gz"))
+
+    fresh.assert_whole_and_working()
+
+
+def test_a_git_url_installs(fresh):
+    require("git")
+    source = fresh.home / "source"
+    shutil.copytree(REPO / "perffs", source / "perffs")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(REPO / name, source)
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for words in ("init", "add .", "commit --no-gpg-sign --no-verify -m test"):
+        run(*git, *words.split())
+
+    fresh.pip("install", "--no-compile", f"git+{source.as_uri()}")
+
+    shutil.rmtree(source)
+    fresh.assert_whole_and_working()
+
+
+def test_the_wheel_folder_needs_no_index_no_compiler_and_no_libfuse(fresh, dist):
+    offline = ("--isolated", "--no-cache-dir", "--no-index", "--find-links", dist / "wheels")
+
+    fresh.pip("install", "--no-compile", *offline, "perffs", PATH="/nowhere")
+
+    fresh.assert_whole_and_working()
+    maps = fresh.shell("""python -c 'import pyfuse3; print(open("/proc/self/maps").read())'""")
+    (library,) = {word for word in maps.stdout.split() if "/libfuse3" in word}
+    assert library.startswith(str(fresh.path))
+
+    # All but the mount works without pyfuse3.
+    fresh.pip("uninstall", "--yes", "pyfuse3")
+    assert fresh.shell(STAT).stdout.startswith("1000000000,")
     unmounted = "import perffs; print(perffs.boot(mount=False).now())"
-    assert ours.shell(f"python -c '{unmounted}'").stdout == "0\n"
+    assert fresh.shell(f"python -c '{unmounted}'").stdout == "0\n"
     for command in ("perffs mount m 2>&1", "perffs doctor"):
-        refused = ours.shell(command, check=False)
+        refused = fresh.shell(command, check=False)
         assert (refused.returncode, "libfuse3-dev" in refused.stdout) == (1, True)
