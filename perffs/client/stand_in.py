@@ -16,8 +16,7 @@ from perffs.host.ending import end_as
 def _status_of_the_program() -> int:
     client, daemon = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:3])
     numbers = [fd for fd in map(int, sys.argv[3:]) if os.path.lexists(f"/proc/self/fd/{fd}")]
-    channel.send_now(daemon, numbers)
-    socket.send_fds(daemon, [b"\0"], numbers)
+    channel.send_now(daemon, numbers, fds=numbers)
     for fd in numbers:
         os.close(fd)  # so that a pipe ends when the program closes it
     channel.send_now(client, channel.receive_now(daemon))

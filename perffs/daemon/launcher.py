@@ -31,9 +31,8 @@ class Launcher:
 
     async def run(self, connection: socket.socket, orders: dict[str, Any]) -> int:
         """Tells the stand-in the pid, and gives the wait status. Kills if the stand-in goes."""
-        numbers = await channel.receive(connection, channel.wait_in_trio)
-        await trio.lowlevel.wait_readable(connection)
-        _, ours, _, _ = socket.recv_fds(connection, 1, len(numbers))
+        ours: list[int] = []
+        numbers = await channel.receive(connection, channel.wait_in_trio, ours)
         with contextlib.ExitStack() as kept, contextlib.ExitStack() as lent:
             for number, fd in zip(numbers, ours, strict=False):
                 (kept if number == orders.get("trace") else lent).callback(os.close, fd)

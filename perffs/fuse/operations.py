@@ -6,7 +6,6 @@ import itertools
 import os
 import signal
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 import pyfuse3
@@ -24,6 +23,7 @@ from perffs import limits
 from perffs.errors import PerfError
 from perffs.fuse.attributes import OWNER, attributes
 from perffs.fuse.inodes import Inode, Inodes
+from perffs.host import procfs
 from perffs.machine.daemon import Daemon
 from perffs.machine.files import is_writable
 from perffs.machine.handles import Handle, render, whole
@@ -64,12 +64,8 @@ def request(
 
 def _being_killed(pid: int) -> bool:
     """pyfuse3 hides interrupts. The kernel marks any fatal signal as a pending SIGKILL."""
-    try:
-        status = Path(f"/proc/{pid}/status").read_bytes()
-    except OSError:
-        return False
-    pending = int(status.partition(b"\nSigPnd:")[2].split()[0], 16)
-    pending |= int(status.partition(b"\nShdPnd:")[2].split()[0], 16)
+    status = procfs.status(pid)
+    pending = int(status.get("SigPnd", "0"), 16) | int(status.get("ShdPnd", "0"), 16)
     return any(pending >> number - 1 & 1 for number in (signal.SIGKILL, signal.SIGINT))
 
 

@@ -1,9 +1,11 @@
-"""The private channel between a Python client and the daemon that it started.
+"""The control protocol between perffs's own processes: client, daemon, stand-in and keeper.
 
-They share one socket pair, the door. For each request the client makes another pair and sends one
-end through the door, so threads and tasks need no lock, and a request that is interrupted cannot
-confuse the next. No socket has a name, so nobody else can connect. Both ends are the same Python,
-and messages are marshalled.
+A message is a marshalled value after its length, on a stream socket, and can carry descriptors.
+Both ends are the same Python. No socket has a name, so nobody else can connect.
+
+A client and its daemon share one socket pair, the door. For each request the client makes another
+pair and sends one end through the door, so threads and tasks need no lock, and a request that is
+interrupted cannot confuse the next.
 """
 
 import marshal
@@ -11,7 +13,8 @@ import math
 import select
 import socket
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from array import array
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from os.path import dirname
 from typing import Any, TypeVar
 
@@ -23,6 +26,7 @@ Wait = Callable[[socket.socket, bool], Awaitable[None]]
 
 _LENGTH_BYTES = 8
 _READ_BYTES = 1 << 20
+_MOST_FDS = 253  # SCM_MAX_FD
 
 
 def python_calling(module: str, *flags: str) -> list[str]:
@@ -81,35 +85,46 @@ def finished(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a blocking call suspended")
 
 
-async def send(connection: socket.socket, message: Any, wait: Wait) -> None:
+async def send(
+    connection: socket.socket, message: Any, wait: Wait, fds: Sequence[int] = ()
+) -> None:
     body = marshal.dumps(message)
     data = memoryview(len(body).to_bytes(_LENGTH_BYTES) + body)
+    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", fds))] if fds else []
     while data:
         try:
-            data = data[connection.send(data, socket.MSG_NOSIGNAL) :]
+            data = data[connection.sendmsg([data], rights, socket.MSG_NOSIGNAL) :]
+            rights = []
         except BlockingIOError:
             await wait(connection, True)
 
 
-async def receive(connection: socket.socket, wait: Wait) -> Any:
-    """EOFError if the other end has gone."""
-    length = int.from_bytes(await _exactly(connection, _LENGTH_BYTES, wait))
-    return marshal.loads(await _exactly(connection, length, wait))
+async def receive(connection: socket.socket, wait: Wait, fds: list[int] | None = None) -> Any:
+    """EOFError if the other end has gone. The message's descriptors are added to `fds`."""
+    length = int.from_bytes(await _exactly(connection, _LENGTH_BYTES, wait, fds))
+    return marshal.loads(await _exactly(connection, length, wait, None))
 
 
-def send_now(connection: socket.socket, message: Any) -> None:
-    finished(send(connection, message, _block))
+def send_now(connection: socket.socket, message: Any, fds: Sequence[int] = ()) -> None:
+    finished(send(connection, message, _block, fds))
 
 
 def receive_now(connection: socket.socket) -> Any:
     return finished(receive(connection, _block))
 
 
-async def _exactly(connection: socket.socket, length: int, wait: Wait) -> bytearray:
+async def _exactly(
+    connection: socket.socket, length: int, wait: Wait, fds: list[int] | None
+) -> bytearray:
     data = bytearray()
     while len(data) < length:
+        most = min(length - len(data), _READ_BYTES)
         try:
-            piece = connection.recv(min(length - len(data), _READ_BYTES))
+            if fds is None:
+                piece = connection.recv(most)
+            else:
+                piece, passed, _, _ = socket.recv_fds(connection, most, _MOST_FDS)
+                fds += passed
         except BlockingIOError:
             await wait(connection, False)
             continue

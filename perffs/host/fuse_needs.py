@@ -2,11 +2,11 @@
 
 import errno
 import os
-import re
 import shutil
 import stat
-from pathlib import Path
 from typing import NamedTuple
+
+from perffs.host import procfs
 
 _DEVICE = "/dev/fuse"
 _CAP_SYS_ADMIN = 1 << 21
@@ -51,7 +51,7 @@ def _device() -> Need:
 
 def _privilege() -> Need:
     name = "privilege"
-    status = dict(re.findall(r"^(\w+):\s*(\w+)$", Path("/proc/self/status").read_text(), re.M))
+    status = procfs.status(os.getpid())
     if int(status["CapEff"], 16) & _CAP_SYS_ADMIN:
         return Need(name, "has CAP_SYS_ADMIN")
     if not int(status["CapBnd"], 16) & _CAP_SYS_ADMIN:

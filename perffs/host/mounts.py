@@ -7,10 +7,10 @@ import re
 import select
 import signal
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
 
 from perffs.errors import StartError
+from perffs.host import procfs
+from perffs.host.procfs import Mount
 
 FS_TYPE = "fuse.perffs"
 _STOP_SECONDS = 5
@@ -20,24 +20,15 @@ grep -qF "$2" /proc/self/mountinfo && { fusermount3 -uz -- "$1" || umount -l -- 
 """
 
 
-class Mount(NamedTuple):
-    path: str
-    type: str
-    source: str
-
-
-def _started_at(pid: int | str) -> str | None:
+def _started_at(pid: int) -> int | None:
     """With the pid, this names a process for good. None if it is gone or a zombie."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    return None if fields[0] == b"Z" else fields[19].decode()
+    stat = procfs.stat(pid)
+    return stat.start_time if stat and not stat.dead else None
 
 
 def own_source() -> str:
     """The source field of this daemon's mount, by which `unmount` finds it."""
-    return f"perffs:{os.getpid()}:{_started_at('self')}"
+    return f"perffs:{os.getpid()}:{_started_at(os.getpid())}"
 
 
 @contextlib.contextmanager
@@ -61,7 +52,7 @@ def janitor(path: str) -> Iterator[None]:
 
 def _daemon_of(mount: Mount) -> int | None:
     match = re.fullmatch(r"perffs:(\d+):(\d+)", mount.source)
-    return int(match[1]) if match and _started_at(match[1]) == match[2] else None
+    return int(match[1]) if match and _started_at(int(match[1])) == int(match[2]) else None
 
 
 def absolute(directory: str | os.PathLike[str]) -> str:
@@ -71,11 +62,8 @@ def absolute(directory: str | os.PathLike[str]) -> str:
     return os.path.realpath(path) if not mount_at(path) and os.path.islink(path) else path
 
 
-def every_mount() -> Iterator[Mount]:
-    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
-        before, _, after = line.partition(b" - ")
-        point = re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), before.split(b" ")[4])
-        yield Mount(*map(os.fsdecode, [point, *after.split(b" ")[:2]]))
+def every_mount() -> list[Mount]:
+    return procfs.mounts(os.getpid())
 
 
 def mount_at(path: str) -> Mount | None:

@@ -7,16 +7,21 @@ from collections import namedtuple
 from perffs.host import syscalls
 
 HIDDEN = "?"  # the link of a descriptor that the host does not let us see
-_FORKED_WITHOUT_EXEC = 0x40
+_PF_FORKNOEXEC = 0x40
+_AT_SYSINFO_EHDR = 33
 _NS_PER_CLOCK_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
-def text(path: str) -> str:
+def data(path: str) -> bytes:
     try:
         with open(f"/proc/{path}", "rb", buffering=0) as file:
-            return file.read().decode(errors="surrogateescape")
+            return file.read()
     except OSError:
-        return ""
+        return b""
+
+
+def text(path: str) -> str:
+    return data(path).decode(errors="surrogateescape")
 
 
 def _table(path: str) -> dict[str, str]:
@@ -62,13 +67,50 @@ def _link_of_a_copy(tid: int, fd: int) -> str:
         os.close(copy)
 
 
-def stat(tid: int) -> list[str]:
-    """One thread's fields, from its state on: field N of proc(5) is at N - 3."""
-    return text(f"{tid}/task/{tid}/stat").rpartition(")")[2].split()
+def fds(tid: int) -> list[int]:
+    return _numbers(f"/proc/{tid}/fd")
+
+
+def epoll_inodes(tid: int, fd: int) -> list[int]:
+    """Of the files in an epoll set."""
+    entries = (line for line in text(f"{tid}/fdinfo/{fd}").split("\n") if line.startswith("tfd:"))
+    return [int(line.partition(" ino:")[2].split()[0], 16) for line in entries]
+
+
+class Stat:
+    """The fields of one thread's stat file that we use."""
+
+    def __init__(self, line: str) -> None:
+        field = ["", "pid", "comm", *line.rpartition(")")[2].split()]  # numbered as in proc(5)
+        self.state = field[3]
+        self.parent = int(field[4])
+        self.process_group = int(field[5])
+        self.forked_without_exec = bool(int(field[9]) & _PF_FORKNOEXEC)
+        self.minor_faults = int(field[10])
+        self.major_faults = int(field[12])
+        self.user_ns = int(field[14]) * _NS_PER_CLOCK_TICK
+        self.system_ns = int(field[15]) * _NS_PER_CLOCK_TICK
+        self.start_time = int(field[22])
+        self.start_code = int(field[26]) & ~1  # 1 stands for an address that we may not see
+        self.start_stack = int(field[28])
+
+    @property
+    def dead(self) -> bool:
+        return self.state in "XZ"
+
+
+def stat(tid: int) -> Stat | None:
+    line = text(f"{tid}/task/{tid}/stat")
+    return Stat(line) if line else None
 
 
 def state(tid: int) -> str:
-    return (stat(tid) or ["X"])[0]
+    found = stat(tid)
+    return found.state if found else "X"
+
+
+def is_dead(tid: int) -> bool:
+    return state(tid) in "XZ"
 
 
 Image = namedtuple("Image", ["forked", "code", "stack", "dead"])
@@ -76,11 +118,18 @@ Image = namedtuple("Image", ["forked", "code", "stack", "dead"])
 
 def image(tid: int) -> Image | None:
     """What an exec changes: the flag of a mere fork, and where the code and the stack start."""
-    if not (fields := stat(tid)):
+    if not (found := stat(tid)):
         return None
-    forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
-    code = int(fields[23]) & ~1  # 1 stands for an address that we may not see
-    return Image(forked, code, int(fields[25]), fields[0] in "XZ")
+    return Image(found.forked_without_exec, found.start_code, found.start_stack, found.dead)
+
+
+def auxiliary_vector(tid: int) -> dict[int, int]:
+    words = memoryview(data(f"{tid}/auxv")).cast("Q")
+    return dict(zip(words[::2], words[1::2], strict=False))
+
+
+def vdso_address(tid: int) -> int:
+    return auxiliary_vector(tid).get(_AT_SYSINFO_EHDR, 0)
 
 
 def comm(tid: int) -> str:
@@ -104,9 +153,21 @@ def threads(pid: int) -> list[int]:
     return _numbers(f"/proc/{pid}/task")
 
 
+def is_thread_of(tid: int, pid: int) -> bool:
+    return os.path.exists(f"/proc/{pid}/task/{tid}")
+
+
+def is_single_threaded(tid: int) -> bool:
+    """A directory has a link from each directory in it, and two more."""
+    try:
+        return os.stat(f"/proc/{tid}/task").st_nlink == 3
+    except OSError:
+        return False
+
+
 def parent(tid: int) -> int:
-    fields = stat(tid)
-    return int(fields[1]) if fields else 0
+    found = stat(tid)
+    return found.parent if found else 0
 
 
 def is_descendant(tid: int, ancestor: int) -> bool:
@@ -131,13 +192,39 @@ def last_pid() -> int:
     return int(text("loadavg").split()[-1])
 
 
+Mount = namedtuple("Mount", ["id", "root", "path", "type", "source", "options"])
+
+
+def _unescaped(field: str) -> str:
+    """mountinfo writes a space, a tab, a newline and a backslash in octal."""
+    for character in " \t\n\\":
+        field = field.replace(f"\\{ord(character):03o}", character)
+    return field
+
+
+def mounts(tid: int) -> list[Mount]:
+    """Each after those that it covers. `options` are the file system's own."""
+    found = []
+    for line in filter(None, text(f"{tid}/mountinfo").split("\n")):
+        of_mount, _, of_file_system = line.partition(" - ")
+        id_, _, _, root, path, *_ = of_mount.split(" ")
+        fields = [id_, root, path, *of_file_system.split(" ")[:3]]
+        found.append(Mount(*map(_unescaped, fields)))
+    return found
+
+
+def cgroups(tid: int) -> list[tuple[list[str], str]]:
+    """For each hierarchy, its controllers and the thread's cgroup. Version 2's has none listed."""
+    lines = (line.split(":", 2) for line in text(f"{tid}/cgroup").splitlines())
+    return [(controllers.split(",") if controllers else [], path) for _, controllers, path in lines]
+
+
 def cgroup_of_directory(tid: int, fd: int) -> str | None:
     """The cgroup that a descriptor names, if it is in a cgroup file system."""
     mount_id = fd_info(tid, fd).get("mnt_id")
-    for line in text(f"{tid}/mountinfo").splitlines():
-        fields = line.split()
-        if fields[0] == mount_id and fields[fields.index("-") + 1] in ("cgroup", "cgroup2"):
-            return fields[3] + "/" + fd_link(tid, fd).removeprefix(fields[4])
+    for mount in mounts(tid):
+        if mount.id == mount_id and mount.type in ("cgroup", "cgroup2"):
+            return f"{mount.root}/{fd_link(tid, fd).removeprefix(mount.path)}"
     return None
 
 
@@ -167,7 +254,8 @@ class ThreadFiles:
             cpu_time, _, turns = os.pread(fd, 128, 0).split()
             return int(cpu_time), int(turns)
         except OSError:  # a kernel may be built without schedstat
-            return sum(map(int, stat(self._tid)[11:13])) * _NS_PER_CLOCK_TICK, 0
+            found = stat(self._tid)
+            return found.user_ns + found.system_ns if found else 0, 0
 
     def close(self) -> None:
         while self._held:

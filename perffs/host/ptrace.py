@@ -1,34 +1,50 @@
 """The ptrace requests that following a thread needs. One that has just died ignores them all."""
 
 import ctypes
-import errno
 import os
 import signal
-from collections.abc import Iterator
+import struct
+import time
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from perffs.host import syscalls
+from perffs.host import procfs, syscalls
 from perffs.host.arch import HOST
 
-FORK, VFORK, CLONE, EXEC, EXIT, STOP = 1, 2, 3, 4, 6, 128
+FORK, VFORK, CLONE, EXEC, EXIT, STOP = 1, 2, 3, 4, 6, 128  # PTRACE_EVENT_*
 AT_CALL = signal.SIGTRAP | 0x80  # in place of a signal: it is entering or leaving a system call
-RESTART_UNLESS_HANDLED, RESTART = 512, 513  # ERESTARTSYS and ERESTARTNOINTR
 
-_POKE_USER, _CONTINUE, _DETACH, _TO_NEXT_CALL = 6, 7, 17, 24
-_GET_MESSAGE, _GET_REGISTERS, _INTERRUPT, _LISTEN = 0x4201, 0x4204, 0x4207, 0x4208
+# The kernel's private errnos. A signal's handler turns the first into EINTR unless it has
+# SA_RESTART, the second never and the third always. With no handler, the call is made again.
+ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND = 512, 513, 514
+
+_CONT, _DETACH, _SYSCALL = 7, 17, 24
+_GETEVENTMSG, _GETSIGINFO, _SETSIGINFO, _GETREGSET, _SETREGSET = range(0x4201, 0x4206)
+_INTERRUPT, _LISTEN, _GETSIGMASK, _SETSIGMASK = 0x4207, 0x4208, 0x420A, 0x420B
+_GET_SYSCALL_INFO = 0x420E
 _NT_PRSTATUS = 1
-_MARK_CALLS, _KILL_WITH_US = 1, 1 << 20
-_OPTIONS = sum(1 << event for event in (FORK, VFORK, CLONE, EXEC, EXIT)) | _KILL_WITH_US
-_OPTIONS |= _MARK_CALLS
-# __WCLONE selects every tracee, and none of our ordinary children.
-_TRACEES = os.WEXITED | os.WSTOPPED | os.WNOHANG | -0x80000000
+_TRACESYSGOOD, _EXITKILL = 1, 1 << 20
+_OPTIONS = _TRACESYSGOOD | _EXITKILL | sum(1 << e for e in (FORK, VFORK, CLONE, EXEC, EXIT))
+_WCLONE = -0x80000000  # selects every tracee, and none of our ordinary children
+_ANY_REPORT = os.WEXITED | os.WSTOPPED | _WCLONE
+
+_SYSCALL_INFO = struct.Struct("B3xI16xq6Q")  # kind of stop, ABI, number or result, arguments
+_ENTRY = 1
+_SIGINFO = struct.Struct("i4xi4xQ104x")  # number, code, address
+_NAP_SECONDS = 0.00005
 
 
 class Report(NamedTuple):
     tid: int
     died: bool
-    event: int  # 0 when a signal is about to be delivered
+    event: int  # 0 at a system call, and when a signal is about to be delivered
     signal: int
+
+
+class SignalInfo(NamedTuple):
+    number: int
+    code: int  # above 0 if the kernel raised it
+    address: int  # of a fault
 
 
 def _request(request: int, tid: int, address: int = 0, data: int = 0) -> bool:
@@ -39,16 +55,20 @@ def _request(request: int, tid: int, address: int = 0, data: int = 0) -> bool:
     return True
 
 
+# Stopping and resuming
+
+
 def seize(tid: int) -> bool:
     return _request(syscalls.PTRACE_SEIZE, tid, 0, _OPTIONS)
 
 
 def interrupt(tid: int) -> bool:
+    """Ask for a STOP event. Any other stop that comes first cancels the request."""
     return _request(_INTERRUPT, tid)
 
 
 def resume(tid: int, deliver: int = 0, *, to_next_call: bool = False) -> None:
-    _request(_TO_NEXT_CALL if to_next_call else _CONTINUE, tid, 0, deliver)
+    _request(_SYSCALL if to_next_call else _CONT, tid, 0, deliver)
 
 
 def stay_stopped(tid: int) -> None:
@@ -60,68 +80,103 @@ def detach(tid: int, deliver: int = 0) -> None:
     _request(_DETACH, tid, 0, deliver)
 
 
-def message(tid: int) -> int:
-    """At a fork, the child's id. At an exec, the id that the thread had before."""
-    value = ctypes.c_ulong()
-    _request(_GET_MESSAGE, tid, 0, ctypes.addressof(value))
-    return value.value
-
-
-def user_registers(tid: int) -> list[int] | None:
-    """A stopped thread's user_regs_struct."""
-    words = (ctypes.c_uint64 * HOST.register_count)()
-    vector = (ctypes.c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
-    found = _request(_GET_REGISTERS, tid, _NT_PRSTATUS, ctypes.addressof(vector))
-    return words[:] if found else None
-
-
-def registers(tid: int) -> dict[int, int]:
-    """A stopped thread's, by their numbers in perf_regs."""
-    if not (words := user_registers(tid)):
-        return {}
-    return {number: words[place] for number, place in enumerate(HOST.perf_registers)}
-
-
-def _call_with_result(tid: int, code: int) -> tuple[int, list[int]] | None:
-    words = user_registers(tid)
-    if HOST.call_number is None or not words or words[HOST.call_result] != 2**64 - code:
-        return None
-    return words[HOST.call_number], [words[place] for place in HOST.call_arguments]
-
-
-def interrupted_call(tid: int) -> tuple[int, list[int]] | None:
-    """The number and arguments of a call that a signal's handler could turn into EINTR."""
-    return _call_with_result(tid, RESTART_UNLESS_HANDLED)
-
-
-def restart_call(tid: int) -> None:
-    """Have the `interrupted_call` made again after the handler."""
-    _request(_POKE_USER, tid, 8 * HOST.call_result, -RESTART)
-
-
-def entered_call(tid: int) -> tuple[int, list[int]] | None:
-    """At a call, its number and arguments, unless the thread is on its way out."""
-    return _call_with_result(tid, errno.ENOSYS)
-
-
-def answer_call(tid: int, result: int) -> None:
-    """In place of the `entered_call`."""
-    assert HOST.call_number is not None
-    _request(_POKE_USER, tid, 8 * HOST.call_number, -1)
-    _request(_POKE_USER, tid, 8 * HOST.call_result, result)
+def _take_stop(tid: int) -> Report | None:
+    stop = os.waitid(os.P_PID, tid, os.WSTOPPED | os.WNOHANG | _WCLONE)
+    return Report(tid, False, stop.si_status >> 8, stop.si_status & 0xFF) if stop else None
 
 
 def reports() -> Iterator[Report]:
     """A death is collected only after it has been dealt with, so the parent hears of it later."""
     try:
-        while info := os.waitid(os.P_ALL, 0, _TRACEES | os.WNOWAIT):
-            tid = info.si_pid
+        while info := os.waitid(os.P_ALL, 0, _ANY_REPORT | os.WNOHANG | os.WNOWAIT):
             if info.si_code != os.CLD_TRAPPED:
                 try:
-                    yield Report(tid, True, 0, 0)
+                    yield Report(info.si_pid, True, 0, 0)
                 finally:
-                    os.waitid(os.P_PID, tid, _TRACEES)
-            elif stop := os.waitid(os.P_PID, tid, _TRACEES & ~os.WEXITED):
-                yield Report(tid, False, stop.si_status >> 8, stop.si_status & 0xFF)
+                    os.waitid(os.P_PID, info.si_pid, _ANY_REPORT | os.WNOHANG)
+            elif stop := _take_stop(info.si_pid):
+                yield stop
     except ChildProcessError:
         return
+
+
+def await_stop(tid: int, *, leads_others: bool) -> Report | None:
+    """Wait for one thread. None if it is ending, which is left for `reports` to tell.
+
+    The death of a leader is not reported while it has other threads, so that wait cannot block.
+    """
+    options = _ANY_REPORT | os.WNOWAIT | (os.WNOHANG if leads_others else 0)
+    try:
+        while not (info := os.waitid(os.P_PID, tid, options)):
+            time.sleep(_NAP_SECONDS)
+            if procfs.is_dead(tid):
+                return None
+        if info.si_code != os.CLD_TRAPPED or info.si_status >> 8 in (EXIT, EXEC):
+            return None
+        return _take_stop(tid)
+    except ChildProcessError:
+        return None
+
+
+# Looking at a stopped thread
+
+
+def message(tid: int) -> int:
+    """At a fork, the child's id. At an exec, the id that the thread had before."""
+    value = ctypes.c_ulong()
+    _request(_GETEVENTMSG, tid, 0, ctypes.addressof(value))
+    return value.value
+
+
+def user_registers(tid: int) -> list[int] | None:
+    """Its user_regs_struct. None for a 32-bit thread, whose registers lie otherwise."""
+    words = (ctypes.c_uint64 * HOST.register_count)()
+    vector = (ctypes.c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
+    found = _request(_GETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(vector))
+    return words[:] if found and vector[1] == ctypes.sizeof(words) else None
+
+
+def set_user_registers(tid: int, values: Sequence[int]) -> None:
+    words = (ctypes.c_uint64 * HOST.register_count)(*values)
+    vector = (ctypes.c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
+    _request(_SETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(vector))
+
+
+def registers(tid: int) -> dict[int, int]:
+    """By their numbers in perf_regs."""
+    if not (words := user_registers(tid)):
+        return {}
+    return {number: words[place] for number, place in enumerate(HOST.perf_registers)}
+
+
+def entered_call(tid: int) -> tuple[int, list[int]] | None:
+    """At a system call, its number and arguments. None on the way out; -1 for another ABI's."""
+    info = ctypes.create_string_buffer(_SYSCALL_INFO.size)
+    _request(_GET_SYSCALL_INFO, tid, len(info), ctypes.addressof(info))
+    kind, abi, number, *arguments = _SYSCALL_INFO.unpack(info)
+    if kind != _ENTRY:
+        return None
+    return number if abi == HOST.audit else -1, arguments
+
+
+def signal_info(tid: int) -> SignalInfo:
+    info = ctypes.create_string_buffer(_SIGINFO.size)
+    _request(_GETSIGINFO, tid, 0, ctypes.addressof(info))
+    return SignalInfo(*_SIGINFO.unpack(info))
+
+
+def set_signal_info(tid: int, values: SignalInfo) -> None:
+    info = ctypes.create_string_buffer(_SIGINFO.pack(*values))
+    _request(_SETSIGINFO, tid, 0, ctypes.addressof(info))
+
+
+def signal_mask(tid: int) -> int:
+    """Bit N - 1 is set if signal N is blocked."""
+    mask = ctypes.c_uint64()
+    _request(_GETSIGMASK, tid, ctypes.sizeof(mask), ctypes.addressof(mask))
+    return mask.value
+
+
+def set_signal_mask(tid: int, blocked: int) -> None:
+    mask = ctypes.c_uint64(blocked)
+    _request(_SETSIGMASK, tid, ctypes.sizeof(mask), ctypes.addressof(mask))

@@ -40,7 +40,12 @@ def prctl(option: int, value: int) -> None:
 
 def signed(word: int) -> int:
     """An argument of C type int."""
-    return (word & 0xFFFFFFFF ^ 0x80000000) - 0x80000000
+    word &= 0xFFFFFFFF
+    return word - 2**32 if word >= 2**31 else word
+
+
+def signed_long(word: int) -> int:
+    return word - 2**64 if word >= 2**63 else word
 
 
 def reopen(fd: int, flags: int) -> int:

@@ -2,6 +2,8 @@
 
     runner       runs programs; start reading here
     session      the state of one running program
+    observers    who hears of its ptrace stops
+    ticker       the periodic look at what no trap reports
     abilities    what the host allows
     launch/      starts a program, and shows it the machine's files
     trap/        gets control: the seccomp listener and ptrace stops

@@ -1,12 +1,15 @@
-"""What the handlers of one program's calls work with."""
+"""One running program, as its call handlers and its observers see it."""
 
 import time
 
 from perffs.machine.daemon import Daemon
 from perffs.run.descriptors.descriptor import Descriptor
+from perffs.run.descriptors.low import LowDescriptors
 from perffs.run.descriptors.table import EventTable
+from perffs.run.family import Family
 from perffs.run.threads.registry import ThreadRegistry
-from perffs.run.threads.thread import Family, Thread
+from perffs.run.threads.thread import Thread
+from perffs.run.trap.dispatcher import Dispatcher
 from perffs.run.trap.listener import Call
 from perffs.run.trap.tracer import Tracer
 
@@ -19,6 +22,7 @@ class Session:
         daemon: Daemon,
         threads: ThreadRegistry,
         tracer: Tracer,
+        dispatcher: Dispatcher,
         family: Family,
         table: EventTable,
     ) -> None:
@@ -28,8 +32,10 @@ class Session:
         self.world = daemon.system.world
         self.threads = threads
         self.tracer = tracer
+        self.dispatcher = dispatcher
         self.family = family
         self.table = table
+        self.low_descriptors = LowDescriptors(table, tracer)
         self.uses_epoll = False  # for any event
         self._clock_good_until = 0.0
 

@@ -9,6 +9,7 @@ _CALLS = {
     "dup3": 24,
     "fcntl": 25,
     "ioctl": 29,
+    "close": 57,
     "read": 63,
     "write": 64,
     "readv": 65,
@@ -19,8 +20,11 @@ _CALLS = {
     "ptrace": 117,
     "sched_setaffinity": 122,
     "sched_getaffinity": 123,
+    "rt_sigaction": 134,
     "prctl": 167,
     "mmap": 222,
+    "mprotect": 226,
+    "madvise": 233,
     "perf_event_open": 241,
     "seccomp": 277,
     "preadv2": 286,
@@ -34,13 +38,16 @@ class Aarch64(Architecture):
     name = "aarch64"
 
     audit = 0xC00000B7
+    call_instruction = b"\x01\x00\x00\xd4"  # svc #0
     compat_perf_event_open = 364
     calls = _CALLS
 
     register_count = 34  # x0 to x30, sp, pc and pstate
     perf_registers = tuple(range(33))
     call_arguments = tuple(range(6))
+    call_request = 8
     call_result = 0
+    program_counter = 32
 
     frame_pointer, stack_pointer, instruction_pointer = 29, 31, 32
     sampled_registers = (1 << 33) - 1

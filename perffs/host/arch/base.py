@@ -16,14 +16,17 @@ class Architecture:
     # System calls
     audit = 0  # AUDIT_ARCH_*, by which a seccomp filter tells one ABI from another
     calls: Mapping[str, int] = {}
+    call_instruction = b""
     compat_perf_event_open = 0  # its number for the 32-bit programs that the host also runs
 
     # Places in user_regs_struct, in words
     register_count = 0
     perf_registers: tuple[int, ...] = ()  # the place of each register of perf_regs
     call_arguments: tuple[int, ...] = ()
+    call_request = 0  # where a program puts the number of the call that it wants
     call_result = 0
-    call_number: int | None = None  # None where ptrace cannot change a call through registers
+    program_counter = 0
+    call_number: int | None = None  # that of the call in progress, if a register keeps it
 
     # Numbers in perf_regs
     frame_pointer = stack_pointer = instruction_pointer = 0

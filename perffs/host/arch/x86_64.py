@@ -17,17 +17,22 @@ _PERF_REGISTERS = (
 _CALLS = {
     "read": 0,
     "write": 1,
+    "close": 3,
     "poll": 7,
     "mmap": 9,
+    "mprotect": 10,
+    "rt_sigaction": 13,
     "ioctl": 16,
     "readv": 19,
     "writev": 20,
     "select": 23,
+    "madvise": 28,
     "dup": 32,
     "dup2": 33,
     "fcntl": 72,
     "ptrace": 101,
     "prctl": 157,
+    "arch_prctl": 158,
     "sched_setaffinity": 203,
     "sched_getaffinity": 204,
     "epoll_wait": 232,
@@ -51,13 +56,15 @@ class X8664(Architecture):
     tested = True
 
     audit = 0xC000003E
+    call_instruction = b"\x0f\x05"  # syscall
     compat_perf_event_open = 336
     calls = _CALLS
 
     register_count = len(REGISTERS)
     perf_registers = tuple(map(REGISTERS.index, _PERF_REGISTERS))
     call_arguments = tuple(map(REGISTERS.index, ("di", "si", "dx", "r10", "r8", "r9")))
-    call_result = REGISTERS.index("ax")
+    call_request = call_result = REGISTERS.index("ax")
+    program_counter = REGISTERS.index("ip")
     call_number = REGISTERS.index("orig_ax")
 
     frame_pointer, stack_pointer, instruction_pointer = 6, 7, 8

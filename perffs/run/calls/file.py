@@ -3,13 +3,14 @@
 import errno
 import fcntl
 import mmap
+import os
 import resource
 import signal
 import struct
 
 from perffs.core.mapping import Mapper
 from perffs.errors import PerfError, invalid
-from perffs.host import memory, procfs, syscalls
+from perffs.host import memory, syscalls
 from perffs.run.calls.open import identity
 from perffs.run.calls.trap import FilterOptions, Handler, Trap
 from perffs.run.descriptors import fasync
@@ -82,7 +83,7 @@ def _mmap(session: Session, call: Call) -> Answer:
     high = call.integer(4) >= session.table.first_fd and not flags & mmap.MAP_ANONYMOUS
     if not (descriptor := session.event_of(call, 4) if high else None):
         if protection & mmap.PROT_EXEC and (thread := session.threads.by_tid.get(call.tid)):
-            session.tracer.await_mapping(thread)
+            thread.await_mapping()
         return PASS
     call.note(length=length, prot=protection, flags=flags, offset=offset)
     if not length or flags & _MAP_TYPE not in _MAP_SHARED_OR_VALIDATE:
@@ -130,8 +131,7 @@ def _dup_to(session: Session, call: Call) -> Answer:
     table, number = session.table, call.integer(1)
     if (descriptor := table.for_waiting(call, call.integer(0))) and 0 <= number < table.first_fd:
         call.details = {"fd": call.integer(0), "event": descriptor.slot.name, "to": number}
-        for tid in session.caller(call).task.threads:
-            session.tracer.watch_calls(session.threads.by_tid[tid])
+        session.low_descriptors.watch(session.caller(call).task.pid)
     return PASS
 
 
@@ -139,8 +139,8 @@ def _set_owner(session: Session, call: Call, descriptor: Descriptor, kind: int, 
     if kind not in (fasync.OWNER_THREAD, fasync.OWNER_PROCESS, fasync.OWNER_GROUP):
         raise invalid(f"{kind} is not a kind of owner")
     # The daemon sends the signals, and must not lend a program its reach.
-    own_group = kind == fasync.OWNER_GROUP and [str(id_)] == procfs.stat(call.tid)[2:3]
-    if id_ and not own_group and not procfs.is_descendant(id_, session.family.keeper):
+    own_group = kind == fasync.OWNER_GROUP and id_ == os.getpgid(call.tid)
+    if id_ and not own_group and not session.family.includes(id_):
         raise PerfError(errno.ESRCH, f"{id_} is not a process in the tree of this program")
     descriptor.fasync.owner = (kind, id_)
     return 0

@@ -23,6 +23,9 @@ class CallLog:
                 fields["data"] = memoryview(call.data).cast("Q").tolist()
         self.write(fields)
 
+    def closed(self, event_name: str) -> None:
+        self.write({"call": "close", "event": event_name, "result": 0})
+
     def write(self, fields: dict[str, object]) -> None:
         line = (json.dumps({"time": self._world.now, **fields}) + "\n").encode()
         try:

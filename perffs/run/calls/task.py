@@ -66,7 +66,7 @@ def _get_affinity(session: Session, call: Call) -> Answer:
     tid, room, size = call.integer(0) or call.tid, call.args[1] & 0xFFFFFFFF, _mask_bytes(session)
     if room < size or room % 8:
         raise invalid(f"the CPU mask needs {size} bytes or more, in whole words")
-    if tid != call.tid and not procfs.is_descendant(tid, session.family.keeper):
+    if tid != call.tid and not session.family.includes(tid):
         return PASS
     thread, online = session.threads.by_tid.get(tid), {c.index for c in session.world.online()}
     allowed = online & (thread.affinity or online) if thread else online
@@ -77,14 +77,14 @@ def _get_affinity(session: Session, call: Call) -> Answer:
 
 def _ptrace(session: Session, call: Call) -> Answer:
     tid = call.tid if call.args[0] == syscalls.PTRACE_TRACEME else call.integer(1)
-    thread = session.threads.by_tid.get(tid)
-    if not thread or not thread.traced or thread.family is not session.family:
+    tracee = session.tracer.tracees.get(tid)
+    if not tracee or tracee.family is not session.family:
         return PASS
     if tid == call.tid:
         # It cannot stop for us while it waits here, so it has to make the call again.
-        session.tracer.release(thread, lambda: None)
-        return -ptrace.RESTART
-    session.tracer.release(thread, lambda: call.answer(PASS))
+        session.tracer.give_way(tracee, lambda: None)
+        return -ptrace.ERESTARTNOINTR
+    session.tracer.give_way(tracee, lambda: call.answer(PASS))
     return LATER
 
 

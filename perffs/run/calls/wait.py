@@ -1,6 +1,5 @@
 """poll, select and epoll. Each event's pipe is set as the core says, and the host then waits."""
 
-import re
 import struct
 from collections.abc import Iterable
 
@@ -13,7 +12,6 @@ from perffs.run.trap.listener import PASS, Answer, Call
 
 _MOST_DESCRIPTORS = 1 << 20
 _EPOLL_CTL_DEL = 2
-_WATCHED_INODE = re.compile(r"^tfd:.* ino:([0-9a-f]+)", re.MULTILINE)
 
 
 def _show(session: Session, descriptor: Descriptor, mask: int) -> None:
@@ -45,8 +43,8 @@ def _prepare(session: Session, call: Call, found: Iterable[Descriptor | None]) -
 
 
 def _among(session: Session, call: Call, fds: Iterable[int]) -> Answer:
-    table, thread = session.table, session.threads.by_tid.get(call.tid)
-    lowest = 0 if thread and thread.has_low_events else table.first_fd
+    table = session.table
+    lowest = 0 if session.low_descriptors.is_watched(call.tid) else table.first_fd
     return _prepare(session, call, [table.for_waiting(call, fd) for fd in fds if fd >= lowest])
 
 
@@ -79,9 +77,9 @@ def _epoll_ctl(session: Session, call: Call) -> Answer:
 def _epoll_wait(session: Session, call: Call) -> Answer:
     if not session.uses_epoll:
         return _prepare(session, call, ())
-    inodes = _WATCHED_INODE.findall(procfs.text(f"{call.tid}/fdinfo/{call.integer(0)}"))
+    inodes = procfs.epoll_inodes(call.tid, call.integer(0))
     by_link = session.table.by_link
-    return _prepare(session, call, [by_link.get(f"pipe:[{int(inode, 16)}]") for inode in inodes])
+    return _prepare(session, call, [by_link.get(f"pipe:[{inode}]") for inode in inodes])
 
 
 def traps(options: FilterOptions) -> list[Trap]:

@@ -8,11 +8,11 @@ import errno
 import os
 import select
 import time
-from collections.abc import Callable
 
 from perffs.core.event import Event
 from perffs.errors import PerfError
 from perffs.host import procfs
+from perffs.run.calls.log import CallLog
 from perffs.run.descriptors import shared_ring
 from perffs.run.descriptors.descriptor import Descriptor
 from perffs.run.descriptors.pipe import EventPipe
@@ -28,9 +28,8 @@ class EventTable:
     def __init__(
         self,
         threads: ThreadRegistry,
-        epoll: select.epoll,
         first_fd: int,
-        closing: Callable[[Descriptor], None],
+        log: CallLog | None,
     ) -> None:
         self.first_fd = first_fd
         self.by_link: dict[str, Descriptor] = {}
@@ -40,8 +39,8 @@ class EventTable:
         self.displaced: dict[int, tuple[int, Descriptor]] = {}  # by the thread that is in mmap
         self._threads = threads
         self._system = threads.system
-        self._epoll = epoll
-        self._closing = closing
+        self.closes = select.epoll()  # readable when a pipe has lost its last reader
+        self._log = log
         self._by_id: dict[int, Descriptor] = {}
         self._lowest_free: dict[int, int] = {}  # by process; a guess
         self._serials: dict[int, int] = {}  # by process: the N of its latest @PID.N
@@ -106,7 +105,7 @@ class EventTable:
     def add(
         self, call: Call, event: Event, owner: Task, request: str, *, close_on_exec: bool
     ) -> Descriptor:
-        pipe = EventPipe(self._epoll, self._writers)
+        pipe = EventPipe(self.closes, self._writers)
         try:
             number = self.give(call, pipe.open(), owner.pid, close_on_exec=close_on_exec)
         except OSError:
@@ -171,7 +170,11 @@ class EventTable:
 
     # Ending
 
-    def reader_gone(self, writer: int) -> None:
+    def notice_closes(self) -> None:
+        for writer, _ in self.closes.poll(0):
+            self._reader_gone(writer)
+
+    def _reader_gone(self, writer: int) -> None:
         if (pipe := self._writers.get(writer)) and pipe.abandoned:
             descriptor = self.by_link[f"pipe:[{pipe.inode}]"]
             if descriptor.ring:
@@ -199,7 +202,8 @@ class EventTable:
 
     def _close(self, descriptor: Descriptor) -> None:
         event, pid = descriptor.event, descriptor.owner.pid
-        self._closing(descriptor)
+        if self._log:
+            self._log.closed(descriptor.slot.name)
         if event.leader.siblings or event.ring or not event.pmu.software:
             self._threads.credit(event)  # what others see of that time may depend on it
         del self.by_link[f"pipe:[{descriptor.pipe.inode}]"]
@@ -217,6 +221,7 @@ class EventTable:
     def close_all(self) -> None:
         for descriptor in list(self.by_link.values()):
             self._close(descriptor)
+        self.closes.close()
 
 
 def _replace(call: Call, fd: int, ours: int) -> None:

@@ -5,11 +5,15 @@
 The keeper ends the program's tree when the program exits or the daemon's socket closes. It shares
 the program's process group, so a signal to the group can kill it; the guard, which has a group of
 its own, then does the same job.
+
+Two channels lead to the daemon. On `control` come the orders, then ("signal", N) and ("relay", N),
+and the wait status goes back. On `setup` the starting program says ("files", keeper)
+and ("listener", pid), each with a descriptor, and waits for an answer. It may also say
+("lacks", what, errno) or ("failed", step, errno). The exec closes that channel.
 """
 
 import contextlib
 import fcntl
-import marshal
 import os
 import resource
 import select
@@ -18,8 +22,8 @@ import socket
 import sys
 from collections import namedtuple
 
-from perffs.host import procfs, syscalls
-from perffs.run.launch import messages, namespace
+from perffs.host import channel, procfs, syscalls
+from perffs.run.launch import namespace
 from perffs.run.trap import seccomp
 
 # `fds` maps the program's descriptors to ours. `file_limit` is RLIMIT_NOFILE, soft and hard.
@@ -27,17 +31,19 @@ Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit", "filte
 
 
 def main() -> None:
-    orders_fd, control_fd, setup_fd = map(int, sys.argv[1:])
-    with open(orders_fd, "rb") as file:
-        orders = Orders(*marshal.load(file))
+    control, setup = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:])
+    try:
+        orders = Orders(*channel.receive_now(control))
+    except (EOFError, ConnectionError):
+        return  # the daemon has gone
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
     if not (keeper := os.fork()):
-        _keep(orders, socket.socket(fileno=control_fd), socket.socket(fileno=setup_fd))
+        _keep(orders, control, setup)
         os._exit(0)
     os.setpgid(0, 0)
-    _close(control_fd, setup_fd, *orders.fds.values())
+    _close(control.detach(), setup.detach(), *orders.fds.values())
     os.waitpid(keeper, 0)
     _end_tree()
     os._exit(0)
@@ -58,14 +64,13 @@ def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
             import tempfile
 
             scratch = tempfile.TemporaryDirectory(prefix="perffs-")
-            messages.send(setup, "lacks namespace", error.errno or 0)
+            channel.send_now(setup, ("lacks", "namespace", error.errno))
         if not (program := os.fork()):
             control.close()
             _become_program(orders, setup, scratch.name if scratch else None)
         _close(setup.detach(), *orders.fds.values())
-        if (status := _wait(program, control)) is not None:
-            messages.send(control, "exited", status)
-    except ConnectionError:
+        channel.send_now(control, _wait(program, control))
+    except (EOFError, ConnectionError):
         pass  # the daemon has gone
     finally:
         _end_tree()
@@ -73,8 +78,8 @@ def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
             scratch.cleanup()
 
 
-def _wait(program: int, control: socket.socket) -> int | None:
-    """Reap orphans and pass signals on, until the program exits or is to be ended."""
+def _wait(program: int, control: socket.socket) -> int:
+    """Reap orphans and pass signals on until the program exits. EOFError if it is to be ended."""
     woken, waker = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -86,13 +91,13 @@ def _wait(program: int, control: socket.socket) -> int | None:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == program:
             return status
-        for fd, _ in () if pid else poller.poll():
+        if pid:
+            continue  # an orphan; there may be more
+        for fd, _ in poller.poll():
             if fd == woken:
                 os.read(woken, 4096)
                 continue
-            kind, number, _ = messages.receive(control)
-            if not kind or kind == "end":
-                return None
+            kind, number = channel.receive_now(control)
             # What reached us too was sent to the whole group, as by Ctrl-C, and so to the program.
             had_it = signal.sigtimedwait([number], 0) and os.getpgid(program) == os.getpgrp()
             if kind == "signal" or not had_it:
@@ -130,23 +135,22 @@ def _become_program(orders: Orders, setup: socket.socket, scratch: str | None) -
         try:
             seccomp.check_not_outranked()
         except OSError as error:
-            messages.send(setup, "lacks perf_event_open", error.errno or 0)
+            channel.send_now(setup, ("lacks", "perf_event_open", error.errno))
         _ask(setup, "listener", os.getpid(), seccomp.install(orders.filter))
         step = "exec"
         resource.setrlimit(resource.RLIMIT_NOFILE, orders.file_limit)
         _restore_signals()
         os.execvpe(orders.argv[0], orders.argv, orders.env)
     except OSError as error:
-        messages.send(setup, f"failed {step}", error.errno or 0)
+        channel.send_now(setup, ("failed", step, error.errno or 0))
     finally:
         os._exit(127)
 
 
 def _ask(setup: socket.socket, kind: str, value: int, fd: int) -> None:
     """Hand a descriptor over, and wait until the daemon has dealt with it."""
-    messages.send(setup, kind, value, [fd])
-    if not messages.receive(setup)[0]:
-        os._exit(127)
+    channel.send_now(setup, (kind, value), [fd])
+    channel.receive_now(setup)
 
 
 def _arrange_descriptors(fds: dict[int, int], setup: socket.socket) -> socket.socket:

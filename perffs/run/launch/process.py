@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import fcntl
-import marshal
 import os
 import resource
 import signal
@@ -12,12 +11,13 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import trio
 
 from perffs.errors import StartError, quoted
+from perffs.host import channel
 from perffs.run import abilities
-from perffs.run.launch import messages
 from perffs.run.program import CannotExecute, Program
 
 _USUAL_FIRST_FD = 512
@@ -30,10 +30,7 @@ package.__path__ = [{str(Path(__file__).parents[2])!r}]
 from perffs.run.launch.keeper import main
 main()
 """
-LACKS = {
-    "lacks namespace": abilities.NAMESPACE,
-    "lacks perf_event_open": abilities.PERF_EVENT_OPEN,
-}
+_ABILITIES = {"namespace": abilities.NAMESPACE, "perf_event_open": abilities.PERF_EVENT_OPEN}
 
 
 def first_event_fd(file_limit: tuple[int, int]) -> int:
@@ -65,8 +62,10 @@ class Process:
         _check(program)
         self.pid = 0
         self._program = program
-        self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._setup, setup = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._control, control = socket.socketpair()
+        self._setup, setup = socket.socketpair()
+        self._control.setblocking(False)
+        self._setup.setblocking(False)
         with control, setup, contextlib.ExitStack() as closing:
 
             def lent(fd: int) -> int:
@@ -75,12 +74,8 @@ class Process:
                 return copy
 
             fds = {number: lent(fd) for number, fd in program.fds.items()}
-            command = (list(program.argv), dict(env), program.cwd, fds)
-            orders = (*command, file_limit, filter_)
-            file = closing.enter_context(open(os.memfd_create("orders"), "w+b", buffering=0))
-            marshal.dump(orders, file)
-            file.seek(0)
-            channels = [lent(one.fileno()) for one in (file, control, setup)]
+            self._orders = (list(program.argv), dict(env), program.cwd, fds, file_limit, filter_)
+            channels = [lent(control.fileno()), lent(setup.fileno())]
             # It inherits the mask, so that Ctrl-C cannot catch its interpreter starting up.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             closing.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
@@ -92,19 +87,38 @@ class Process:
                 pass_fds=[*channels, *fds.values()],
             )
 
-    async def next_step(self) -> tuple[str, int, list[int]]:
-        """What the starting program needs next. The kind is empty once it has been executed."""
-        await trio.lowlevel.wait_readable(self._setup)
-        kind, value, fds = messages.receive(self._setup)
-        if kind.startswith("failed "):
-            raise self._failure(kind.removeprefix("failed "), value)
-        if not kind and not self.pid:
+    async def send_orders(self) -> None:
+        with contextlib.suppress(ConnectionError):  # `expect` will say so
+            await channel.send(self._control, self._orders, channel.wait_in_trio)
+
+    async def _hear(self, fds: list[int]) -> tuple[Any, ...] | None:
+        """The starting program's next message. None once it has closed the channel."""
+        try:
+            message: tuple[Any, ...] = await channel.receive(self._setup, channel.wait_in_trio, fds)
+        except (EOFError, ConnectionError):
+            return None
+        if message[0] == "failed":
+            raise self._failure(*message[1:])
+        return message
+
+    async def expect(self, kind: str, warn: Callable[[str], object]) -> tuple[int, int]:
+        """The number and the descriptor of its next request. It then waits for `proceed`."""
+        fds: list[int] = []
+        while (message := await self._hear(fds)) and message[0] == "lacks":
+            warn(str(_ABILITIES[message[1]].lacking(message[2])))
+        if not message:
             raise StartError("the launcher ended before the program could start")
-        return kind, value, fds
+        assert message[0] == kind, message
+        if not fds:
+            raise StartError("perffs has no descriptor left for a program; raise ulimit -Hn")
+        return message[1], fds[0]
 
     def proceed(self) -> None:
         with contextlib.suppress(ConnectionError):
-            messages.send(self._setup, "proceed")
+            channel.send_now(self._setup, "proceed")
+
+    async def expect_exec(self) -> None:
+        await self._hear([])
 
     def _failure(self, step: str, code: int) -> StartError:
         command, cwd, why = self._program.argv[0], self._program.cwd or "", os.strerror(code)
@@ -120,17 +134,17 @@ class Process:
     def send_signal(self, number: int, *, relayed: bool = False) -> None:
         """A signal that is `relayed` came to this process, and maybe to the program already."""
         with contextlib.suppress(OSError):
-            messages.send(self._control, "relay" if relayed else "signal", int(number))
+            channel.send_now(self._control, ("relay" if relayed else "signal", int(number)))
 
     async def wait(self) -> int:
-        await trio.lowlevel.wait_readable(self._control)
-        kind, status, _ = messages.receive(self._control)
-        return status if kind else int(signal.SIGKILL)
+        try:
+            return int(await channel.receive(self._control, channel.wait_in_trio))
+        except (EOFError, ConnectionError):
+            return int(signal.SIGKILL)
 
     async def end(self, collect: Callable[[], None]) -> None:
         """Kill what is left of the tree. Those that we trace cannot die unless we `collect`."""
-        with contextlib.suppress(OSError):
-            messages.send(self._control, "end")
+        self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
         self._setup.close()
         with trio.move_on_after(_ENDING_SECONDS) as scope:

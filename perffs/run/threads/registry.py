@@ -8,15 +8,19 @@ from collections.abc import Iterable
 from perffs.abi.constants import NAMESPACES
 from perffs.core.event import Event
 from perffs.errors import PerfError
-from perffs.host import procfs, ptrace
+from perffs.host import procfs
 from perffs.machine.system import System
-from perffs.run.threads.thread import Family, Thread, mappings_of
+from perffs.run import abilities
+from perffs.run.family import Family
+from perffs.run.threads.thread import Thread, mappings_of
+from perffs.run.trap.tracer import Tracer
 from perffs.world.memory import AddressSpace
 from perffs.world.task import Cpu, Task, TaskState, cgroup_path
 
 
 class ThreadRegistry:
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, tracer: Tracer) -> None:
+        self._tracer = tracer
         self.system = system
         self.world = system.world
         self.by_tid: dict[int, Thread] = {}
@@ -32,7 +36,7 @@ class ThreadRegistry:
         """None unless the thread is of this family."""
         if thread := self.by_tid.get(tid):
             return thread if thread.family is family else None
-        return self._adopt(tid, family) if procfs.is_descendant(tid, family.keeper) else None
+        return self._adopt(tid, family) if family.includes(tid) else None
 
     def target(self, tid: int, family: Family) -> Thread | None:
         """The thread that a call names, or None for a simulated task or for none at all."""
@@ -45,8 +49,8 @@ class ThreadRegistry:
         return None
 
     def follow_all(self, family: Family) -> None:
-        if not family.all_followed:
-            family.all_followed = True
+        if not family.all_are_tasks:
+            family.all_are_tasks = True
             for pid in procfs.descendants(family.keeper):
                 with contextlib.suppress(PerfError):
                     self.member(pid, family)
@@ -68,7 +72,7 @@ class ThreadRegistry:
             return
         self._make_way(tid)
         task = self.world.new_task(tid, procfs.comm(tid), self.home())
-        traced = ptrace.seize(tid) or procfs.status(tid).get("TracerPid") == str(os.getpid())
+        tracee = self._tracer.follow(tid, pid, family)
         task.real, task.pid, task.uid = True, pid, family.uid_of(status)
         task.ppid = task.ptid = int(status["PPid"])
         if sibling := next((t.task for t in self.by_tid.values() if t.task.pid == pid), None):
@@ -77,12 +81,12 @@ class ThreadRegistry:
             task.memory = AddressSpace(mappings_of(tid))
         _describe(task)
         self.world.start(task, runnable=False)
-        thread = self.by_tid[tid] = Thread(self.system, task, family, newborn=False)
-        if not traced:
+        thread = self.by_tid[tid] = Thread(self.system, task, family, tracee, newborn=False)
+        if not tracee:
             thread.lose_trace()
             self.world.log(f"{task} cannot be traced, so what it does is noticed late")
             if status["TracerPid"] == "0":
-                family.cannot_trace()
+                family.warn(str(abilities.PTRACE.lacking(0)))
         thread.review()
 
     def _make_way(self, tid: int) -> None:
@@ -105,13 +109,13 @@ class ThreadRegistry:
         if parent.stale_mappings:
             parent.read_mappings()
         self._make_way(tid)
-        shares_process = os.path.exists(f"/proc/{parent.task.pid}/task/{tid}")
+        shares_process = procfs.is_thread_of(tid, parent.task.pid)
         task = self.world.copy_task(parent.task, tid, thread=shares_process)
         self.system.core.check_inheritance(parent.task)
         self.world.start(task, parent.task, runnable=False)
-        child = self.by_tid[tid] = Thread(self.system, task, parent.family, newborn=True)
-        child.affinity, child.traced = parent.affinity, parent.traced
-        child.has_low_events = parent.has_low_events
+        tracee = self._tracer.tracees.get(tid)
+        child = self.by_tid[tid] = Thread(self.system, task, parent.family, tracee, newborn=True)
+        child.affinity = parent.affinity
         child.review()
         return child
 
@@ -184,9 +188,8 @@ class ThreadRegistry:
 
 
 def _describe(task: Task) -> None:
-    for line in procfs.text(f"{task.tid}/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if "perf_event" in controllers.split(",") or (not controllers and task.cgroup == "/"):
+    for controllers, path in procfs.cgroups(task.tid):
+        if "perf_event" in controllers or (not controllers and task.cgroup == "/"):
             with contextlib.suppress(PerfError):
                 task.cgroup = cgroup_path(path)
     with contextlib.suppress(OSError):

@@ -2,7 +2,6 @@
 
 import bisect
 import functools
-from collections.abc import Callable
 
 from perffs import limits
 from perffs.abi import constants as c
@@ -13,9 +12,11 @@ from perffs.core.sideband import tracks_mappings
 from perffs.host import procfs, ptrace
 from perffs.machine.system import System
 from perffs.run.descriptors.descriptor import Descriptor
+from perffs.run.family import Family
 from perffs.run.threads import sensors
 from perffs.run.threads.locations import SeenLocations
 from perffs.run.threads.sensors import ClockSensor, Wants
+from perffs.run.trap.tracee import Tracee
 from perffs.text import NS_PER_S
 from perffs.world.memory import Mapping, parse_mapping
 from perffs.world.task import Task, TaskState
@@ -40,37 +41,23 @@ def _interval(sampler: Sampler) -> int:
     return sampler.stride // sampler.rate if sampler.rate else _COARSEST_NS
 
 
-class Family:
-    """The processes of one program: all that descend from its keeper."""
-
-    def __init__(self, uid: int | None, cannot_trace: Callable[[], object]) -> None:
-        self.keeper = 0
-        self.uid = uid
-        self.cannot_trace = functools.cache(cannot_trace)  # says so once
-        self.all_followed = False
-        # The server's: whether a thread's descriptor is an event, and its answer to a call
-        # that the filter let by, given by its number and arguments.
-        self.is_event: Callable[[int, int], object] = lambda tid, fd: False
-        self.serve_low: Callable[[int, int, list[int]], int | None] = lambda *_: None
-
-    def uid_of(self, status: dict[str, str]) -> int:
-        return int(status["Uid"].split()[1]) if self.uid is None else self.uid
-
-
 class Thread:
-    def __init__(self, system: System, task: Task, family: Family, *, newborn: bool) -> None:
+    def __init__(
+        self, system: System, task: Task, family: Family, tracee: Tracee | None, *, newborn: bool
+    ) -> None:
         self.system = system
         self.world = system.world
         self.state = system.core.state
         self.task = task
         self.family = family
-        self.traced = True
+        self.tracee = tracee
         self.untraced_since = 0  # if it is not: the host's latest id at that time
         self.image = procfs.image(task.tid)  # what would show an exec
         self.affinity: frozenset[int] | None = None  # simulated CPUs, if it has chosen some
         self.awaited: list[Descriptor] = []  # the events in its latest poll
-        self.has_low_events = False  # at numbers that the filter lets by
         self.waits = 0  # for the daemon: switches that it would not have made on Linux
+        self._stops = tracee.stops if tracee else 0  # those that `waits` includes
+        self._stopping_after_mmap = False
         self.stale_mappings = False
         self.host_comm = task.comm  # as last seen
         self.wants: Wants | None = None
@@ -85,8 +72,12 @@ class Thread:
         self.files = procfs.ThreadFiles(task.tid)
         self._cpu_time, self._switches = (0, 1) if newborn else self.files.usage()
 
+    @property
+    def traced(self) -> bool:
+        return self.tracee is not None
+
     def lose_trace(self) -> None:
-        self.traced, self.untraced_since = False, procfs.last_pid()
+        self.tracee, self.untraced_since = None, procfs.last_pid()
         self.image = procfs.image(self.task.tid)
 
     def close(self) -> None:
@@ -94,8 +85,8 @@ class Thread:
         self._sense(None)
 
     def _count_faults(self) -> tuple[int, int] | None:
-        fields = procfs.stat(self.task.tid)
-        return (int(fields[7]), int(fields[9])) if fields else None
+        stat = procfs.stat(self.task.tid)
+        return (stat.minor_faults, stat.major_faults) if stat else None
 
     # What it has done
 
@@ -107,6 +98,9 @@ class Thread:
         if used <= 0:
             return False
         turns, self._cpu_time, self._switches = switches - self._switches, cpu_time, switches
+        if self.tracee:
+            self.waits += self.tracee.stops - self._stops
+            self._stops = self.tracee.stops
         ours = min(turns, self.waits)
         turns, self.waits = turns - ours, min(1, self.waits - ours)
         if self.system.time.realtime and self._visitor.only_counts(used):
@@ -150,6 +144,21 @@ class Thread:
             return False
         self.world.map(self.task, mappings, replace=True)
         return True
+
+    def await_mapping(self) -> None:
+        """It is about to map code. Whoever listens must hear of that before the call returns."""
+        self.stale_mappings = True
+        if self._stopping_after_mmap:
+            self._stopping_after_mmap = False  # before Linux 5.19, the stop restarts the call
+        elif self.tracee and self.mappings_heard:
+            self._stopping_after_mmap = True
+            self.tracee.when_stopped(self._mapped)
+
+    def _mapped(self) -> None:
+        self.credit()
+        self.read_mappings()
+        call = self.tracee.last_call() if self.tracee else None
+        self._stopping_after_mmap = call is not None and call.result == -ptrace.ERESTARTSYS
 
     def _in_exec(self) -> bool:
         """/proc shows the new program a moment before ptrace reports the exec."""

@@ -71,9 +71,7 @@ class Listener:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         os.set_inheritable(fd, False)
-
-    def share_a_cpu(self) -> None:
-        """Caller and daemon take turns anyway, so spare them waking another CPU. Linux 6.6."""
+        # Caller and daemon take turns anyway, so spare them waking another CPU. Linux 6.6.
         with contextlib.suppress(OSError):
             fcntl.ioctl(self.fd, _SET_FLAGS, _SYNC_WAKE_UP)
 

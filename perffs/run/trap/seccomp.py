@@ -2,12 +2,15 @@
 
 A `Rule` is the code that the filter runs for one system call. It either returns an action or falls
 through, so rules combine with `+`. A call that falls through all of its rule is allowed.
+
+The tracer can overrule the filter for one call, by a mark in the upper half of an argument that
+the kernel ignores: an unused one, or an int.
 """
 
 import ctypes
 import errno
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from perffs.host import syscalls
 from perffs.host.arch import HOST
@@ -18,6 +21,11 @@ _SET_MODE_FILTER = 1
 _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 4, 8, 32
 _PR_GET_SECCOMP = 21
 _INSTRUCTION = struct.Struct("HBBI")
+
+_TRAP_MARK, _LET_BY_MARK = 0x70667431, 0x70667430
+_LOWER_HALF = 0xFFFFFFFF
+# The calls that use all six arguments, each with one of type int. Others are marked in the sixth.
+_MARKED_ARGUMENT = {"mmap": 4, "epoll_pwait": 2, "epoll_pwait2": 2, "pselect6": 0}
 
 Rule = list[tuple[int, int, int, int]]  # operation, jump if true, jump if false, constant
 
@@ -52,6 +60,31 @@ def if_at_least(argument: int, lowest: int) -> Rule:
     return [*_load(argument), skip_if_negative, (_JUMP_IF_AT_LEAST, 0, 1, lowest), *ALWAYS]
 
 
+def _marked(name: str, args: Sequence[int], mark: int) -> tuple[int, int]:
+    index = _MARKED_ARGUMENT.get(name, 5)
+    return index, mark << 32 | args[index] & _LOWER_HALF
+
+
+def mark_to_trap(name: str, args: Sequence[int]) -> tuple[int, int]:
+    """Which argument to change, and to what, so that the call is trapped whatever its rule says."""
+    return _marked(name, args, _TRAP_MARK)
+
+
+def let_by(name: str, args: Sequence[int]) -> list[int]:
+    """All six arguments, marked so that the call is not trapped."""
+    words = [*args, *[0] * (6 - len(args))]
+    index, marked = _marked(name, words, _LET_BY_MARK)
+    words[index] = marked
+    return words
+
+
+def _obey_marks(name: str) -> Rule:
+    if name == "perf_event_open":
+        return []  # nothing may reach the host's
+    load_upper_half = (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * _MARKED_ARGUMENT.get(name, 5) + 4)
+    return [load_upper_half, *_if_equal(_TRAP_MARK, ALWAYS), *_if_equal(_LET_BY_MARK, ALLOW)]
+
+
 def assemble(rules: Mapping[str, Rule]) -> bytes:
     """The whole filter, from the rules by their calls' names. The host may lack some calls."""
     load_number = (_LOAD, 0, 0, _NUMBER_AT)
@@ -61,7 +94,7 @@ def assemble(rules: Mapping[str, Rule]) -> bytes:
     code += [*compat, load_number]
     for name, rule in rules.items():
         if name in HOST.calls:
-            code += _if_equal(HOST.calls[name], rule + ALLOW)
+            code += _if_equal(HOST.calls[name], _obey_marks(name) + rule + ALLOW)
     return b"".join(_INSTRUCTION.pack(*step) for step in code + ALLOW)
 
 

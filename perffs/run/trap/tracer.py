@@ -1,161 +1,195 @@
-"""Following threads with ptrace, which reports each fork, exec and exit while the thread waits."""
+"""Following threads with ptrace, and telling their program's observers of each stop.
 
+Being traced is cheap and invisible to the simulation. Whether a thread is also a task of the
+machine is the business of threads/, which is one observer among the others.
+"""
+
+import contextlib
+import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from perffs.errors import PerfError
-from perffs.host import ptrace, syscalls
-from perffs.host.arch import HOST
+from perffs.host import procfs, ptrace
 from perffs.host.ptrace import Report
 from perffs.machine.daemon import Daemon
-from perffs.run.descriptors.descriptor import Descriptor, together
-from perffs.run.threads.registry import ThreadRegistry
-from perffs.run.threads.thread import Thread
+from perffs.run.family import Family
+from perffs.run.trap.dispatcher import Dispatcher
+from perffs.run.trap.tracee import Stop, Tracee
 
-_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_FORKS = (ptrace.FORK, ptrace.VFORK, ptrace.CLONE)
 _UNCLAIMED_SECONDS = 1
 _MOST_REPORTS = 256  # in one turn
 
 
-def _numbers(*names: str) -> set[int | None]:
-    return {HOST.calls.get(name) for name in names}
-
-
-# Only waiting for the daemon lets a signal interrupt these; the second kind, if on an event.
-_NEVER_INTERRUPTED = _numbers(
-    "perf_event_open", "mmap", "prctl", "sched_setaffinity", "sched_getaffinity", "epoll_ctl"
-) | _numbers("dup", "dup2", "dup3", "ptrace")
-_NOT_ON_EVENTS = _numbers("read", "readv", "write", "writev", "ioctl", "fcntl")
-
-
 class Tracer:
-    def __init__(
-        self, daemon: Daemon, threads: ThreadRegistry, lively: Callable[[], list[Descriptor]]
-    ) -> None:
-        self.due = False  # there may be something to `collect`
+    def __init__(self, daemon: Daemon, dispatcher: Dispatcher) -> None:
+        self.tracees: dict[int, Tracee] = {}
         self._daemon = daemon
-        self._threads = threads
-        self._lively = lively
         # A child can stop before its parent reports the fork. It waits, since it may inherit.
-        self._unclaimed: dict[int, float] = {}
-        self._unwanted: set[int] = set()  # children that cannot be tasks
-        self._mapping: set[int] = set()  # stopping on their way out of mmap
-        self._leaving: dict[int, list[Callable[[], None]]] = {}
+        self._unclaimed: dict[int, tuple[Report, float]] = {}
+        self._after_leaving: dict[Tracee, list[Callable[[], None]]] = {}
+        self._users = 0
+        self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        dispatcher.add(self._woken, self._collect_when_woken)
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        """SIGCHLD announces each stop. It is ours while any program runs."""
+        if not self._users:
+            signal.signal(signal.SIGCHLD, self._wake)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+    def _wake(self, *_: object) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._waker, b"\0")
+
+    def _collect_when_woken(self, _: int) -> None:
+        os.read(self._woken, 4096)
+        self.collect()
+
+    # Beginning and ending
+
+    def follow(self, tid: int, pid: int, family: Family) -> Tracee | None:
+        """Trace a thread and all that it starts. None if the host or a debugger prevents it."""
+        if tid not in self.tracees:
+            # It may be ours already, through a fork that has yet to be reported.
+            if not ptrace.seize(tid) and procfs.status(tid).get("TracerPid") != str(os.getpid()):
+                return None
+            self.tracees[tid] = Tracee(tid, pid, family)
+        return self.tracees[tid]
+
+    def threads_of(self, pid: int) -> list[Tracee]:
+        return [self.tracees[tid] for tid in procfs.threads(pid) if tid in self.tracees]
+
+    def give_way(self, tracee: Tracee, then: Callable[[], None]) -> None:
+        """Let go of a thread, which can have only one tracer. `then` is called even if it dies."""
+        if tracee not in self._after_leaving:
+            tracee.when_stopped(lambda: self._leave(tracee))
+        self._after_leaving.setdefault(tracee, []).append(then)
+
+    def _leave(self, tracee: Tracee) -> None:
+        for observer in tracee.family.observers:
+            with self._guarded(tracee):
+                observer.before_giving_way(tracee)
+        ptrace.detach(tracee.tid, tracee.signal)
+        tracee.stop = Stop.NONE
+        self._forget(tracee)
+
+    def _forget(self, tracee: Tracee) -> None:
+        del self.tracees[tracee.tid]
+        for then in self._after_leaving.pop(tracee, ()):
+            then()
+
+    # Stops
 
     def collect(self) -> None:
         """Deal with the threads that have stopped or died."""
-        self.due = False
         for count, report in enumerate(ptrace.reports()):
-            self._daemon.set_time()
-            try:
-                self._note(report)
-            except PerfError as error:
-                self._threads.world.log(f"real process {report.tid}: {error}")
-            except Exception as error:
-                self._daemon.crashed(error)
-            self._let_go(report)
+            self._handle(report)
             if count == _MOST_REPORTS:
-                self.due = True
+                self._wake()
                 break
-        for tid, since in list(self._unclaimed.items()):
+        for tid, (_, since) in list(self._unclaimed.items()):
             if time.monotonic() - since > _UNCLAIMED_SECONDS:  # its parent was killed in the fork
                 del self._unclaimed[tid]
                 ptrace.detach(tid)
 
-    def _note(self, report: Report) -> None:
-        tid, event = report.tid, report.event
-        thread = self._threads.by_tid.get((event == ptrace.EXEC and ptrace.message(tid)) or tid)
-        if thread is None:
+    def _handle(self, report: Report) -> None:
+        former_tid = ptrace.message(report.tid) if report.event == ptrace.EXEC else 0
+        if not (tracee := self.tracees.get(former_tid or report.tid)):
+            self._handle_stranger(report)
             return
-        if report.died or event == ptrace.EXIT:
-            with together(self._lively()):  # so its last record comes with the hang-up
-                self._threads.exited(thread)
-        elif event == ptrace.EXEC:
-            self._threads.execed(thread)
-            thread.stopped(new_program=True)
-        elif tid in self._mapping and (event == ptrace.STOP or report.signal == ptrace.AT_CALL):
-            thread.credit()
-            thread.read_mappings()
-            if not ptrace.interrupted_call(tid):
-                self._mapping.remove(tid)
-        elif event == ptrace.STOP:
-            thread.stopped()
-        elif event:
-            self._claim(thread, ptrace.message(tid))
-        elif report.signal == ptrace.AT_CALL:
-            entered = ptrace.entered_call(tid)
-            if entered and (result := thread.family.serve_low(tid, *entered)) is not None:
-                ptrace.answer_call(tid, result)
-        elif call := ptrace.interrupted_call(tid):
-            number, fd = call[0], syscalls.signed(call[1][0])
-            on_event = number in _NOT_ON_EVENTS and thread.family.is_event(tid, fd)
-            if on_event or number in _NEVER_INTERRUPTED:
-                ptrace.restart_call(tid)
+        with self._guarded(tracee):
+            self._tell_observers(tracee, report)
+        while tracee.actions and tracee.stop not in (Stop.NONE, Stop.IN_CALL):
+            with self._guarded(tracee):
+                tracee.actions.pop(0)()
+        if tracee.stop is not Stop.NONE:
+            tracee.resume()
 
-    def _claim(self, parent: Thread, tid: int) -> None:
-        waiting = self._unclaimed.pop(tid, None) is not None
-        known = self._threads.by_tid.get(tid)
-        try:
-            if tid and not (known and known.traced):
-                self._threads.forked(parent, tid)
-        except PerfError:
-            if waiting:
-                ptrace.detach(tid)
-            else:
-                self._unwanted.add(tid)
-            raise
-        if waiting:
-            self._resume(tid)
-
-    def _let_go(self, report: Report) -> None:
-        tid, event = report.tid, report.event
-        deliver = 0 if event or report.signal == ptrace.AT_CALL else report.signal
-        thread = self._threads.by_tid.get(tid)
+    def _handle_stranger(self, report: Report) -> None:
         if report.died:
-            self._unclaimed.pop(tid, None)
-            self._left(tid)
-        elif tid in self._leaving or tid in self._unwanted:
-            ptrace.detach(tid, deliver)
-            self._left(tid)
-        elif event != ptrace.STOP:
-            self._resume(tid, deliver)
-        elif thread is None:
-            self._unclaimed[tid] = time.monotonic()
-        elif report.signal in _JOB_CONTROL:
-            ptrace.stay_stopped(tid)
+            self._unclaimed.pop(report.tid, None)
+        elif report.event == ptrace.STOP:
+            self._unclaimed[report.tid] = (report, time.monotonic())
         else:
-            self._resume(tid)
+            ptrace.resume(report.tid)
 
-    def _resume(self, tid: int, deliver: int = 0) -> None:
-        if thread := self._threads.by_tid.get(tid):
-            thread.waits += 1
-        ptrace.resume(tid, deliver, to_next_call=bool(thread and thread.has_low_events))
+    @contextlib.contextmanager
+    def _guarded(self, tracee: Tracee) -> Iterator[None]:
+        """Whatever goes wrong, the thread must be resumed."""
+        try:
+            yield
+        except PerfError as error:
+            self._daemon.system.world.log(f"real process {tracee.tid}: {error}")
+        except ProcessLookupError:
+            pass
+        except Exception as error:
+            self._daemon.crashed(error)
 
-    def _left(self, tid: int) -> None:
-        self._mapping.discard(tid)
-        self._unwanted.discard(tid)
-        if thread := self._threads.by_tid.get(tid):
-            thread.lose_trace()
-        for then in self._leaving.pop(tid, ()):
-            then()
+    def _tell_observers(self, tracee: Tracee, report: Report) -> None:
+        observers = tracee.family.observers
+        if report.died or report.event == ptrace.EXIT:
+            tracee.note_stop(report, Stop.NONE if report.died else Stop.IN_CALL)
+            self._exited(tracee)
+        elif report.event in _FORKS:
+            tracee.note_stop(report, Stop.IN_CALL)
+            self._forked(tracee, ptrace.message(tracee.tid))
+        elif report.event == ptrace.EXEC:
+            tracee.note_stop(report, Stop.RETURNING)
+            self._execed(tracee, report.tid)
+        elif report.event == ptrace.STOP:
+            tracee.note_stop(report, Stop.INTERRUPT)
+            for observer in observers:
+                observer.at_interrupt(tracee)
+        elif report.signal != ptrace.AT_CALL:
+            tracee.note_stop(report, Stop.SIGNAL)
+            for observer in observers:
+                if tracee.signal:
+                    observer.at_signal(tracee, tracee.signal)
+        elif call := ptrace.entered_call(tracee.tid):
+            tracee.note_stop(report, Stop.IN_CALL)
+            for observer in observers:
+                observer.at_call_entry(tracee, *call)
+        else:
+            tracee.note_stop(report, Stop.RETURNING)
+            for observer in observers:
+                observer.at_call_exit(tracee)
 
-    def await_mapping(self, thread: Thread) -> None:
-        """The thread is about to map code. Whoever listens must hear of it before it returns."""
-        tid, thread.stale_mappings = thread.task.tid, True
-        if tid in self._mapping:
-            self._mapping.remove(tid)  # some kernels start the call again at every such stop
-        elif thread.traced and thread.mappings_heard and ptrace.interrupt(tid):
-            self._mapping.add(tid)
+    def _exited(self, tracee: Tracee) -> None:
+        self._forget(tracee)
+        for observer in tracee.family.observers:
+            with self._guarded(tracee):
+                observer.at_exit(tracee)
 
-    def watch_calls(self, thread: Thread) -> None:
-        """It has an event at a number that the filter lets by, so from now on every call stops."""
-        if not thread.has_low_events:
-            thread.has_low_events = True
-            ptrace.interrupt(thread.task.tid)
+    def _forked(self, parent: Tracee, tid: int) -> None:
+        if not tid:
+            return  # the parent has just been killed
+        pid = parent.pid if procfs.is_thread_of(tid, parent.pid) else tid
+        child = self.tracees.setdefault(tid, Tracee(tid, pid, parent.family))
+        for observer in parent.family.observers:
+            with self._guarded(child):
+                observer.at_fork(parent, child)
+        if waiting := self._unclaimed.pop(tid, None):
+            self._handle(waiting[0])
 
-    def release(self, thread: Thread, then: Callable[[], None]) -> None:
-        """Make way for a debugger, since a thread can have only one tracer."""
-        self._threads.world.log(f"{thread.task} has a debugger, so what it does is noticed late")
-        self._leaving.setdefault(thread.task.tid, []).append(then)
-        ptrace.interrupt(thread.task.tid)
+    def _execed(self, tracee: Tracee, tid: int) -> None:
+        """A thread that execs takes the id of its leader, which vanishes without a report."""
+        former_tid = tracee.tid
+        if tid != former_tid:
+            if leader := self.tracees.get(tid):
+                self._exited(leader)
+            self.tracees[tid] = self.tracees.pop(former_tid)
+            tracee.tid = tid
+        for observer in tracee.family.observers:
+            if observer.at_exec(tracee, former_tid):
+                break

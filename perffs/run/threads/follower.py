@@ -1,0 +1,45 @@
+"""Telling the machine of the forks, execs and exits of the threads that are its tasks."""
+
+from perffs.run.descriptors.descriptor import together
+from perffs.run.session import Session
+from perffs.run.threads.thread import Thread
+from perffs.run.trap.observer import Observer
+from perffs.run.trap.tracee import Tracee
+
+
+class TaskFollower(Observer):
+    """The thread is stopped meanwhile, so its records come in order and none is lost at the end."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._threads = session.threads
+
+    def _thread(self, tid: int) -> Thread | None:
+        if thread := self._threads.by_tid.get(tid):
+            self._session.daemon.set_time()
+        return thread
+
+    def at_fork(self, parent: Tracee, child: Tracee) -> None:
+        known = self._threads.by_tid.get(child.tid)
+        if (thread := self._thread(parent.tid)) and not (known and known.tracee is child):
+            self._threads.forked(thread, child.tid)
+
+    def at_exec(self, tracee: Tracee, former_tid: int) -> bool:
+        if thread := self._thread(former_tid):
+            self._threads.execed(thread)
+            thread.stopped(new_program=True)
+        return False
+
+    def at_interrupt(self, tracee: Tracee) -> None:
+        if thread := self._thread(tracee.tid):
+            thread.stopped()
+
+    def at_exit(self, tracee: Tracee) -> None:
+        if thread := self._thread(tracee.tid):
+            with together(list(self._session.table.lively)):  # its last record and the hang-up
+                self._threads.exited(thread)
+
+    def before_giving_way(self, tracee: Tracee) -> None:
+        if thread := self._thread(tracee.tid):
+            thread.world.log(f"{thread.task} has a debugger, so what it does is noticed late")
+            thread.lose_trace()

@@ -1,0 +1,68 @@
+"""The periodic look at what real programs do without a trapped call or a ptrace stop."""
+
+import trio
+
+from perffs.machine.daemon import Daemon
+from perffs.run.descriptors.descriptor import together
+from perffs.run.descriptors.table import EventTable
+from perffs.run.threads.registry import ThreadRegistry
+from perffs.run.threads.untraced import UntracedThreads
+from perffs.text import NS_PER_S
+
+_PTRACE_SECONDS = 0.001
+_FINE_SECONDS = 0.004
+_COARSE_SECONDS = 0.5
+
+
+class Ticker:
+    def __init__(self, daemon: Daemon, threads: ThreadRegistry) -> None:
+        self.tables: list[EventTable] = []  # of the programs that run now
+        self._daemon = daemon
+        self._system = daemon.system
+        self._threads = threads
+        self._untraced = UntracedThreads(threads)
+        self._nap = trio.CancelScope()
+        daemon.sensors.append(self._sense)
+
+    async def run(self) -> None:
+        while True:
+            try:
+                self._look()
+            except Exception as error:
+                self._daemon.crashed(error)
+            self._nap = trio.CancelScope()
+            self.set_pace()
+            with self._nap:
+                await trio.sleep_forever()
+
+    def set_pace(self) -> None:
+        """Look often only while there are rings to fill, signals to send or threads to watch."""
+        threads = self._threads.by_tid.values()
+        if any(thread.sampled_by_ptrace for thread in threads):
+            pace = _PTRACE_SECONDS
+        elif any(thread.wants or not thread.traced for thread in threads):
+            pace = _FINE_SECONDS
+        else:
+            pace = _FINE_SECONDS if any(table.lively for table in self.tables) else _COARSE_SECONDS
+        world = self._system.world
+        if world.timers and self._system.time.realtime:
+            # A timed write must show in the programs' files when it is due.
+            pace = min(pace, (world.timers[0][0] - world.now) / NS_PER_S)
+        self._nap.deadline = min(self._nap.deadline, trio.current_time() + pace)
+
+    def _look(self) -> None:
+        self._daemon.sync()
+        for follower in self._daemon.after_change:
+            follower()
+        for table in self.tables:
+            table.sweep()
+
+    def _sense(self) -> None:
+        if not self.tables:
+            return
+        lively = [descriptor for table in self.tables for descriptor in table.lively]
+        with together(lively):
+            self._untraced.look()
+            self._threads.look()
+            for descriptor in lively:
+                self._system.core.state.sync_event(descriptor.event)

@@ -1,0 +1,57 @@
+"""The one loop that waits for trapped calls, ptrace stops and whatever else a thread waits on."""
+
+import math
+import select
+import time
+from collections.abc import Callable
+
+import trio
+
+from perffs.machine.daemon import Daemon
+
+_TURN_SECONDS = 0.005  # how long a burst is served before the daemon's other work is let in
+_BURST_SECONDS = 0.0005  # requests this close together are likely to have more behind them
+_LINGER_MS = 1
+
+
+class Dispatcher:
+    """A turn of trio's loop costs more than serving a call, so bursts are served without one."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._callbacks: dict[int, Callable[[int], None]] = {}
+        # trio waits on the first of these; during a burst, the second is quicker.
+        self._epoll, self._poller = select.epoll(), select.poll()
+        self._served_at = -math.inf
+
+    def add(self, fd: int, callback: Callable[[int], None]) -> None:
+        """Call back, with poll's bits, while `fd` is readable. The newest is served first."""
+        self._callbacks[fd] = callback
+        self._epoll.register(fd, select.EPOLLIN)
+        self._poller.register(fd, select.POLLIN)
+
+    def remove(self, fd: int) -> None:
+        if self._callbacks.pop(fd, None):
+            self._epoll.unregister(fd)
+            self._poller.unregister(fd)
+
+    async def run(self, after_turn: Callable[[], None]) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._epoll.fileno())
+            try:
+                self._turn()
+            except Exception as error:
+                self._daemon.crashed(error)
+            after_turn()
+
+    def _turn(self) -> None:
+        patience, ends = 0, time.monotonic() + _TURN_SECONDS
+        while ready := self._poller.poll(patience):
+            for fd, bits in reversed(ready):
+                if callback := self._callbacks.get(fd):
+                    callback(bits)
+            now = time.monotonic()
+            patience = _LINGER_MS if now - self._served_at < _BURST_SECONDS else 0
+            self._served_at = now
+            if now > ends:
+                return

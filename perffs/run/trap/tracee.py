@@ -1,0 +1,178 @@
+"""One thread that we trace, and what can be done to it while it is stopped."""
+
+import errno
+import functools
+import os
+import signal
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple
+
+from perffs.host import memory, procfs, ptrace, syscalls
+from perffs.host.arch import HOST
+from perffs.run.family import Family
+from perffs.run.trap import seccomp
+
+_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_ALL_SIGNALS = 2**64 - 1
+_HIGHEST_ERRNO = 4095
+_VDSO_BYTES = 1 << 14
+
+
+class Stop(Enum):
+    NONE = "it runs"
+    INTERRUPT = "in the kernel's signal code, with no signal in hand"
+    SIGNAL = "in the kernel's signal code, about to take `Tracee.signal`"
+    RETURNING = "at the end of a system call, an exec included"
+    IN_CALL = "at the start of a system call, or in a fork or an exit"
+
+
+class LastCall(NamedTuple):
+    """The system call that a stopped thread is returning from."""
+
+    number: int
+    args: list[int]
+    result: int
+
+
+class Tracee:
+    def __init__(self, tid: int, pid: int, family: Family) -> None:
+        self.tid = tid
+        self.pid = pid
+        self.family = family
+        self.stop = Stop.NONE
+        self.signal = 0  # delivered when it resumes
+        self.job_stopped = False
+        self.stops = 0  # so far
+        self.call_watchers: set[object] = set()  # while there is one, it stops at every call
+        self.actions: list[Callable[[], object]] = []  # for the next stop that can inject
+
+    def when_stopped(self, action: Callable[[], object]) -> None:
+        """Stop the thread before its next instruction, and then act. The action can inject.
+
+        If the thread waits for the answer to a trapped call, the stop comes after that call.
+        """
+        self.actions.append(action)
+        if self.stop is Stop.NONE:
+            ptrace.interrupt(self.tid)
+
+    def watch_calls(self, watcher: object) -> None:
+        """Report its system calls until the watcher is discarded from `call_watchers`."""
+        if not self.call_watchers and self.stop is Stop.NONE:
+            ptrace.interrupt(self.tid)
+        self.call_watchers.add(watcher)
+
+    def note_stop(self, report: ptrace.Report, stop: Stop) -> None:
+        self.stop = stop
+        self.stops += 1
+        self.signal = report.signal if stop is Stop.SIGNAL else 0
+        self.job_stopped = stop is Stop.INTERRUPT and report.signal in _JOB_CONTROL
+
+    def resume(self) -> None:
+        self.stop = Stop.NONE
+        if self.job_stopped:
+            ptrace.stay_stopped(self.tid)
+            return
+        if self.actions:
+            ptrace.interrupt(self.tid)
+        ptrace.resume(self.tid, self.signal, to_next_call=bool(self.call_watchers))
+
+    # Registers
+
+    def registers(self) -> list[int]:
+        """Its user_regs_struct; `HOST` says what lies where."""
+        if words := ptrace.user_registers(self.tid):
+            return words
+        raise ProcessLookupError(errno.ESRCH, f"thread {self.tid} has died, or is 32-bit")
+
+    def set_registers(self, words: list[int]) -> None:
+        ptrace.set_user_registers(self.tid, words)
+
+    def set_register(self, place: int, value: int) -> None:
+        words = self.registers()
+        words[place] = value
+        self.set_registers(words)
+
+    def last_call(self) -> LastCall | None:
+        """None if it stopped between two instructions, or if the architecture does not tell."""
+        words = ptrace.user_registers(self.tid)
+        if not words or HOST.call_number is None:
+            return None
+        if (number := syscalls.signed(words[HOST.call_number])) < 0:
+            return None
+        arguments = [words[place] for place in HOST.call_arguments]
+        return LastCall(number, arguments, syscalls.signed_long(words[HOST.call_result]))
+
+    def set_result(self, result: int) -> None:
+        """Of the call that it is returning from. A negative one is an errno."""
+        self.set_register(HOST.call_result, result)
+
+    # Injecting system calls
+
+    def inject(self, name: str, *args: int) -> int:
+        """Have the stopped thread make a system call that does not block. Raises its errno.
+
+        The filter lets the call by. The thread's signals are blocked meanwhile, and it ends with
+        its registers as they were, in the kernel's signal code. A call of its own that was
+        interrupted is restarted from there as usual.
+        """
+        assert self.stop not in (Stop.NONE, Stop.IN_CALL), self.stop
+        if self.stop is Stop.RETURNING:
+            self._run_to_interrupt()  # or the call's result would overwrite our registers
+        saved, mask = self.registers(), ptrace.signal_mask(self.tid)
+        words = saved.copy()
+        words[HOST.program_counter] = self._call_instruction(saved[HOST.program_counter])
+        words[HOST.call_request] = HOST.calls[name]
+        for place, value in zip(HOST.call_arguments, seccomp.let_by(name, args), strict=True):
+            words[place] = value
+        ptrace.set_signal_mask(self.tid, _ALL_SIGNALS)
+        self.set_registers(words)
+        try:
+            self._run_to_call()
+            self._run_to_call()
+            result = syscalls.signed_long(self.registers()[HOST.call_result])
+            self._run_to_interrupt()
+        finally:
+            self.set_registers(saved)
+            ptrace.set_signal_mask(self.tid, mask)
+        if -_HIGHEST_ERRNO <= result < 0:
+            raise OSError(-result, os.strerror(-result))
+        return result
+
+    def _run(self, *, to_next_call: bool) -> ptrace.Report:
+        """A signal in hand is passed on. Being blocked, it is queued again with its siginfo."""
+        leads_others = self.tid == self.pid and not procfs.is_single_threaded(self.tid)
+        ptrace.resume(self.tid, self.signal, to_next_call=to_next_call)
+        if not (report := ptrace.await_stop(self.tid, leads_others=leads_others)):
+            self.stop = Stop.NONE
+            raise ProcessLookupError(errno.ESRCH, f"thread {self.tid} was killed")
+        if report.event:
+            self.note_stop(report, Stop.INTERRUPT)
+        else:
+            self.note_stop(report, Stop.IN_CALL if report.signal == ptrace.AT_CALL else Stop.SIGNAL)
+        return report
+
+    def _run_to_call(self) -> None:
+        while self._run(to_next_call=True).signal != ptrace.AT_CALL:
+            pass  # SIGSTOP cannot be blocked. It takes effect when the thread is resumed for good.
+
+    def _run_to_interrupt(self) -> None:
+        while self.stop is not Stop.INTERRUPT:
+            ptrace.interrupt(self.tid)
+            self._run(to_next_call=False)
+
+    def _call_instruction(self, address: int) -> int:
+        """Borrow one, since writing one would disturb the other threads."""
+        size = len(HOST.call_instruction)
+        if memory.read_some(self.tid, address - size, size) == HOST.call_instruction:
+            return address - size
+        if vdso := procfs.vdso_address(self.tid):
+            return vdso + _call_instruction_in_vdso()
+        raise OSError(errno.ENOEXEC, f"no system call instruction is known in thread {self.tid}")
+
+
+@functools.cache
+def _call_instruction_in_vdso() -> int:
+    """Its offset, which is the same in every process."""
+    pid = os.getpid()
+    return memory.read_some(pid, procfs.vdso_address(pid), _VDSO_BYTES).index(HOST.call_instruction)
