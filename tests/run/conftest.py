@@ -15,7 +15,7 @@ from tests.support.commands import PERFFS, REPO, missing, require, run
 NOBODY = 65534
 SYSTEM_PYTHON = "/usr/bin/python3"
 _PACKAGES = (
-    "perffs click msgspec numpy tomli_w trio attr attrs idna outcome sniffio sortedcontainers"
+    "perffs click msgspec numpy tomli tomli_w trio attr attrs idna outcome sniffio sortedcontainers"
 )
 
 
@@ -57,6 +57,8 @@ def public_packages(public):
             target = public / "packages" / directory.name
             skipped = shutil.ignore_patterns("tests", "_tests")
             shutil.copytree(directory, target, ignore=skipped, copy_function=_link_or_copy)
+    for runtime in source.parent.glob("*__mypyc.*"):  # tomli's wheel keeps its code beside it
+        _link_or_copy(runtime, public / "packages" / runtime.name)
     return public / "packages"
 
 
