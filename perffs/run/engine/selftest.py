@@ -1,0 +1,101 @@
+"""Trying a new engine on a loop whose counts are known.
+
+The engine relies on a few of Valgrind's internals. Should a version change one, this fails,
+rather than a user's counts being wrong.
+"""
+
+import struct
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from perffs.errors import StartError
+from perffs.run.engine import command, protocol
+from perffs.run.engine.protocol import Kind
+from perffs.run.engine.slot import Alarm, Request, Slot, kind_set
+
+_SECONDS = 60
+_BASE = 0x400000
+_ENTRY = _BASE + 64 + 56  # after the ELF header and one program header
+_ROUNDS = 1000
+_CODE = (
+    b"\xb9" + struct.pack("<I", _ROUNDS)  # mov $ROUNDS, %ecx
+    + b"\x48\x8b\x04\x24"  # 1: mov (%rsp), %rax
+    + b"\xff\xc9"  # dec %ecx
+    + b"\x75\xf8"  # jnz 1b
+    + b"\xb8\x3c\x00\x00\x00"  # mov $__NR_exit, %eax
+    + b"\x31\xff"  # xor %edi, %edi
+    + b"\x0f\x05"  # syscall
+)  # fmt: skip
+_DEC_AT = _ENTRY + 9
+_EXPECTED = {
+    Kind.INSTRUCTIONS: 3 * _ROUNDS + 4,
+    Kind.BRANCHES: _ROUNDS,
+    Kind.TAKEN: _ROUNDS - 1,
+    Kind.LOADS: _ROUNDS,
+    Kind.L1_MISSES: 1,
+}
+_PERIOD = 300  # a multiple of three instructions, so that it always ends on the dec
+
+SMALL_PROCESSOR = protocol.Processor(
+    line_bits=6, l1=(64, 8, 10), ll=(1024, 16, 100), branch_miss_cycles=15
+)
+
+
+def _executable() -> bytes:
+    size = _ENTRY - _BASE + len(_CODE)
+    # An x86-64 executable with one segment, readable and executable, that is the whole file.
+    header = struct.pack("<16sHHIQQQI3H6x", b"\x7fELF\2\1\1", 2, 62, 1, _ENTRY, 64, 0, 0, 64, 56, 1)
+    segment = struct.pack("<II6Q", 1, 5, 0, _BASE, _BASE, size, size, 4096)
+    return header + segment + _CODE
+
+
+def run_alone(
+    engine: Path, argv: Sequence[str], request: Request
+) -> tuple[subprocess.CompletedProcess[bytes], Slot]:
+    """Run a program of one thread with no daemon. The slot has what it left."""
+    slot = Slot(SMALL_PROCESSOR)
+    slot.post(request)
+    path = argv[0].encode()
+    leading = command.leading_arguments(path, b"alone", path, b"--slot-fd=%d" % slot.fd)
+    try:
+        return subprocess.run(
+            [*leading, *argv],
+            executable=engine,
+            env={},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            pass_fds=[slot.fd],
+            timeout=_SECONDS,
+        ), slot
+    finally:
+        slot.handed_over()
+
+
+def _failed(engine: Path, problem: str) -> StartError:
+    return StartError(f"the engine built in {engine.parent} fails its self-test: {problem}")
+
+
+def check(engine: Path) -> None:
+    """Writes the loop beside the engine."""
+    loop = engine.with_name("loop")
+    loop.write_bytes(_executable())
+    loop.chmod(0o700)
+    request = Request(kind_set(_EXPECTED), alarms=(Alarm(Kind.INSTRUCTIONS, _PERIOD, _PERIOD),))
+    try:
+        done, slot = run_alone(engine, [str(loop)], request)
+    except PermissionError:
+        raise _failed(engine, "nothing there can be executed; set $XDG_CACHE_HOME") from None
+    except subprocess.TimeoutExpired:
+        raise _failed(engine, f"it still ran after {_SECONDS} s") from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()
+        raise _failed(engine, f"it ended with status {done.returncode}\n{said}")
+
+    counts, _ = slot.published()
+    for kind, expected in _EXPECTED.items():
+        if counts[kind] != expected:
+            raise _failed(engine, f"it counted {counts[kind]} {kind.name}, not {expected}")
+    stops = [(record.count(Kind.INSTRUCTIONS), record.head.ip) for record in slot.take_records()]
+    if stops != [(at, _DEC_AT) for at in range(_PERIOD, counts[Kind.INSTRUCTIONS], _PERIOD)]:
+        raise _failed(engine, f"it did not stop after every {_PERIOD} instructions")

@@ -1,0 +1,24 @@
+/* The latest taken branches, as a last branch record has them. */
+#pragma once
+
+#include "core.h"
+#include "kinds.h"
+
+typedef struct {
+    Kinds filter;
+    Bool is_call_stack;
+    ULong top;   /* the next entry, modulo their number */
+    ULong depth; /* how many are valid */
+    Branch entries[MOST_BRANCHES];
+} Branches;
+
+/* The running thread's. */
+extern Branches *branches;
+
+void branches_configure(Branches *stack, const Request *request);
+
+/* Translated code calls this. */
+void branches_note(Addr source, Addr target, Kinds kinds);
+
+/* Copies them, the latest first. Returns how many. */
+ULong branches_copy(const Branches *stack, Branch *into);

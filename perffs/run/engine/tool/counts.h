@@ -1,0 +1,44 @@
+/* The counts of the thread that is running, as translated code keeps them.
+ *
+ * Valgrind runs one thread at a time, so they can live at a fixed address. (In shadow registers,
+ * a return from a signal handler would roll them back.)
+ *
+ * An exact kind counts down to its limit: its count is `limit - left`. So one comparison tells a
+ * block whether it could reach the limit. The limits of modelled kinds cost translated code
+ * nothing: a miss enforces them, by lowering the limit of instructions.
+ */
+#pragma once
+
+#include "core.h"
+#include "kinds.h"
+
+#define NO_LIMIT (1ULL << 62)
+
+/* What is known of the latest instruction. Only careful blocks and misses write it. */
+typedef struct {
+    Addr ip;
+    Addr address;
+    ULong level;
+    ULong is_store;
+} Latest;
+
+typedef struct {
+    Long left[EXACT_KINDS];
+    ULong limits[KINDS];
+    ULong misses[KINDS]; /* of the modelled kinds but CYCLES */
+    ULong penalties;     /* cycles beyond one for each instruction */
+    Latest latest;
+    ULong stopped_at_a_limit; /* and so between two instructions, with no system call due */
+} Running;
+
+extern Running running;
+
+void counts_load(const ULong counts[KINDS], const ULong limits[KINDS]);
+void counts_save(ULong counts[KINDS]);
+ULong counts_of(Kind kind);
+
+/* A miss of each of these kinds, which costs `cycles`. */
+void counts_miss(Kinds kinds, ULong cycles);
+
+/* Before the next instruction, if blocks test any limit at all. */
+void counts_stop_now(void);

@@ -1,0 +1,63 @@
+#include "disguise.h"
+#include "special.h"
+
+enum { LOADED_PATH, THREAD_NAME, EXECVE_PATH, OUR_ARGUMENTS };
+enum { AUX_END = 0, AUX_LOADER_BASE = 7, AUX_EXECVE_PATH = 31 };
+
+#define SET_NAME 15 /* of prctl */
+#define PRELOAD "LD_PRELOAD="
+
+/* Valgrind answers the program's opening of /proc/self/cmdline and auxv with these files. */
+static void empty_file(Int fd)
+{
+    system_call(__NR_ftruncate, fd, 0, 0);
+    VG_(lseek)(fd, 0, VKI_SEEK_SET);
+}
+
+/* Valgrind puts its own library first. Returns whether the program had the variable itself. */
+static Bool remove_preload(HChar *variable)
+{
+    HChar *rest = VG_(strchr)(variable, ':');
+    if (!rest)
+        return False;
+    HChar *value = variable + VG_(strlen)(PRELOAD);
+    VG_(memmove)(value, rest + 1, VG_(strlen)(rest));
+    return True;
+}
+
+/* The stack has argc, the arguments, NULL, the environment, NULL, and the auxiliary vector. What
+ * is kept moves down over what is not, so that the stack pointer stays aligned. */
+void disguise_start(ThreadId tid)
+{
+    UWord *argc = (UWord *)VG_(get_SP)(tid);
+    HChar **to = (HChar **)(argc + 1);
+    HChar **from = to + OUR_ARGUMENTS;
+    HChar *execve_path = to[EXECVE_PATH];
+
+    system_call(__NR_prctl, SET_NAME, (Long)to[THREAD_NAME], 0);
+    *argc -= OUR_ARGUMENTS;
+
+    empty_file(VG_(cl_cmdline_fd));
+    for (; *from; from++) {
+        VG_(write)(VG_(cl_cmdline_fd), *from, VG_(strlen)(*from) + 1);
+        *to++ = *from;
+    }
+    *to++ = *from++;
+
+    for (; *from; from++)
+        if (!VG_STREQN(VG_(strlen)(PRELOAD), *from, PRELOAD) || remove_preload(*from))
+            *to++ = *from;
+    *to++ = *from++;
+
+    empty_file(VG_(cl_auxv_fd));
+    UWord *entry = (UWord *)to;
+    for (const UWord *old = (const UWord *)from;; old += 2, entry += 2) {
+        entry[0] = old[0];
+        entry[1] = entry[0] == AUX_EXECVE_PATH ? (UWord)execve_path : old[1];
+        VG_(write)(VG_(cl_auxv_fd), entry, 2 * sizeof(UWord));
+        if (entry[0] == AUX_LOADER_BASE)
+            loader_base = entry[1];
+        if (entry[0] == AUX_END)
+            break;
+    }
+}

@@ -1,0 +1,314 @@
+#include "instrument.h"
+#include "branches.h"
+#include "counts.h"
+#include "decode.h"
+#include "ir.h"
+#include "model.h"
+#include "special.h"
+
+#define IF_TAKEN (BIT(TAKEN) | BIT(CONDITIONAL_TAKEN))
+
+Modes modes = {.counted = BIT(INSTRUCTIONS)};
+
+void instrument_for(const Request *request)
+{
+    Kinds limited = 0;
+    for (ULong i = 0; i < request->alarm_count; i++)
+        limited |= BIT(request->alarms[i].kind);
+    Kinds wanted = request->counted;
+
+    Modes old;
+    VG_(memcpy)(&old, &modes, sizeof modes);
+    modes.counted |= (wanted | limited) & EXACT;
+    modes.tested |= limited ? (limited & EXACT) | BIT(INSTRUCTIONS) : 0;
+    modes.caches |= (wanted & (OF_CACHES | BIT(CYCLES))) != 0;
+    modes.predictor |= (wanted & (OF_PREDICTOR | BIT(CYCLES))) != 0;
+    modes.misses_can_stop |= (limited & ~EXACT) != 0;
+    modes.branches |= request->branch_filter != 0;
+    if (VG_(memcmp)(&old, &modes, sizeof modes))
+        VG_(discard_translations)(VKI_PAGE_SIZE, 1ULL << 47, "perffs");
+}
+
+/* Valgrind does not tell a tool which of its two caches a translation is for. */
+static Bool careful;
+
+Bool ORIGINAL(translate)(ThreadId, Addr, Bool, Int, ULong, Bool);
+
+Bool WRAPPED(translate)(ThreadId tid, Addr address, Bool debugging, Int verbosity, ULong blocks,
+                        Bool may_redirect)
+{
+    careful = !may_redirect;
+    return ORIGINAL(translate)(tid, address, debugging, verbosity, blocks, may_redirect);
+}
+
+typedef struct {
+    const IRSB *in;
+    IRSB *out;
+    Long owed[EXACT_KINDS]; /* what has run by this point, and is not yet in the counts */
+    IRExpr *l1;             /* the thread's first-level cache, once loaded */
+} Translation;
+
+/* Counting */
+
+static void add(Long counts[EXACT_KINDS], Kinds kinds, Long amount)
+{
+    for (Kind kind = 0; kind < EXACT_KINDS; kind++)
+        if (kinds & BIT(kind))
+            counts[kind] += amount;
+}
+
+static void settle(Translation *t)
+{
+    for (Kind kind = 0; kind < EXACT_KINDS; kind++) {
+        if (t->owed[kind] && modes.counted & BIT(kind)) {
+            IRExpr *left = load(t->out, pointer(&running.left[kind]));
+            store(t->out, &running.left[kind],
+                  compute(t->out, Iop_Sub64, left, word(t->owed[kind])));
+        }
+        t->owed[kind] = 0;
+    }
+}
+
+/* Limits */
+
+static IRExpr *is_within(Translation *t, Kind kind, Long count)
+{
+    return test(t->out, Iop_CmpLE64S, load(t->out, pointer(&running.left[kind])), word(count));
+}
+
+static Kinds possible_kinds(const Instruction *instruction)
+{
+    Kinds outcomes = instruction->kinds & BIT(CONDITIONAL) ? IF_TAKEN | BIT(NOT_TAKEN) : 0;
+    return instruction->kinds | outcomes;
+}
+
+static void turn_careful_near_a_limit(Translation *t, const Instruction *first, Int count)
+{
+    Long most[EXACT_KINDS] = {0};
+    for (Int i = 0; i < count; i++)
+        add(most, possible_kinds(&first[i]), 1);
+    for (Kind kind = 0; kind < EXACT_KINDS; kind++)
+        if (most[kind] && modes.tested & BIT(kind))
+            leave_if(t->out, is_within(t, kind, most[kind]), Ijk_NoRedir, first->ip);
+}
+
+/* A miss has perhaps brought the limit of instructions into the rest of the block. */
+static void look_again(Translation *t, const Instruction *next, Int remaining)
+{
+    settle(t);
+    leave_if(t->out, is_within(t, INSTRUCTIONS, remaining), Ijk_NoRedir, next->ip);
+}
+
+static void stop_at_a_limit(Translation *t, Kinds grown, const Instruction *next)
+{
+    settle(t);
+    for (Kind kind = 0; kind < EXACT_KINDS; kind++) {
+        if (modes.tested & grown & BIT(kind)) {
+            IRExpr *reached = is_within(t, kind, 0);
+            store(t->out, &running.stopped_at_a_limit, widen(t->out, reached));
+            leave_if(t->out, reached, Ijk_Yield, next->ip);
+        }
+    }
+}
+
+static void note_latest(Translation *t, Addr ip, IRExpr *address, Level level, Bool is_store)
+{
+    store(t->out, &running.latest.ip, word(ip));
+    store(t->out, &running.latest.address, address);
+    store(t->out, &running.latest.level, word(level));
+    store(t->out, &running.latest.is_store, word(is_store));
+}
+
+/* Accesses and branches */
+
+static IRExpr *is_not_most_recent(Translation *t, IRExpr *address)
+{
+    IRSB *out = t->out;
+    if (!t->l1) {
+        IRExpr *field = word(offsetof(Model, l1));
+        t->l1 = load(out, compute(out, Iop_Add64, load(out, pointer(&model)), field));
+    }
+    IRExpr *line = shift(out, Iop_Shr64, address, processor.line_bits);
+    IRExpr *set = compute(out, Iop_And64, line, word(processor.l1.sets - 1));
+    IRExpr *offset = compute(out, Iop_Mul64, set, word(processor.l1.ways * sizeof(ULong)));
+    return test(out, Iop_CmpNE64, load(out, compute(out, Iop_Add64, t->l1, offset)), line);
+}
+
+static void after_access(Translation *t, const Instruction *instruction, Access access)
+{
+    Bool is_store = !(access.kinds & BIT(LOADS));
+    if (careful)
+        note_latest(t, instruction->ip, access.address, LEVEL_L1, is_store);
+    if (!modes.caches)
+        return;
+
+    IRExpr *guard = is_not_most_recent(t, access.address);
+    if (access.guard)
+        guard = test(t->out, Iop_And1, guard, access.guard);
+    IRExpr **arguments = mkIRExprVec_2(access.address, word(instruction->ip));
+    IRDirty *call =
+        is_store ? CALL(t->out, model_store, arguments) : CALL(t->out, model_load, arguments);
+    call->guard = guard;
+}
+
+/* `misses` is what the predictor made of the branch. */
+static IRDirty *remember_branch(Translation *t, Addr ip, IRExpr *target, Kinds kinds,
+                                IRExpr *misses)
+{
+    IRExpr *all_kinds = compute(t->out, Iop_Or64, word(kinds), misses);
+    return CALL(t->out, branches_note, mkIRExprVec_3(word(ip), target, all_kinds));
+}
+
+static void before_conditional(Translation *t, const Instruction *branch, const IRStmt *exit)
+{
+    IRExpr *leaves = exit->Ist.Exit.guard;
+    IRExpr *taken = branch->is_negated ? negate(t->out, leaves) : leaves;
+    IRExpr *target = branch->is_negated ? t->in->next : IRExpr_Const(exit->Ist.Exit.dst);
+
+    IRExpr *misses = word(0);
+    if (modes.predictor) {
+        IRExpr **arguments = mkIRExprVec_2(word(branch->ip), widen(t->out, taken));
+        misses = result_of(t->out, CALL(t->out, model_conditional, arguments));
+    }
+    if (modes.branches)
+        remember_branch(t, branch->ip, target, branch->kinds | IF_TAKEN, misses)->guard = taken;
+}
+
+/* Returns are taken to be predicted, as with a return stack that is deep enough. */
+static void before_jump(Translation *t, const Instruction *jump)
+{
+    IRExpr *misses = word(0);
+    if (modes.predictor && jump->kinds & BIT(INDIRECT)) {
+        IRExpr **arguments = mkIRExprVec_2(word(jump->ip), t->in->next);
+        misses = result_of(t->out, CALL(t->out, model_indirect, arguments));
+    }
+    if (modes.branches)
+        remember_branch(t, jump->ip, t->in->next, jump->kinds, misses);
+}
+
+/* Instructions */
+
+/* What the instruction counts as if the block is left by this side exit. */
+static Kinds kinds_by_exit(const Instruction *instruction, const IRStmt *exit)
+{
+    if (instruction->kinds & BIT(CONDITIONAL))
+        return instruction->kinds | (instruction->is_negated ? BIT(NOT_TAKEN) : IF_TAKEN);
+    /* The end of a rep goes on to the next instruction, and so does an fldcw that Valgrind warns
+     * of. Any other exit is a fault, or leads to another try. */
+    return exit->Ist.Exit.dst->Ico.U64 == instruction->next ? instruction->kinds : 0;
+}
+
+/* What it counts as if no side exit is taken. */
+static Kinds kinds_by_default(const Translation *t, const Instruction *instruction)
+{
+    if (instruction->kinds & BIT(CONDITIONAL))
+        return instruction->kinds | (instruction->is_negated ? IF_TAKEN : BIT(NOT_TAKEN));
+    const IRExpr *next = t->in->next;
+    Bool goes_round = instruction->form == REPEATED && next->tag == Iex_Const &&
+                      next->Iex.Const.con->Ico.U64 == instruction->ip;
+    return goes_round ? 0 : instruction->kinds;
+}
+
+/* The counts are made right for leaving, and are taken back if the block goes on. That is
+ * cheaper than to compute with the exit's condition. */
+static void copy_exit(Translation *t, const Instruction *instruction, IRStmt *exit)
+{
+    Kinds kinds = kinds_by_exit(instruction, exit);
+    Bool is_branch = (instruction->kinds & BIT(CONDITIONAL)) != 0;
+
+    if (is_branch)
+        before_conditional(t, instruction, exit);
+    add(t->owed, kinds, 1);
+    settle(t);
+    addStmtToIRSB(t->out, exit);
+    add(t->owed, kinds, -1);
+    if (!is_branch)
+        settle(t); /* the rest of the instruction may fault */
+}
+
+static void copy_instruction(Translation *t, const Instruction *instruction)
+{
+    Question question = {0};
+    if (instruction->form == CPUID)
+        question = special_before_cpuid(t->out);
+
+    IRExpr *previous = NULL;
+    for (Int at = instruction->mark + 1; at < instruction->end; at++) {
+        IRStmt *statement = t->in->stmts[at];
+        if (statement->tag == Ist_Exit) {
+            copy_exit(t, instruction, statement);
+            continue;
+        }
+        addStmtToIRSB(t->out, statement);
+        Access access = decode_access(instruction, statement);
+        /* To read, modify and write is one access. */
+        if (access.address && !(previous && eqIRAtom(previous, access.address))) {
+            after_access(t, instruction, access);
+            previous = access.address;
+        }
+    }
+
+    if (instruction->form == CPUID)
+        special_after_cpuid(t->out, instruction, question);
+    if (instruction->kinds & BIT(TAKEN))
+        before_jump(t, instruction);
+    add(t->owed, kinds_by_default(t, instruction), 1);
+}
+
+/* It ends its block, which raises SIGILL unless we say otherwise. */
+static void copy_undecoded(Translation *t, const Instruction *instruction)
+{
+    for (Int at = instruction->mark + 1; at < instruction->end; at++)
+        addStmtToIRSB(t->out, t->in->stmts[at]);
+    settle(t);
+    if (special_undecoded(t->out, instruction))
+        add(t->owed, BIT(INSTRUCTIONS), 1);
+}
+
+/* The optimiser drops dead loads and stores, so it runs only once they are counted. */
+static IRSB *optimise(IRSB *block, Addr address)
+{
+    vex_control.iropt_level = 2;
+    block = do_iropt_BB(block, guest_amd64_spechelper, guest_amd64_state_requires_precise_mem_exns,
+                        vex_control.iropt_register_updates_default, address, VexArchAMD64);
+    vex_control.iropt_level = 0;
+    return block;
+}
+
+IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *layout,
+                 const VexGuestExtents *extents, const VexArchInfo *host, IRType guest_word,
+                 IRType host_word)
+{
+    Instruction instructions[MOST_INSTRUCTIONS];
+    Int count = decode_block(block, instructions);
+    Translation t = {.in = block, .out = deepCopyIRSBExceptStmts(block)};
+    Bool misses_can_stop = modes.caches && modes.misses_can_stop;
+
+    /* Valgrind's own preamble, such as its check for modified code. */
+    for (Int at = 0; at < instructions[0].mark; at++)
+        addStmtToIRSB(t.out, block->stmts[at]);
+
+    for (Int i = 0; i < count; i++) {
+        const Instruction *instruction = &instructions[i];
+        addStmtToIRSB(t.out, block->stmts[instruction->mark]);
+        if (careful) {
+            stop_at_a_limit(&t, i ? possible_kinds(&instructions[i - 1]) : EXACT, instruction);
+            note_latest(&t, instruction->ip, word(0), LEVEL_NONE, False);
+        } else if (i == 0) {
+            turn_careful_near_a_limit(&t, instructions, count);
+        } else if (misses_can_stop && instructions[i - 1].kinds & (BIT(LOADS) | BIT(STORES))) {
+            look_again(&t, instruction, count - i);
+        }
+
+        if (i == count - 1 && block->jumpkind == Ijk_NoDecode)
+            copy_undecoded(&t, instruction);
+        else
+            copy_instruction(&t, instruction);
+    }
+    settle(&t);
+
+    /* To the CPU, the sequence with which a program asks for Valgrind's services does nothing. */
+    if (t.out->jumpkind == Ijk_ClientReq)
+        t.out->jumpkind = Ijk_Boring;
+    return optimise(t.out, extents->base[0]);
+}

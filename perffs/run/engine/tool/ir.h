@@ -1,0 +1,77 @@
+/* Shorthand for appending flat IR to a block. Values are 64-bit words unless they are tests. */
+#pragma once
+
+#include "core.h"
+
+static inline IRExpr *word(ULong value)
+{
+    return IRExpr_Const(IRConst_U64(value));
+}
+
+static inline IRExpr *pointer(const void *address)
+{
+    return word((Addr)address);
+}
+
+static inline IRExpr *assign(IRSB *out, IRType type, IRExpr *value)
+{
+    IRTemp temporary = newIRTemp(out->tyenv, type);
+    addStmtToIRSB(out, IRStmt_WrTmp(temporary, value));
+    return IRExpr_RdTmp(temporary);
+}
+
+static inline IRExpr *compute(IRSB *out, IROp operation, IRExpr *left, IRExpr *right)
+{
+    return assign(out, Ity_I64, IRExpr_Binop(operation, left, right));
+}
+
+static inline IRExpr *shift(IRSB *out, IROp operation, IRExpr *value, UChar bits)
+{
+    return compute(out, operation, value, IRExpr_Const(IRConst_U8(bits)));
+}
+
+static inline IRExpr *test(IRSB *out, IROp operation, IRExpr *left, IRExpr *right)
+{
+    return assign(out, Ity_I1, IRExpr_Binop(operation, left, right));
+}
+
+static inline IRExpr *negate(IRSB *out, IRExpr *condition)
+{
+    return assign(out, Ity_I1, IRExpr_Unop(Iop_Not1, condition));
+}
+
+static inline IRExpr *widen(IRSB *out, IRExpr *condition)
+{
+    return assign(out, Ity_I64, IRExpr_Unop(Iop_1Uto64, condition));
+}
+
+static inline IRExpr *load(IRSB *out, IRExpr *address)
+{
+    return assign(out, Ity_I64, IRExpr_Load(Iend_LE, Ity_I64, address));
+}
+
+static inline void store(IRSB *out, const void *address, IRExpr *value)
+{
+    addStmtToIRSB(out, IRStmt_Store(Iend_LE, pointer(address), value));
+}
+
+static inline void leave_if(IRSB *out, IRExpr *condition, IRJumpKind how, Addr target)
+{
+    addStmtToIRSB(out, IRStmt_Exit(condition, how, IRConst_U64(target), out->offsIP));
+}
+
+/* The caller may still give the call a guard, a result or effects. */
+static inline IRDirty *call_named(IRSB *out, const HChar *name, void *helper, IRExpr **arguments)
+{
+    IRDirty *details = unsafeIRDirty_0_N(0, name, helper, arguments);
+    addStmtToIRSB(out, IRStmt_Dirty(details));
+    return details;
+}
+
+#define CALL(out, helper, arguments) call_named(out, #helper, helper, arguments)
+
+static inline IRExpr *result_of(IRSB *out, IRDirty *call)
+{
+    call->tmp = newIRTemp(out->tyenv, Ity_I64);
+    return IRExpr_RdTmp(call->tmp);
+}

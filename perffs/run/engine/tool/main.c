@@ -1,0 +1,120 @@
+/* A software PMU, as a Valgrind tool for x86-64. protocol.py says what it does for the daemon.
+ *
+ *   instrument.c   adds counting to the program's code; decode.c tells it what is there
+ *   counts.c       the counts and limits that this code works on
+ *   model.c        caches and a branch predictor
+ *   branches.c     the latest taken branches
+ *   special.c      cpuid and rdpmc
+ *   thread.c       what happens between runs of the program's code: requests, alarms, signals
+ *   record.c       what an alarm writes down
+ *   link.c         calls to the daemon, and the memory shared with it
+ *   disguise.c     hides Valgrind from the program
+ */
+#include "disguise.h"
+#include "instrument.h"
+#include "link.h"
+#include "thread.h"
+
+/* Reading debug information would double the time to start, and we print no symbols. */
+ULong WRAPPED(di_notify_mmap)(Addr address, Bool may_be_valgrinds, Int fd)
+{
+    return 0;
+}
+
+/* The core insists on a variable from the launcher that we do without. This way the process's
+ * environment is exactly the program's. */
+HChar *ORIGINAL(getenv)(const HChar *name);
+
+HChar *WRAPPED(getenv)(const HChar *name)
+{
+    static HChar launcher[] = "perffs";
+    return VG_STREQ(name, "VALGRIND_LAUNCHER") ? launcher : ORIGINAL(getenv)(name);
+}
+
+/* The core makes two temporary files at its start, and unlinks them at once. In memory, they
+ * need no writable TMPDIR. */
+Int VG_(safe_fd)(Int fd);
+
+Int WRAPPED(mkstemp)(const HChar *part_of_name, HChar *path)
+{
+    path[0] = '\0';
+    Long fd = system_call(__NR_memfd_create, (Long)part_of_name, 0, 0);
+    return fd < 0 ? -1 : VG_(safe_fd)(fd);
+}
+
+Int ORIGINAL(unlink)(const HChar *path);
+
+Int WRAPPED(unlink)(const HChar *path)
+{
+    return path[0] ? ORIGINAL(unlink)(path) : 0;
+}
+
+/* Valgrind's log is off, since its remarks on a program are none of the program's output. It
+ * prints this way only when it is about to give up, and then the user must hear why. */
+UInt WRAPPED(printf)(const HChar *format, ...)
+{
+    HChar text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    VG_(vsnprintf)(text, sizeof text, format, arguments);
+    va_end(arguments);
+    return VG_(write)(2, text, VG_(strlen)(text));
+}
+
+static Bool take_option(const HChar *option)
+{
+    return VG_INT_CLO(option, "--slot-fd", link_given_fd);
+}
+
+static void before_first_instruction(ThreadId tid)
+{
+    static Bool started;
+    if (!started)
+        disguise_start(tid);
+    started = True;
+    thread_begins(tid);
+}
+
+static void before_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count)
+{
+}
+
+static void after_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count,
+                              SysRes result)
+{
+    thread_returns_from_call(tid);
+}
+
+static void nothing(void)
+{
+}
+
+static void at_exit(Int status)
+{
+}
+
+static void describe_tool(void)
+{
+    VG_(details_name)("perffs");
+    VG_(details_version)(NULL);
+    VG_(details_description)("a software PMU");
+    VG_(details_copyright_author)("");
+    VG_(details_bug_reports_to)("the perffs project");
+
+    VG_(basic_tool_funcs)(nothing, instrument, at_exit);
+    VG_(needs_command_line_options)(take_option, nothing, nothing);
+    VG_(needs_syscall_wrapper)(before_system_call, after_system_call);
+    VG_(track_pre_thread_first_insn)(before_first_instruction);
+    VG_(track_pre_thread_ll_exit)(thread_ends);
+    VG_(track_start_client_code)(thread_enters_code);
+    VG_(track_stop_client_code)(thread_leaves_code);
+    VG_(atfork)(NULL, NULL, thread_forked);
+
+    /* We must see each block as the CPU would run it. Chasing a branch speculates on
+     * instructions that may never run. */
+    VG_(clo_vex_control).iropt_level = 0;
+    VG_(clo_vex_control).iropt_unroll_thresh = 0;
+    VG_(clo_vex_control).guest_chase = False;
+}
+
+VG_DETERMINE_INTERFACE_VERSION(describe_tool)

@@ -1,0 +1,104 @@
+#include "special.h"
+#include "counts.h"
+#include "ir.h"
+#include "thread.h"
+
+#define PLACE_OF(name) offsetof(VexGuestAMD64State, guest_##name)
+#define RDPMC_BYTES 2
+
+Addr loader_base;
+
+/* Tells the optimiser that the helper uses rax, rcx, rdx and rbx, which lie in that order. */
+static IRDirty *with_first_registers(IRDirty *call)
+{
+    call->nFxState = 1;
+    VG_(memset)(call->fxState, 0, sizeof call->fxState);
+    call->fxState[0].fx = Ifx_Modify;
+    call->fxState[0].offset = PLACE_OF(RAX);
+    call->fxState[0].size = PLACE_OF(RSP) - PLACE_OF(RAX);
+    return call;
+}
+
+static void answer_cpuid(VexGuestAMD64State *state, ULong leaf, ULong subleaf)
+{
+    ULong *answers[] = {&state->guest_RAX, &state->guest_RBX, &state->guest_RCX, &state->guest_RDX};
+    const Processor *simulated = &current->slot->processor;
+
+    for (ULong i = 0; i < simulated->leaf_count; i++) {
+        const Leaf *row = &simulated->leaves[i];
+        if (row->leaf != (UInt)leaf)
+            continue;
+        if (row->subleaf != ANY_SUBLEAF && row->subleaf != (UInt)subleaf)
+            continue;
+        for (UInt r = 0; r < LENGTH(answers); r++)
+            *answers[r] = (*answers[r] & ~row->masks[r]) | (row->values[r] & row->masks[r]);
+        return;
+    }
+}
+
+static Bool is_in_loader(Addr ip)
+{
+    const NSegment *loader = loader_base ? VG_(am_find_nsegment)(loader_base) : NULL;
+    const NSegment *code = VG_(am_find_nsegment)(ip);
+    return loader && code && code->kind == SkFileC && code->dev == loader->dev &&
+           code->ino == loader->ino;
+}
+
+Question special_before_cpuid(IRSB *out)
+{
+    return (Question){
+        .leaf = assign(out, Ity_I64, IRExpr_Get(PLACE_OF(RAX), Ity_I64)),
+        .subleaf = assign(out, Ity_I64, IRExpr_Get(PLACE_OF(RCX), Ity_I64)),
+    };
+}
+
+void special_after_cpuid(IRSB *out, const Instruction *instruction, Question question)
+{
+    if (is_in_loader(instruction->ip))
+        return;
+    IRExpr **arguments = mkIRExprVec_3(IRExpr_GSPTR(), question.leaf, question.subleaf);
+    with_first_registers(CALL(out, answer_cpuid, arguments));
+}
+
+/* Negative if the program may not read that counter. */
+static Long read_counter(UInt index)
+{
+    const Request *request = &current->request;
+    for (ULong i = 0; i < request->counter_count; i++) {
+        const Counter *counter = &request->counters[i];
+        if (counter->index == index)
+            return (counter->offset + counts_of(counter->kind)) & counter->mask;
+    }
+    return thread_call(CALL_RDPMC, index);
+}
+
+/* Returns whether the instruction faults. */
+static ULong answer_rdpmc(VexGuestAMD64State *state)
+{
+    Long value = read_counter(state->guest_RCX);
+    if (value < 0)
+        return True;
+    state->guest_RAX = (UInt)value;
+    state->guest_RDX = value >> 32;
+    return False;
+}
+
+static void report_undecoded(Addr ip)
+{
+    thread_call(CALL_UNDECODED, ip);
+}
+
+Bool special_undecoded(IRSB *out, const Instruction *instruction)
+{
+    if (instruction->form != RDPMC) {
+        if (instruction->form != INVALID)
+            CALL(out, report_undecoded, mkIRExprVec_1(word(instruction->ip)));
+        return False;
+    }
+    IRDirty *call = with_first_registers(CALL(out, answer_rdpmc, mkIRExprVec_1(IRExpr_GSPTR())));
+    IRExpr *faults = test(out, Iop_CmpNE64, result_of(out, call), word(False));
+    leave_if(out, faults, Ijk_SigSEGV, instruction->ip);
+    out->next = word(instruction->ip + RDPMC_BYTES);
+    out->jumpkind = Ijk_Boring;
+    return True;
+}

@@ -1,0 +1,18 @@
+/* The instructions that the engine answers itself: cpuid and rdpmc. */
+#pragma once
+
+#include "decode.h"
+
+/* What cpuid is asked. It overwrites both. */
+typedef struct {
+    IRExpr *leaf, *subleaf;
+} Question;
+
+/* Where the dynamic loader is. It picks libc's routines, so it must see Valgrind's own CPU. */
+extern Addr loader_base;
+
+Question special_before_cpuid(IRSB *out);
+void special_after_cpuid(IRSB *out, const Instruction *instruction, Question question);
+
+/* Ends a block whose last instruction VEX does not know. Returns whether that now completes. */
+Bool special_undecoded(IRSB *out, const Instruction *instruction);

@@ -1,0 +1,155 @@
+#include "thread.h"
+#include "counts.h"
+#include "instrument.h"
+#include "link.h"
+#include "record.h"
+
+Thread *current;
+static Thread **threads; /* by Valgrind's ThreadId */
+
+static void find_limits(Thread *thread)
+{
+    for (Kind kind = 0; kind < KINDS; kind++)
+        thread->limits[kind] = NO_LIMIT;
+    for (ULong i = 0; i < thread->request.alarm_count; i++) {
+        const Alarm *alarm = &thread->request.alarms[i];
+        thread->limits[alarm->kind] = VG_MIN(thread->limits[alarm->kind], alarm->at);
+    }
+}
+
+static void adopt_request(Thread *thread)
+{
+    if (link_take_request(thread->slot, &thread->generation, &thread->request)) {
+        instrument_for(&thread->request);
+        branches_configure(&thread->branches, &thread->request);
+        find_limits(thread);
+    }
+}
+
+void thread_begins(ThreadId tid)
+{
+    if (!threads)
+        threads = VG_(calloc)("perffs.threads", VG_N_THREADS, sizeof(Thread *));
+
+    Thread *thread = threads[tid] = VG_(calloc)("perffs.thread", 1, sizeof(Thread));
+    thread->tid = tid;
+    thread->slot = link_open();
+    processor = thread->slot->processor;
+    find_limits(thread);
+    /* Now that the slot names the engine's memory, the daemon can announce the program's. */
+    link_sync(thread->slot);
+    adopt_request(thread);
+}
+
+void thread_ends(ThreadId tid)
+{
+    Thread *thread = threads[tid];
+    if (!thread)
+        return;
+    threads[tid] = NULL;
+    link_close(thread->slot);
+    if (thread->model)
+        model_free(thread->model);
+    VG_(free)(thread);
+}
+
+/* The child has its parent's slots mapped, and must not write to them. */
+void thread_forked(ThreadId tid)
+{
+    for (ThreadId other = 0; other < VG_N_THREADS; other++)
+        thread_ends(other);
+    thread_begins(tid);
+}
+
+static void wait_while_held(Thread *thread)
+{
+    while (!link_enter(thread->slot))
+        thread->signal_due |= link_sync(thread->slot);
+}
+
+void thread_enters_code(ThreadId tid, ULong blocks)
+{
+    Thread *thread = current = threads[tid];
+    wait_while_held(thread);
+    adopt_request(thread);
+
+    if (!thread->model && (modes.caches || modes.predictor))
+        thread->model = model_new();
+    model = thread->model;
+    branches = &thread->branches;
+    counts_load(thread->counts, thread->limits);
+    if (thread->signal_due)
+        counts_stop_now();
+}
+
+static Bool has_reached_a_limit(const Thread *thread)
+{
+    for (Kind kind = 0; kind < KINDS; kind++)
+        if (thread->counts[kind] >= thread->limits[kind])
+            return True;
+    return False;
+}
+
+/* Sets the alarms that have rung again. Returns whether one of them wants the thread to wait. */
+static Bool reset_alarms(Thread *thread)
+{
+    Bool waits = False;
+    for (ULong i = 0; i < thread->request.alarm_count; i++) {
+        Alarm *alarm = &thread->request.alarms[i];
+        ULong count = thread->counts[alarm->kind];
+        if (count < alarm->at)
+            continue;
+        if (alarm->period) {
+            /* One miss can take the cycles through several periods. */
+            alarm->at += ((count - alarm->at) / alarm->period + 1) * alarm->period;
+        } else {
+            alarm->at = NO_LIMIT;
+            waits = True;
+        }
+    }
+    find_limits(thread);
+    return waits;
+}
+
+void thread_leaves_code(ThreadId tid, ULong blocks)
+{
+    Thread *thread = threads[tid];
+    Bool must_sync = False;
+
+    counts_save(thread->counts);
+    if (has_reached_a_limit(thread)) {
+        record_append(thread);
+        must_sync = reset_alarms(thread) || !record_has_room(thread);
+    }
+    link_publish(thread->slot, thread->counts, VG_(get_IP)(tid));
+    link_leave(thread->slot);
+    if (must_sync)
+        thread->signal_due |= link_sync(thread->slot);
+    adopt_request(thread);
+
+    /* Valgrind looks for signals only between time slices, which would be too late. But the
+     * block may have ended in a system call that is yet to be made. Then the signal stays due,
+     * and the thread stops again before its next instruction. */
+    if (thread->signal_due && running.stopped_at_a_limit) {
+        thread->signal_due = False;
+        VG_(poll_signals)(tid);
+    }
+    running.stopped_at_a_limit = False;
+}
+
+/* The call may have opened an event that needs other translations from the next block on. */
+void thread_returns_from_call(ThreadId tid)
+{
+    if (threads[tid])
+        adopt_request(threads[tid]);
+}
+
+Long thread_call(Call call, ULong argument)
+{
+    counts_save(current->counts);
+    link_publish(current->slot, current->counts, VG_(get_IP)(current->tid));
+    link_leave(current->slot);
+    Long answer = link_call(call, argument);
+    wait_while_held(current);
+    return answer;
+}

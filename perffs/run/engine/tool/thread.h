@@ -1,0 +1,31 @@
+/* A thread of the program: its counts between runs, and what the daemon asks of it. */
+#pragma once
+
+#include "branches.h"
+#include "model.h"
+
+typedef struct {
+    ThreadId tid;
+    Slot *slot;
+    ULong generation; /* of the request */
+    Request request;
+    ULong counts[KINDS];
+    ULong limits[KINDS]; /* the earliest alarm of each kind */
+    Bool signal_due;
+    Model *model; /* made once a model is on */
+    Branches branches;
+} Thread;
+
+/* The thread in the program's code, or the last one that was. */
+extern Thread *current;
+
+/* The core calls these. */
+void thread_begins(ThreadId tid);
+void thread_ends(ThreadId tid);
+void thread_forked(ThreadId tid);
+void thread_enters_code(ThreadId tid, ULong blocks);
+void thread_leaves_code(ThreadId tid, ULong blocks);
+void thread_returns_from_call(ThreadId tid);
+
+/* A call from within translated code, with the counts so far published. */
+Long thread_call(Call call, ULong argument);

@@ -1,0 +1,36 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from perffs.errors import StartError
+from perffs.run.engine import build
+from tests.support.commands import missing
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    try:
+        build.find_valgrind()
+    except StartError:
+        missing("valgrind")
+    return build.ensure_built(print)
+
+
+@pytest.fixture(scope="session")
+def program(tmp_path_factory):
+    """Compile one of programs/, once for each set of flags."""
+    built = {}
+
+    def compile_once(name, *flags):
+        if (name, flags) not in built:
+            path = tmp_path_factory.mktemp("program") / Path(name).stem
+            bare = ["-nostdlib", "-static"] if name.endswith(".S") else []
+            usual = ["-O1", "-g", "-fno-omit-frame-pointer", "-pthread"]
+            subprocess.run(["gcc", *usual, *bare, *flags, PROGRAMS / name, "-o", path], check=True)
+            built[name, flags] = str(path)
+        return built[name, flags]
+
+    return compile_once

@@ -1,0 +1,96 @@
+"""The engine alone, against single-stepping on the real CPU."""
+
+import pytest
+
+from perffs.run.engine.protocol import MOST_BRANCHES, Kind
+from perffs.run.engine.selftest import run_alone
+from perffs.run.engine.slot import Alarm, Request, kind_set
+from tests.engine.random_programs import Program, totals
+
+EXACT = [kind for kind in Kind if kind < Kind.BRANCH_MISSES]
+AX, CX, IP = 0, 2, 8  # in perf_regs
+FITTING = 1000  # records that a slot holds, with no daemon to empty it
+
+
+@pytest.fixture(scope="module", params=range(6))
+def case(request, program, tmp_path_factory):
+    made = Program(request.param, rounds=3).build(tmp_path_factory.mktemp("random") / "program")
+    steps = made.single_step(program("step.c"))
+    assert 100 < len(steps) < 2 * FITTING
+    return made.path, steps
+
+
+def run(engine, path, **request):
+    done, slot = run_alone(engine, [path], Request(**request))
+    assert done.returncode == 0, done.stderr.decode()
+    return slot.published()[0], slot.take_records()
+
+
+@pytest.mark.parametrize("kinds", [EXACT, list(Kind)], ids=["exact", "with models"])
+def test_totals(engine, case, kinds):
+    path, steps = case
+    counts, _ = run(engine, path, counted=kind_set(kinds))
+    assert {kind: counts[kind] for kind in EXACT} == {kind: totals(steps)[kind] for kind in EXACT}
+
+
+def test_instruction_for_instruction(engine, case):
+    path, steps = case
+    skipped = max(0, len(steps) - FITTING)
+    _, records = run(engine, path, alarms=(Alarm(Kind.INSTRUCTIONS, skipped + 1, 1),))
+
+    assert [record.head.ip for record in records] == [step.ip for step in steps[skipped:]]
+    for record, step in zip(records[:-1], steps[skipped:], strict=False):
+        registers = record.head.registers
+        assert registers[IP] == step.next_ip
+        if registers[AX] != 102:  # a record is written before its instruction's system call
+            assert (registers[AX], registers[CX]) == (step.rax, step.rcx)
+
+
+def test_every_kind_stops_at_its_nth_event(engine, case):
+    path, steps = case
+    periods = dict(zip(EXACT, [97, 7, 5, 3, 4, 2, 1, 2, 1, 11, 13], strict=True))
+    alarms = tuple(Alarm(kind, period, period) for kind, period in periods.items())
+    _, records = run(engine, path, alarms=alarms)
+
+    expected, counts = [], dict.fromkeys(EXACT, 0)
+    for step in steps:
+        for kind in step.kinds:
+            counts[kind] += 1
+        if any(counts[kind] % periods[kind] == 0 for kind in step.kinds):
+            expected.append((step.ip, list(counts.values())))
+    assert [(one.head.ip, one.counts()[: len(EXACT)]) for one in records] == expected
+
+
+@pytest.mark.parametrize("wanted", [Kind.TAKEN, Kind.CALLS])
+def test_branch_stacks(engine, case, wanted):
+    path, steps = case
+    alarms = (Alarm(Kind.INSTRUCTIONS, 50, 50),)
+    _, records = run(engine, path, alarms=alarms, branch_filter=kind_set([wanted]))
+
+    assert len(records) == len(steps) // 50
+    for record in records:
+        so_far = steps[: record.count(Kind.INSTRUCTIONS)]
+        taken = [(step.ip, step.next_ip) for step in reversed(so_far) if wanted in step.kinds]
+        assert [branch[:2] for branch in record.branches(record.head)] == taken[:MOST_BRANCHES]
+
+
+def test_a_limit_of_cycles_stops_at_the_first_instruction_to_reach_it(engine, case):
+    """Quick blocks that look again after each miss, against careful ones throughout."""
+    path, steps = case
+    models = kind_set([Kind.CYCLES])
+    skipped = max(0, len(steps) - FITTING)
+    _, each = run(engine, path, counted=models, alarms=(Alarm(Kind.INSTRUCTIONS, skipped + 1, 1),))
+    start = each[0].count(Kind.CYCLES) + 1
+    _, some = run(engine, path, counted=models, alarms=(Alarm(Kind.CYCLES, start, 41),))
+
+    limits = range(start, each[-1].count(Kind.CYCLES) + 1, 41)
+    expected = {next(one for one in each if one.count(Kind.CYCLES) >= at): None for at in limits}
+    # A rep that misses can stop between its rounds, where it does not count as done yet.
+    assert list(dict.fromkeys((one.head.ip, _done(one)) for one in some)) == [
+        (one.head.ip, _done(one)) for one in expected
+    ]
+
+
+def _done(record):
+    head = record.head
+    return record.count(Kind.INSTRUCTIONS) + (head.ip == head.registers[IP])
