@@ -21,14 +21,22 @@ _DAEMON_SECONDS = 110
 
 @pytest.fixture
 def boot():
-    """Boot a machine in this process."""
-    return InProcess
+    """Boot a machine in this process. Its state must be sound when the test ends."""
+    booted = []
+
+    def start(*arguments, **options):
+        booted.append(InProcess(*arguments, **options))
+        return booted[-1]
+
+    yield start
+    for machine in booted:
+        machine.kernel.check_invariants()
 
 
 @pytest.fixture
-def box():
+def box(boot):
     """The generic machine at 1,000 cycles a microsecond, with task 100 alone on CPU 0."""
-    machine = InProcess(rate=["cycles=1e9"])
+    machine = boot(rate=["cycles=1e9"])
     machine.spawn(100, comm="app", cpu=0)
     return machine
 

@@ -1,13 +1,11 @@
 """struct perf_event_attr. The class is its one declaration; the tables are read off it."""
 
-import errno
 import struct
 from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
 
-from perffs.abi.constants import STRUCT_ORDER, ByteOrder, Release
-from perffs.errors import PerfError
+from perffs.abi.constants import STRUCT_ORDER, ByteOrder
 
 SIZE_VER0 = 64
 SIZE = 136
@@ -149,27 +147,14 @@ UNION_NAMES = {
 _EXCLUDES = [f"exclude_{who}" for who in ("user", "kernel", "hv", "idle", "host", "guest")]
 
 
-def checked_size(size: int, page_size: int) -> int:
-    """How many bytes perf_copy_attr reads for this attr.size."""
-    size = size or SIZE_VER0
-    if not SIZE_VER0 <= size <= page_size:
-        raise PerfError(errno.E2BIG, f"attr.size must be from {SIZE_VER0} to {page_size}: {size}")
-    return size
+def field_at(offset: int) -> str:
+    """For messages: the field that holds this byte."""
+    names = [name for name, start in OFFSETS.items() if start <= offset < SIZE]
+    return names[-1] if names else f"byte {offset}"
 
 
-def unpack(data: bytes, release: Release) -> Attr:
-    """Decode a host-order attr of any size.
-
-    As in perf_copy_attr, the bytes past those that the release knows must be zero.
-    """
-    if tail := data[release.attr_size :].lstrip(b"\0"):
-        at = len(data) - len(tail)
-        names = [name for name, offset in OFFSETS.items() if offset <= at < SIZE]
-        what = names[-1] if names else f"byte {at}"
-        raise PerfError(
-            errno.E2BIG,
-            f"{what} is set, but the attr of Linux {release.name} has {release.attr_size} bytes",
-        )
+def unpack(data: bytes) -> Attr:
+    """Decode a host-order attr of any size."""
     words = struct.unpack("=" + _FORMAT, data[:SIZE].ljust(SIZE, b"\0"))
     values: dict[str, Any] = dict(zip(WORDS, words, strict=True))
     flags = values.pop("flags")

@@ -1,7 +1,7 @@
 """Numbers from linux/perf_event.h, without their PERF_ prefix."""
 
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Literal
 
 ByteOrder = Literal["little", "big"]
 STRUCT_ORDER: dict[ByteOrder, str] = {"little": "<", "big": ">"}
@@ -154,27 +154,3 @@ PAGE_DATA_OFFSET = 1040
 PAGE_DATA_SIZE = 1048
 PAGE_HEADER_BYTES = 96
 CAP_BIT0_IS_DEPRECATED = 2
-
-
-class Release(NamedTuple):
-    """How much of the ABI one release's uapi header has. All four have the same ioctls."""
-
-    name: str
-    attr_size: int
-    flag_bits: int
-    sample_bits: int
-    format_bits: int
-    branch_bits: int
-    software_events: int
-
-
-RELEASES = {
-    release.name: release
-    for release in (
-        Release("4.18", 112, 29, 20, 4, 17, 11),
-        Release("5.10", 120, 34, 22, 4, 18, 11),
-        Release("6.1", 128, 38, 25, 5, 19, 12),
-        Release("6.12", 136, 38, 25, 5, 20, 12),
-    )
-}
-DEFAULT_RELEASE = "6.12"

@@ -30,7 +30,7 @@ def _machine(system: System) -> dict[str, Any]:
             "formats": len(pmu.spec.format),
             "events": len(pmu.strings().aliases()),
         }
-        for name, pmu in system.core.pmus.items()
+        for name, pmu in system.drivers.items()
     ]
     world = system.world
     facts = {"name": world.machine.name, "arch": world.machine.arch, "cpus": len(world.cpus)}
@@ -46,8 +46,8 @@ def _scenario(system: System) -> dict[str, Any]:
             "comm": task.comm,
             "cpu": task.cpu.index,
             "mappings": len(task.mappings),
-            "stacks": len(task.stacks),
-            "rates": " ".join(f"{k}={format_fixed(v)}" for k, v in task.rates.items()) or "-",
+            "stacks": len(task.model.stacks),
+            "rates": " ".join(f"{k}={format_fixed(v)}" for k, v in task.model.rates.items()) or "-",
         }
         for task in system.world.tasks.values()
     ]

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from perffs.abi.constants import DEFAULT_RELEASE, RELEASES
+from perffs.abi.releases import DEFAULT_RELEASE, RELEASES
 from perffs.config import machine, scenario
 from perffs.config.options import Options, Setup, load
 

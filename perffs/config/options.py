@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from perffs.abi.constants import DEFAULT_RELEASE, ByteOrder
+from perffs.abi.constants import ByteOrder
+from perffs.abi.releases import DEFAULT_RELEASE
 from perffs.config import machine as machines
 from perffs.config import scenario as scenarios
 from perffs.config.machine import Machine

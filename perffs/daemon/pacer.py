@@ -71,7 +71,7 @@ class Pacer:
         finally:
             for follower in self.after_change:
                 follower()
-            if self._changes != self.system.core.state.changes:
+            if self._changes != self.system.kernel.generation:
                 self._nap.deadline = min(self._nap.deadline, trio.current_time() + _COSTLY_SECONDS)
 
     def crashed(self, error: Exception) -> PerfError:
@@ -83,12 +83,10 @@ class Pacer:
 
     def _pace(self) -> float:
         """Frequency mode costs work for each sample, so little of it is left to pile up."""
-        engines = self.system.core.state.engines
-        self._changes = self.system.core.state.changes
+        self._changes = self.system.kernel.generation
         if self._watchers:
             return _WATCHED_SECONDS
-        costly = any(one.frequency for engine in engines for one in engine.scheduler.samplers)
-        return _COSTLY_SECONDS if costly else _IDLE_SECONDS
+        return _COSTLY_SECONDS if self.system.kernel.samples_by_frequency else _IDLE_SECONDS
 
     async def run(self) -> None:
         """Keep every CPU near the present. Where that is too much work, the clock falls behind."""

@@ -11,8 +11,8 @@ from perffs.errors import PerfError, did_you_mean, quoted
 from perffs.machine import handles
 from perffs.machine.handles import Handle
 from perffs.machine.journal import Journal
-from perffs.tree.kernel import Kernel
-from perffs.tree.nodes import Dir, File, Link, ListFile, Node, Scope, Stream, Work
+from perffs.tree.nodes import Dir, File, Link, ListFile, Node, Scope, Stream, Work, finish
+from perffs.tree.tree import Tree
 
 _READ_BYTES = 1 << 20
 _MOST_SUGGESTIONS = 1000
@@ -52,23 +52,18 @@ def is_writable(node: Node) -> bool:
 
 
 class Files:
-    def __init__(self, kernel: Kernel, root: Dir, journal: Journal) -> None:
-        self.kernel = kernel
-        self.root = Ref("", root, kernel)
+    def __init__(self, tree: Tree, root: Dir, journal: Journal) -> None:
+        self.tree = tree
+        self.root = Ref("", root, tree)
         self.journal = journal
         # The newest refusals by any door: the time, the path or call, the errno and the reason.
         self.refusals: deque[tuple[int, str, int, str]] = deque(maxlen=limits.REFUSALS)
 
     def refused(self, ref: Ref, error: PerfError) -> PerfError:
         """Leave the reason where the user will look for it."""
-        ref.scope.error = self.kernel.error = f"{error}\n"
-        self.refusals.append((self.kernel.world.now, ref.path, error.code, error.reason))
+        ref.scope.error = self.tree.error = f"{error}\n"
+        self.refusals.append((self.tree.world.now, ref.path, error.code, error.reason))
         return error
-
-    def traces(self) -> tuple[int, int]:
-        """Changes when a request leaves a mark even though it is refused."""
-        shared = self.kernel.core.shared
-        return shared.faults.matches, shared.stats.records_offered
 
     def resolve(self, path: str) -> Ref:
         """Follows links, all of which stay inside the tree."""
@@ -118,19 +113,21 @@ class Files:
 
     def rmdir(self, parent: Ref, name: str) -> None:
         try:
-            remove = parent.directory().rmdir
+            directory = parent.directory()
+            if directory.before_rmdir and parent.child(name):
+                finish(directory.before_rmdir(name))
             if not parent.child(name):
                 raise parent.missing(name)
-            if remove is None:
+            if directory.rmdir is None:
                 return self.unlink(parent, name)
-            remove(name)
+            directory.rmdir(name)
         except PerfError as error:
             raise self.refused(parent, error) from None
         return self.journal.record("rmdir", f"{parent.path}/{name}")
 
     def unlink(self, parent: Ref, name: str) -> None:
         """Inside an event or a task this does nothing, so that `rm -r` gets as far as rmdir."""
-        if parent.scope is self.kernel:
+        if parent.scope is self.tree:
             reason = f"{name} is part of the machine; only events and tasks can be removed"
             raise self.refused(parent, PerfError(errno.EPERM, reason))
 

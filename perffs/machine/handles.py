@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from perffs import limits
 from perffs.errors import PerfError
 from perffs.text import clean_lines, encode
-from perffs.tree.nodes import Content, File, ListFile, Stream, Work
+from perffs.tree.nodes import Content, File, ListFile, Stream, Work, finish
 
 if TYPE_CHECKING:
     from perffs.machine.files import Files, Ref
@@ -65,7 +65,7 @@ class SnapshotHandle(Handle):
         # Worked out once, since a held descriptor may be read in a tight loop.
         self._file = node if isinstance(node, File) else File()
         self._show = self._file.show if callable(self._file.show) else partial(render, node)
-        self._faults = files.kernel.core.shared.faults
+        self._faults = files.tree.kernel.faults
         self._data: bytes | bytearray | None = None
         self._more: Iterator[bytes] = iter(())
         self._unended = b""
@@ -80,6 +80,8 @@ class SnapshotHandle(Handle):
         return bytes(self._data[offset : offset + size])
 
     def _snapshot(self) -> bytes | bytearray:
+        if self._file.before_show:
+            finish(self._file.before_show())
         faults, matches = self._faults, self._faults.matches
         try:
             if self.ref.scope.gone and not self._file.lasting:
@@ -133,11 +135,15 @@ class RequestHandle(SnapshotHandle):
     def _request(self, line: str) -> Work:
         assert self.node.store is not None
         self.ref.check_present()
-        traces = self.files.traces()
+        if self.node.before_store:
+            finish(self.node.before_store(line))
+            self.ref.check_present()  # a timed step may have removed it meanwhile
+        kernel = self.files.tree.kernel
+        side_effects = kernel.side_effects
         try:
             work = self.node.store(line)
         except PerfError:
-            if self.files.traces() != traces:  # it stopped midway, or used up a fault
+            if kernel.side_effects != side_effects:  # it stopped midway, or used up a fault
                 self._record(line)
             raise
         self._record(line)

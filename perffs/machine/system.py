@@ -5,23 +5,25 @@ from collections.abc import Callable
 from functools import partial
 
 from perffs import limits
-from perffs.abi.constants import RELEASES
+from perffs.abi.releases import RELEASES
 from perffs.config.machine import default_rates
 from perffs.config.options import Setup
 from perffs.config.scenario import Step
 from perffs.config.schema import located
-from perffs.core import ring_reader
-from perffs.core.core import Core
-from perffs.core.shared import Shared
 from perffs.errors import PerfError, StartError, invalid, quoted, unknown
+from perffs.kernel import Kernel
 from perffs.machine.files import Files
 from perffs.machine.journal import Journal
-from perffs.machine.timekeeper import Timekeeper, finish
-from perffs.pmu.registry import register
+from perffs.machine.step import StepPolicy
+from perffs.machine.timekeeper import Timekeeper
+from perffs.perfmon import fault_points
+from perffs.pmu import registry
+from perffs.pmu.base import Driver
 from perffs.text import U64, encode, parse_duration, parse_fixed, parse_int
-from perffs.tree.kernel import Kernel
-from perffs.tree.nodes import Dir
-from perffs.tree.root import faults_file, root_dir
+from perffs.tree.faults import faults_file
+from perffs.tree.nodes import Dir, finish
+from perffs.tree.root import root_dir
+from perffs.tree.tree import Tree
 from perffs.world.spawn import keyed_rates, spawn
 from perffs.world.world import World
 
@@ -42,28 +44,28 @@ class System:
             if options.kernel not in RELEASES:
                 raise unknown("release", options.kernel, RELEASES)
         self.world = World(setup.machine, options.cpus)
-        shared = Shared(
-            self.world, RELEASES[options.kernel], options.byte_order, options.seed & U64
-        )
-        self.core = Core(shared)
-        self.kernel = Kernel(self.core)
+        points = registry.FAULT_POINTS | fault_points.FAULT_POINTS
+        release, seed = RELEASES[options.kernel], options.seed & U64
+        self.kernel = Kernel(self.world, release, options.byte_order, seed, points)
+        self.drivers: dict[str, Driver] = {}
         realtime = options.clock == "realtime" and options.step is None
-        self.time = self.kernel.clock = Timekeeper(self.core, realtime=realtime)
+        self.time = Timekeeper(self.kernel, realtime=realtime)
+        self.step = None if options.step is None else self._step_policy(options.step)
         self.journal = Journal(setup, self.world)
-        self.kernel.journal = self.journal.text
+        self.tree = Tree(self.kernel, self.drivers, self.time, self.step, self.journal.text)
 
         settings = [_setting(text) for text in options.set]
         self._register_pmus([value for path, value in settings if path == "faults"])
         self._set_rates()
-        root = root_dir(self.kernel)
+        root = root_dir(self.tree)
         # For a `consume` step, by top directory. Each returns the path as the journal spells it.
         self._consumers: dict[str, Callable[[str, int], str]] = {}
-        if setup.machine.arch == "ia64":
+        if setup.machine.architecture.family == "ia64":
             self._add_perfmon(root)
-        self.files = Files(self.kernel, root, self.journal)
+        self.files = Files(self.tree, root, self.journal)
         source = setup.scenario.source
         for index, task in enumerate(setup.scenario.tasks):
-            spawn(self.world, task, self.kernel.source_of, source, f"task[{index}]")
+            spawn(self.world, task, self.tree.source_of, source, f"task[{index}]")
         for path, value in settings:
             if path != "faults":
                 with located(_OPTION, f"--set {path}"):
@@ -73,15 +75,12 @@ class System:
         for step in setup.scenario.steps:
             self.world.call_at(step.time, partial(self._take_step, step), last=True)
         self.time.jump(self.world.now)
-        if options.step is not None:
-            with located(_OPTION, "--step"):
-                if not (duration := parse_duration(options.step, "a step")):
-                    raise invalid("a step cannot be 0")
-            self.core.step = partial(self._step_clock, duration)
 
-    def _step_clock(self, duration: int) -> None:
-        if not self.time.realtime:
-            finish(self.time.advance_to(min(self.world.now + duration, limits.TIME_NS)))
+    def _step_policy(self, text: str) -> StepPolicy:
+        with located(_OPTION, "--step"):
+            if not (duration := parse_duration(text, "a step")):
+                raise invalid("a step cannot be 0")
+        return StepPolicy(self.kernel, self.time, duration)
 
     def _register_pmus(self, fault_rules: list[str]) -> None:
         """Faults come first, since a driver's registration can be made to fail."""
@@ -92,23 +91,22 @@ class System:
         machine, source = self.setup.machine, self.setup.machine_source
         for index, spec in enumerate(machine.pmu):
             with located(source, f"pmu[{index}]"):
-                register(self.core, spec)
+                registry.register(self.kernel, self.drivers, spec)
         if machine.nmi_watchdog:
             with located(source, "nmi_watchdog"):
-                self.core.watchdog.set_enabled(True)
+                self.kernel.set_nmi_watchdog(True)
 
     def _add_perfmon(self, root: Dir) -> None:
         from perffs.perfmon.monitor import Monitor
         from perffs.tree.perfmon import consume_signals, perfmon_dir
 
-        shared = self.core.shared
-        monitor = Monitor(self.world, shared.faults.check, shared.seed)
-        root.graft("perfmon", perfmon_dir(monitor, self.kernel))
+        monitor = Monitor(self.world, self.kernel.faults.check, self.setup.options.seed & U64)
+        root.graft("perfmon", perfmon_dir(monitor, self.tree))
         self._consumers["perfmon"] = partial(consume_signals, monitor)
 
     def _set_rates(self) -> None:
         setup, rates = self.setup, self.world.rates
-        absent = {spec.name for spec in setup.machine.pmu} - self.core.pmus.keys()
+        absent = {spec.name for spec in setup.machine.pmu} - self.drivers.keys()
         rates.update(default_rates())
         for source, table in (
             (setup.machine_source, setup.machine.rates),
@@ -118,13 +116,13 @@ class System:
                 wanted = {
                     key: rate for key, rate in table.items() if key.split("/")[0] not in absent
                 }
-                rates.update(keyed_rates(wanted, self.kernel.source_of))
+                rates.update(keyed_rates(wanted, self.tree.source_of))
         for text in setup.options.rate:
             with located(_OPTION, f"--rate {text}"):
                 event, _, rate = text.rpartition("=")
                 if not event:
                     raise invalid("must be EVENT=N, as in cycles=1e9")
-                rates[self.kernel.source_of(event)] = parse_fixed(rate, "a rate")
+                rates[self.tree.source_of(event)] = parse_fixed(rate, "a rate")
 
     def _take_step(self, step: Step) -> None:
         files = self.files
@@ -149,10 +147,8 @@ class System:
 
     def _consume_ring(self, path: str, length: int) -> str:
         name = path.removeprefix("events/").removesuffix("/ring")
-        event = self.kernel.slot(name, "consume").opened()
-        self.core.state.sync_event(event)
-        if event.ring:
-            ring_reader.discard(event.ring, length)
+        if ring := self.tree.slot(name, "consume").opened().ring():
+            ring.discard(length)
         return f"events/{name}/ring"
 
 

@@ -47,8 +47,8 @@ class Counters:
 
     def _rate(self, pmc: Pmc, task: Task) -> int:
         source = _SOURCES.get(pmc.event)
-        rate = task.rates.get(source, self.world.rates[source]) if source else _OTHER_EVENTS
-        return rate * task.share(pmc.modes)
+        rate = task.model.rates.get(source, self.world.rates[source]) if source else _OTHER_EVENTS
+        return rate * task.model.share(pmc.modes)
 
     def events(self, number: int, time: Time) -> int:
         return self.flows[number].events(time) if number in self.flows else 0
@@ -89,7 +89,7 @@ class Counters:
         digest = hashlib.blake2b(repr(key).encode(), digest_size=16).digest()
         task_draw, address_draw = divmod(int.from_bytes(digest, "little"), 2**64)
         task = self._task_at(lowest, time, task_draw)
-        choices = task.choices(self.pmcs[lowest].modes)
+        choices = task.model.sites(self.pmcs[lowest].modes)
         ip = choices.locations[choices.pick(address_draw)].ip
         cycles = time.numerator * self.world.machine.cpu.mhz // (time.denominator * 1000)
         return Entry(task.tid, task.cpu.index, self.loaded[lowest], cycles & U64, ip, overflowed)

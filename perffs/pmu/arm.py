@@ -4,9 +4,8 @@ import errno
 from collections.abc import Callable, Mapping
 
 from perffs.config.pmus import ArmSpec
-from perffs.core.event import Event
-from perffs.core.shared import Shared
 from perffs.errors import PerfError, invalid
+from perffs.kernel.driver import Event, Platform
 from perffs.pmu.counters import FIXED, Need
 from perffs.pmu.cpu import CorePmu, Raw
 from perffs.pmu.masks import mask_text
@@ -47,8 +46,8 @@ def _threshold(event: Event) -> int:
 class ArmPmu(CorePmu):
     spec: ArmSpec
 
-    def __init__(self, spec: ArmSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: ArmSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         self.extended_type = True
         self.threshold_max = parse_int(spec.caps.get("threshold_max", "0"), "threshold_max")
 

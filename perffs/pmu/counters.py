@@ -7,10 +7,9 @@ from typing import NamedTuple
 from perffs.abi.attr import Attr
 from perffs.abi.syntax import parse_format
 from perffs.config.pmus import CountersSpec
-from perffs.core.event import OFF, Event
-from perffs.core.pmu import DeviceFile, Pmu
-from perffs.core.shared import Shared
 from perffs.errors import invalid
+from perffs.kernel.driver import OFF, Event, Platform
+from perffs.pmu.base import DeviceFile, Driver
 from perffs.text import U64
 from perffs.world.task import Cpu
 
@@ -51,13 +50,13 @@ def assign(needs: tuple[Need, ...]) -> tuple[str, ...] | None:
     return tuple(names)
 
 
-class CounterPmu(Pmu):
+class CounterPmu(Driver):
     """A PMU whose events each need a counter. An event's `hw` is its Need."""
 
     spec: CountersSpec
 
-    def __init__(self, spec: CountersSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: CountersSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         self.general = (1 << spec.counters) - 1
         self._placed: dict[Cpu, list[Event]] = {}
         fields = [parse_format(text) for text in spec.format.values()]

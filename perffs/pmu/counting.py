@@ -4,23 +4,22 @@ from collections.abc import Callable, Mapping
 
 from perffs.abi.attr import Attr
 from perffs.config.pmus import CountingSpec
-from perffs.core.event import Event
-from perffs.core.pmu import Pmu, not_mine
-from perffs.core.shared import Shared
+from perffs.kernel.driver import Event, Platform, not_mine
 from perffs.pmu import device
+from perffs.pmu.base import Driver
 from perffs.pmu.device import DevicePmu
 from perffs.pmu.masks import Collectors, covered_cpus, mask_text
 from perffs.world.task import Task
 
 
-class CountingPmu(Pmu):
+class CountingPmu(Driver):
     """Counts what tasks do."""
 
     spec: CountingSpec
     unlimited = True
 
-    def __init__(self, spec: CountingSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: CountingSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         self.cpus = None if spec.cpus is None else covered_cpus(self.world, spec, spec.cpus)
 
     def source(self, attr: Attr) -> str:
@@ -42,7 +41,7 @@ class CountingPmu(Pmu):
         event.source = self.source(event.attr)
 
     def task_rate(self, event: Event, task: Task) -> int:
-        rate = 0 if task.idle else device.stated_rate(self, event.source, task.rates)
+        rate = 0 if task.idle else device.stated_rate(self, event.source, task.workload.rate)
         return device.default_rate(self, event.source) if rate is None else rate
 
     def _cpu_list(self) -> str:
@@ -55,8 +54,8 @@ class CountingPmu(Pmu):
 class CountingDevicePmu(DevicePmu, CountingPmu):
     """With a cpumask, it counts for the sockets instead."""
 
-    def __init__(self, spec: CountingSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: CountingSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         self.collectors = Collectors(self.world, spec.cpumask)
 
     def covers(self, cpu: int) -> bool:
@@ -66,5 +65,5 @@ class CountingDevicePmu(DevicePmu, CountingPmu):
         return {**CountingPmu.cpu_files(self), **DevicePmu.cpu_files(self)}
 
 
-def counting_pmu(spec: CountingSpec, shared: Shared) -> Pmu:
-    return (CountingPmu if spec.counts_tasks else CountingDevicePmu)(spec, shared)
+def counting_pmu(spec: CountingSpec, platform: Platform) -> Driver:
+    return (CountingPmu if spec.counts_tasks else CountingDevicePmu)(spec, platform)

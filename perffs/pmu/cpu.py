@@ -8,10 +8,9 @@ from perffs.abi.attr import Attr
 from perffs.abi.names import CACHE_LIMITS, GENERIC, GENERIC_NAMES, HARDWARE_EVENTS, generic_event
 from perffs.abi.syntax import pmu_event
 from perffs.config.pmus import CoreSpec, CpuSpec
-from perffs.core.event import Event
-from perffs.core.pmu import Pmu, not_mine
-from perffs.core.shared import Shared
 from perffs.errors import PerfError, invalid, unknown
+from perffs.kernel.driver import Event, Platform, not_mine
+from perffs.pmu.base import Driver
 from perffs.pmu.counters import CounterPmu
 from perffs.pmu.masks import covered_cpus, mask_text
 from perffs.text import parse_int
@@ -26,8 +25,8 @@ class CorePmu(CounterPmu):
     spec: CoreSpec
     core = True
 
-    def __init__(self, spec: CoreSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: CoreSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         self.cpus = None if spec.cpus is None else covered_cpus(self.world, spec, spec.cpus)
         self.extended_type = self.cpus is not None or self.type == c.TYPE_RAW
         self.generic = self._generic_codes()
@@ -58,7 +57,7 @@ class CorePmu(CounterPmu):
                 codes[event] = self._encode(given) if "=" in given else (parse_int(given, name), 0)
         return codes
 
-    def register(self, others: Sequence[Pmu]) -> None:
+    def register(self, others: Sequence[Driver]) -> None:
         if self.spec.cpus and self.spec.cpus.strip() and not self.cpus:
             raise PerfError(errno.ENODEV, "the resized machine has no CPU of this kind")
 
@@ -121,8 +120,8 @@ def _hardware_event(name: str) -> Generic | None:
 class CpuPmu(CorePmu):
     """By the rules of x86."""
 
-    def __init__(self, spec: CpuSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: CpuSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         if spec.max_precise is not None:
             self.max_precise = spec.max_precise
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.config.pmus import CpumCfSpec, CpumSfSpec
-from perffs.core.event import Event
-from perffs.core.pmu import DeviceFile, not_mine
 from perffs.errors import PerfError, invalid
+from perffs.kernel.driver import Event, not_mine
+from perffs.pmu.base import DeviceFile
 from perffs.pmu.cpum_sf import is_for_sampler
 from perffs.pmu.cpumf import Facility
 from perffs.world.task import Cpu, Task
@@ -129,7 +129,7 @@ class CpumCfPmu(Facility):
     def rate(self, event: Event, task: Task) -> int:
         """The counter's number, not the exclude bits, says which modes it sees."""
         kernel = () if event.hw in PROBLEM_STATE.numbers else (KERNEL, GUEST_KERNEL)
-        return self.task_rate(event, task) * task.share((USER, GUEST_USER, *kernel))
+        return self.task_rate(event, task) * task.workload.share((USER, GUEST_USER, *kernel))
 
     def _active(self, cpu: Cpu) -> list[CounterSet]:
         return [one for one in _SETS if any(e.hw in one.numbers for e in self.placed(cpu))]
@@ -144,13 +144,13 @@ class CpumCfPmu(Facility):
         return {f"hw/{self.name}/sets": DeviceFile(self._sets)}
 
     def service_level(self) -> list[str]:
-        if self.shared.faults.fires("qctri", self.name):
+        if self.platform.faults.fires("qctri", self.name):
             return []
         mask = self.spec.authorization
         return [f"Counter facility: version={self._version} authorization={mask:04x}"]
 
     def dump(self, cpu: Cpu) -> list[str]:
-        if self.shared.faults.fires("qctri", self.name):
+        if self.platform.faults.fires("qctri", self.name):
             return []
         active = sum(one.bit for one in self._active(cpu))
         masks = f"A={self.spec.authorization:04x} E={active:04x} C={active:04x}"

@@ -7,10 +7,9 @@ from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.abi.syntax import PmuStrings
 from perffs.config.pmus import CpumSfSpec
-from perffs.core.event import UNIT, Event
-from perffs.core.pmu import DeviceFile, not_mine
-from perffs.core.shared import Shared
 from perffs.errors import PerfError, invalid
+from perffs.kernel.driver import UNIT, Event, Platform, not_mine
+from perffs.pmu.base import DeviceFile
 from perffs.pmu.cpumf import Facility
 from perffs.text import ONE, key_values, parse_int
 from perffs.world.task import Cpu, Task
@@ -41,8 +40,8 @@ class CpumSfPmu(Facility):
     spec: CpumSfSpec
     counter_total = 2
 
-    def __init__(self, spec: CpumSfSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: CpumSfSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         if spec.min_rate > spec.max_rate:
             raise invalid("min_rate is above max_rate")
         self.owner: int | None = None
@@ -87,7 +86,7 @@ class CpumSfPmu(Facility):
         wanted = _US_PER_S // value * spec.cpu_speed if frequency else value
         interval = min(max(wanted, spec.min_rate), spec.max_rate)
         hertz = _US_PER_S * spec.cpu_speed // interval
-        ceiling = self.shared.sysctls.perf_event_max_sample_rate
+        ceiling = self.platform.sysctls.perf_event_max_sample_rate
         if not frequency and hertz > ceiling:
             raise invalid(
                 f"an interval of {interval} cycles is {hertz} Hz,"
@@ -98,7 +97,7 @@ class CpumSfPmu(Facility):
     def checked_period(self, event: Event, value: int) -> int:
         interval = self._interval(value, frequency=event.hw)
         event.settle()
-        self._events[event] = event.count = self.value(event)
+        self._events[event] = event.tally.count = self.value(event)
         return interval
 
     # The one owner
@@ -161,8 +160,8 @@ class CpumSfPmu(Facility):
 
     def value(self, event: Event) -> int:
         """Each entry adds one whole interval."""
-        counted = event.count - self._events.get(event, 0)
-        return event.count - counted % (event.attr.sample_period * UNIT)
+        counted = event.tally.count - self._events.get(event, 0)
+        return event.tally.count - counted % (event.attr.sample_period * UNIT)
 
     def sample_fields(self, event: Event) -> Mapping[str, object]:
         if not _is_diagnostic(event):
@@ -187,7 +186,7 @@ class CpumSfPmu(Facility):
 
     def service_level(self) -> list[str]:
         spec = self.spec
-        if self.shared.faults.fires("qsi", self.name) or not (spec.basic or spec.diagnostic):
+        if self.platform.faults.fires("qsi", self.name) or not (spec.basic or spec.diagnostic):
             return []
         lines = [f"min_rate={spec.min_rate} max_rate={spec.max_rate} cpu_speed={spec.cpu_speed}"]
         if spec.basic:
@@ -198,7 +197,7 @@ class CpumSfPmu(Facility):
 
     def dump(self, cpu: Cpu) -> list[str]:
         spec, prefix = self.spec, f"perf: CPU[{cpu.index}]"
-        if self.shared.faults.fires("qsi", self.name):
+        if self.platform.faults.fires("qsi", self.name):
             return [] if self.modern else [f"{prefix}: CPM_SF: qsi failed"]
         on = len(self.placed(cpu))
         table, entry = (on * (at + cpu.index * _BUFFER_STRIDE) for at in (_TABLE, _ENTRY))

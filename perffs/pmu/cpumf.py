@@ -3,19 +3,18 @@
 from collections.abc import Iterable, Sequence
 
 from perffs.config.pmus import CpuMfSpec
-from perffs.core.event import Event
-from perffs.core.pmu import DeviceFile, Pmu
-from perffs.core.shared import Shared
+from perffs.kernel.driver import Event, Platform
+from perffs.pmu.base import DeviceFile, Driver
 from perffs.world.task import Cpu
 
 
-class Facility(Pmu):
+class Facility(Driver):
     spec: CpuMfSpec
     core = True
     counter_total: int  # what it adds to the architecture's number of counters
 
-    def __init__(self, spec: CpuMfSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: CpuMfSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         self.modern = spec.rules == "6.12"
         self._started: dict[Cpu, list[Event]] = {}
 
@@ -35,17 +34,17 @@ class Facility(Pmu):
         raise NotImplementedError
 
 
-def _facilities(pmus: Iterable[Pmu]) -> list[Facility]:
+def _facilities(pmus: Iterable[Driver]) -> list[Facility]:
     """The counter facility first."""
     present = [pmu for pmu in pmus if isinstance(pmu, Facility)]
     return sorted(present, key=lambda facility: -facility.counter_total)
 
 
-def service_levels(pmus: Iterable[Pmu]) -> str:
+def service_levels(pmus: Iterable[Driver]) -> str:
     return "".join(f"CPU-MF: {line}\n" for one in _facilities(pmus) for line in one.service_level())
 
 
-def architecture_files(pmus: Iterable[Pmu]) -> dict[str, DeviceFile]:
+def architecture_files(pmus: Iterable[Driver]) -> dict[str, DeviceFile]:
     present = _facilities(pmus)
     name = "CPU-Measurement Facilities (CPU-MF)" if present else "pmu"
     total = sum(facility.counter_total for facility in present)

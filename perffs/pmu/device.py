@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from perffs.abi.attr import Attr
 from perffs.abi.syntax import CONFIG_WORDS
 from perffs.config.pmus import family_of
-from perffs.core.event import ACTIVE, UNIT, Event
-from perffs.core.pmu import Pmu
 from perffs.errors import invalid
+from perffs.kernel.driver import ACTIVE, UNIT, Event
+from perffs.pmu.base import Driver
 from perffs.pmu.masks import Collectors
 from perffs.text import ONE, U64
 from perffs.world.task import Cpu, Task
@@ -18,22 +18,23 @@ def raw_source(name: str, attr: Attr) -> str:
     return f"{name}/{','.join(f'{word}={getattr(attr, word):#x}' for word in words)}/"
 
 
-def stated_rate(pmu: Pmu, source: str, rates: Mapping[str, int]) -> int | None:
+def stated_rate(pmu: Driver, source: str, rate_of: Callable[[str], int | None]) -> int | None:
     """The PMU's own rate, else its family's."""
-    return rates.get(source, rates.get(source.replace(pmu.name, family_of(pmu.name), 1)))
+    rate = rate_of(source)
+    return rate_of(source.replace(pmu.name, family_of(pmu.name), 1)) if rate is None else rate
 
 
-def default_rate(pmu: Pmu, source: str) -> int:
-    rate = stated_rate(pmu, source, pmu.world.rates)
+def default_rate(pmu: Driver, source: str) -> int:
+    rate = stated_rate(pmu, source, pmu.world.rates.get)
     return pmu.spec.default_rate if rate is None else rate
 
 
-def refuse_sampling(pmu: Pmu, attr: Attr) -> None:
+def refuse_sampling(pmu: Driver, attr: Attr) -> None:
     if attr.sample_period:
         raise invalid(f"{pmu.name} has no interrupt, so it cannot sample")
 
 
-class DevicePmu(Pmu):
+class DevicePmu(Driver):
     task_context = False
     collectors: Collectors
     domain = "socket"
@@ -106,9 +107,9 @@ class WordPmu(DevicePmu):
     def update(self, event: Event, *, commit: bool) -> None:
         if event.state is ACTIVE:
             hw = event.hw
-            word = self.word(hw.chip, hw.address, event.clock.ns)
-            event.truth += (word - hw.truth_baseline & U64) * UNIT
+            word = self.word(hw.chip, hw.address, event.tally.clock.ns)
+            event.tally.truth += (word - hw.truth_baseline & U64) * UNIT
             hw.truth_baseline = word
             if commit:
-                event.count += (word - hw.baseline & U64) * UNIT
+                event.tally.count += (word - hw.baseline & U64) * UNIT
                 hw.baseline = word

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from perffs import limits
 from perffs.abi.attr import Attr
 from perffs.config.pmus import NestSpec
-from perffs.core.event import Event
-from perffs.core.pmu import DeviceFile, Pmu
-from perffs.core.shared import Shared
 from perffs.errors import PerfError, invalid
+from perffs.kernel.driver import Event, Platform
+from perffs.pmu.base import DeviceFile, Driver
 from perffs.pmu.device import Watch, WordPmu, refuse_sampling
 from perffs.pmu.masks import Collectors
 from perffs.pmu.nest_memory import NestMemory
@@ -39,8 +38,8 @@ class NestPmu(WordPmu):
     spec: NestSpec
     domain = "chip"
 
-    def __init__(self, spec: NestSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: NestSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         self.imc = spec.rules == "imc"
         self._check_settings()
         self.update_on_stop = spec.update_on_stop
@@ -60,8 +59,8 @@ class NestPmu(WordPmu):
             if getattr(spec, key) != getattr(first, key):
                 raise invalid(f"nest PMUs share one memory, so {key} must be as for {first.name}")
 
-    def register(self, others: Sequence[Pmu]) -> None:
-        self.shared.faults.check("register", self.name)
+    def register(self, others: Sequence[Driver]) -> None:
+        self.platform.faults.check("register", self.name)
         units = [pmu for pmu in others if isinstance(pmu, NestPmu)]
         if not self.imc:
             limits.check(len(units) + 1, _MAX_UNITS_2015, "nest PMUs", errno.EINVAL)
@@ -87,7 +86,7 @@ class NestPmu(WordPmu):
             raise PerfError(errno.ENODEV, f"chip {chip} has no counter memory")
         if self.imc:
             if not self.memory.engines[chip].users:
-                self.shared.faults.check("engine", self.name)
+                self.platform.faults.check("engine", self.name)
             self.refuse_excludes(attr)
         event.source, event.hw = self.source(attr), Watch(chip, offset)
 

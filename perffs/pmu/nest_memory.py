@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from perffs.abi.syntax import PmuStrings
 from perffs.config.pmus import NestSpec
-from perffs.core.event import Event
 from perffs.errors import invalid
+from perffs.kernel.driver import Event
 from perffs.text import NS_PER_S, ONE, U32, U64
 from perffs.world.world import World
 
@@ -67,7 +67,6 @@ class NestMemory:
 
     def set_word(self, chip: int, offset: int, value: int) -> None:
         self.check_offset(offset)
-        self.world.catch_up(*self.world.cpus)
         change = value - self.word(chip, offset, self.world.now)
         self._added[chip, offset] = self._added.get((chip, offset), 0) + change
 

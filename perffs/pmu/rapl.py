@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 from perffs.abi.attr import Attr
 from perffs.config.pmus import RaplSpec
-from perffs.core.event import Event
-from perffs.core.pmu import DeviceFile
-from perffs.core.shared import Shared
 from perffs.errors import invalid, unknown
+from perffs.kernel.driver import Event, Platform
+from perffs.pmu.base import DeviceFile
 from perffs.pmu.device import Watch, WordPmu, default_rate
 from perffs.pmu.masks import Collectors
 from perffs.text import NS_PER_S, ONE, U32, parse_int, parse_pairs, split_words
@@ -20,8 +19,8 @@ class RaplPmu(WordPmu):
 
     spec: RaplSpec
 
-    def __init__(self, spec: RaplSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: RaplSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         self.collectors = Collectors(self.world, spec.cpumask)
         self.sockets = max(cpu.socket for cpu in self.world.cpus) + 1
         self.domains = {name: attr.config for name, attr in self.strings().encoded().items()}
@@ -70,7 +69,6 @@ class RaplPmu(WordPmu):
             self.domains[pairs["event"]],
         )
         value = parse_int(pairs["value"], "value", high=U32)
-        self.world.catch_up(*self.world.cpus)
         forward = value - self._ticks(*key, self.world.now) & U32
         self._added[key] = self._added.get(key, 0) + forward
 

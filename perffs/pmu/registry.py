@@ -1,40 +1,55 @@
 """From a machine's [[pmu]] tables to working drivers."""
 
+import errno
+from collections.abc import Mapping
 from pkgutil import resolve_name
+from typing import NamedTuple
 
 from perffs.config import pmus as specs
 from perffs.config.pmus import PmuSpec
-from perffs.core.core import Core
-from perffs.core.pmu import DeviceFile, Pmu
 from perffs.errors import PerfError
+from perffs.kernel import Kernel
+from perffs.pmu.base import DeviceFile, Driver
 from perffs.pmu.cpumf import architecture_files
+from perffs.world.world import World
 
-# By name, so that a boot imports only the drivers of its machine.
-_DRIVERS: dict[type[PmuSpec], str] = {
-    specs.SoftwareSpec: "software:SoftwarePmu",
-    specs.CpuSpec: "cpu:CpuPmu",
-    specs.ArmSpec: "arm:ArmPmu",
-    specs.UncoreSpec: "uncore:UncorePmu",
-    specs.CountingSpec: "counting:counting_pmu",
-    specs.RaplSpec: "rapl:RaplPmu",
-    specs.NestSpec: "nest:NestPmu",
-    specs.CpumCfSpec: "cpum_cf:CpumCfPmu",
-    specs.CpumSfSpec: "cpum_sf:CpumSfPmu",
+
+class _Entry(NamedTuple):
+    factory: str  # by name, so that a boot imports only the drivers of its machine
+    fault_points: Mapping[str, int] = {}  # each with its errno when a rule gives none
+
+
+_DRIVERS: dict[type[PmuSpec], _Entry] = {
+    specs.SoftwareSpec: _Entry("software:SoftwarePmu"),
+    specs.CpuSpec: _Entry("cpu:CpuPmu"),
+    specs.ArmSpec: _Entry("arm:ArmPmu"),
+    specs.UncoreSpec: _Entry("uncore:UncorePmu"),
+    specs.CountingSpec: _Entry("counting:counting_pmu"),
+    specs.RaplSpec: _Entry("rapl:RaplPmu"),
+    specs.NestSpec: _Entry("nest:NestPmu", {"register": errno.ENOMEM, "engine": errno.EIO}),
+    specs.CpumCfSpec: _Entry("cpum_cf:CpumCfPmu", {"qctri": errno.EINVAL}),
+    specs.CpumSfSpec: _Entry("cpum_sf:CpumSfPmu", {"qsi": errno.EINVAL}),
+}
+# Of all drivers, since one scenario may serve several machines.
+FAULT_POINTS = {
+    point: code for entry in _DRIVERS.values() for point, code in entry.fault_points.items()
 }
 
 
-def register(core: Core, spec: PmuSpec) -> None:
+def register(kernel: Kernel, drivers: dict[str, Driver], spec: PmuSpec) -> None:
     """A driver refuses bad settings. One that fails to register is left out, as at a real boot."""
-    pmu: Pmu = resolve_name(f"perffs.pmu.{_DRIVERS[type(spec)]}")(spec, core.shared)
+    factory = resolve_name(f"perffs.pmu.{_DRIVERS[type(spec)].factory}")
+    driver: Driver = factory(spec, kernel.platform)
     try:
-        pmu.register(list(core.pmus.values()))
+        driver.register(list(drivers.values()))
     except PerfError as error:
-        core.world.log(f"{spec.name}: registration failed: {error}")
+        kernel.world.log(f"{spec.name}: registration failed: {error}")
         return
-    core.pmus[spec.name] = pmu
+    drivers[spec.name] = driver
+    kernel.register_pmu(driver)
 
 
-def device_files(core: Core) -> dict[str, DeviceFile]:
+def device_files(world: World, drivers: Mapping[str, Driver]) -> dict[str, DeviceFile]:
     """What the drivers and the architecture add to the tree, by path."""
-    files = {path: file for pmu in core.pmus.values() for path, file in pmu.files().items()}
-    return files | (architecture_files(core.pmus.values()) if core.world.machine.is_s390 else {})
+    files = {path: file for one in drivers.values() for path, file in one.files().items()}
+    return files | (architecture_files(drivers.values()) if world.machine.is_s390 else {})

@@ -3,8 +3,8 @@
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.abi.names import GENERIC_NAMES
-from perffs.core.event import UNIT, Event
-from perffs.core.pmu import Overflow, Pmu, not_mine
+from perffs.kernel.driver import UNIT, Event, Overflow, not_mine
+from perffs.pmu.base import Driver
 from perffs.text import NS_PER_S, ONE
 from perffs.world.task import Task
 from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, USER, Modes
@@ -13,14 +13,15 @@ _CLOCKS = ("cpu-clock", "task-clock")
 _SILENT = ("dummy",)
 
 
-class SoftwarePmu(Pmu):
+class SoftwarePmu(Driver):
     software = True
     unlimited = True
 
     def source(self, attr: Attr) -> str:
         name = GENERIC_NAMES.get((c.TYPE_SOFTWARE, attr.config))
-        if name is None or attr.config >= self.shared.release.software_events:
-            raise not_mine(f"Linux {self.shared.release.name} has no software event {attr.config}")
+        release = self.platform.release
+        if name is None or name in release.lacks("software"):
+            raise not_mine(f"Linux {release.name} has no software event {attr.config}")
         if name == "bpf-output":
             raise not_mine("BPF is not simulated")
         return name
@@ -47,7 +48,7 @@ class SoftwarePmu(Pmu):
 
     def sample_rate(self, event: Event, task: Task) -> int:
         if event.source not in _CLOCKS:
-            return event.rate
+            return event.tally.rate
         if task.idle and event.attr.exclude_idle:
             return 0
-        return UNIT // ONE * task.share(self.modes(event.attr))
+        return UNIT // ONE * task.workload.share(self.modes(event.attr))

@@ -2,8 +2,7 @@
 
 from perffs.abi.attr import Attr
 from perffs.config.pmus import UncoreSpec
-from perffs.core.event import Event
-from perffs.core.shared import Shared
+from perffs.kernel.driver import Event, Platform
 from perffs.pmu.counters import CounterPmu
 from perffs.pmu.device import DevicePmu
 from perffs.pmu.masks import Collectors
@@ -11,8 +10,8 @@ from perffs.world.task import Cpu
 
 
 class UncorePmu(DevicePmu, CounterPmu):
-    def __init__(self, spec: UncoreSpec, shared: Shared) -> None:
-        super().__init__(spec, shared)
+    def __init__(self, spec: UncoreSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
         self.collectors = Collectors(self.world, spec.cpumask)
 
     def source(self, attr: Attr) -> str:

@@ -1,70 +1,102 @@
-"""events/NAME/ctl: the ioctls."""
+"""events/NAME/ctl: each file turns a line into one ioctl."""
 
+import struct
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from perffs.abi import constants as c
-from perffs.core.event import Caller, Event
 from perffs.errors import invalid, quoted
 from perffs.text import U32, parse_bits, parse_bool, parse_int, parse_pairs, split_words
-from perffs.tree.kernel import Kernel, Slot
-from perffs.tree.nodes import File, Node
+from perffs.tree.caller import TreeCaller
+from perffs.tree.nodes import File, Node, Work
+from perffs.tree.tree import Slot
+from perffs.world.task import Cpu, Task
 
-Request = Callable[[Kernel, Event, str], None]
+
+class Arguments(NamedTuple):
+    caller: TreeCaller
+    argument: int = 0  # a value, or the address of the caller's data
 
 
-def _is_group(text: str) -> bool:
+def _event_or_group(slot: Slot, text: str) -> Arguments:
     if text.lower() not in ("1", "group"):
         raise invalid(f"write 1, or group for the whole group, not {quoted(text)}")
-    return text != "1"
+    return Arguments(TreeCaller(slot.tree), 0 if text == "1" else c.IOC_FLAG_GROUP)
 
 
-def _set_output(kernel: Kernel, event: Event, text: str) -> None:
-    name = text if text in kernel.slots else " ".join(split_words(text))
-    kernel.core.set_output(event, None if name == "-1" else kernel.slot(name, "output").opened())
+def _overflows(slot: Slot, text: str) -> Arguments:
+    overflows = parse_int(text, "the number of overflows", high=2**31 - 1)
+    return Arguments(TreeCaller(slot.tree), overflows)
 
 
-def _emit_sideband(kernel: Kernel, event: Event, text: str) -> None:
+def _period(slot: Slot, text: str) -> Arguments:
+    return Arguments(TreeCaller(slot.tree, struct.pack("Q", parse_int(text, "period"))))
+
+
+def _output(slot: Slot, text: str) -> Arguments:
+    caller = TreeCaller(slot.tree)
+    name = text if text in slot.tree.slots else " ".join(split_words(text))
+    return Arguments(caller, -1 if name == "-1" else caller.fd_of(name, "output"))
+
+
+def _paused(slot: Slot, text: str) -> Arguments:
+    return Arguments(TreeCaller(slot.tree), parse_bool(text, "pause_output"))
+
+
+def _usual_caller(slot: Slot, cpu: Cpu) -> Task:
+    """The event's own task, which makes the call when its turn comes, or else whoever runs."""
+    own, status = slot.opened().task, slot.tree.kernel.cpu_status(cpu)
+    return own if own and own in status.runnable else status.current
+
+
+def _sideband(slot: Slot, text: str) -> Arguments:
     pairs = parse_pairs(split_words(text), ("pid", "flags", "caller", "cpu", "uid"))
     if "pid" not in pairs or "flags" not in pairs:
         raise invalid("needs a pid and flags, as in: pid=4242 flags=fork,namespaces,comm,mmap")
-    tid = parse_int(pairs["pid"], "pid", -1, U32) & U32
+    pid = parse_int(pairs["pid"], "pid", -1, U32) & U32
     names = c.EMIT_BITS | {"all": sum(c.EMIT_BITS.values())}
     flags = parse_bits(pairs["flags"], "flags", names, "perf_event_emit_")
-    world, core = kernel.world, kernel.core
+    if flags > U32:
+        raise invalid(f"emit flags {flags:#x} does not fit in 32 bits")
+    world, uid = slot.tree.world, 0
     cpu = world.online_cpu(parse_int(pairs["cpu"], "cpu")) if "cpu" in pairs else None
-    uid = 0
-    if caller := parse_int(pairs.get("caller", "0"), "caller"):
-        task = world.live_task(caller)
+    if "caller" not in pairs:
+        task = _usual_caller(slot, cpu or slot.opened().current_cpu)
+    elif tid := parse_int(pairs["caller"], "caller"):
+        task = world.live_task(tid)
         uid = task.uid
     else:
-        where = cpu or core.state.cpu_of(event)
-        core.state.sync(where)
-        task = where.idle if "caller" in pairs else where.current
-        if event.task in where.queue and "caller" not in pairs:
-            task = event.task or task  # it makes the call when its turn comes
+        task = (cpu or slot.opened().current_cpu).idle
     uid = parse_int(pairs.get("uid", str(uid)), "uid", high=U32 - 1)
-    core.emit_sideband(event, tid, flags, Caller(uid, task), cpu or task.cpu)
+    data = struct.pack("II", pid, flags)
+    return Arguments(TreeCaller(slot.tree, data, uid=uid, task=task, cpu=cpu))
 
 
-_REQUESTS: dict[str, Request] = {
-    "enable": lambda kernel, event, text: kernel.core.enable(event, group=_is_group(text)),
-    "disable": lambda kernel, event, text: kernel.core.disable(event, group=_is_group(text)),
-    "reset": lambda kernel, event, text: kernel.core.reset(event, group=_is_group(text)),
-    "refresh": lambda kernel, event, text: kernel.core.refresh(
-        event, parse_int(text, "the number of overflows", high=2**31 - 1)
-    ),
-    "period": lambda kernel, event, text: kernel.core.set_period(event, parse_int(text, "period")),
-    "set_output": _set_output,
-    "pause_output": lambda kernel, event, text: kernel.core.pause_output(
-        event, parse_bool(text, "pause_output")
-    ),
-    "emit_sideband": _emit_sideband,
+Parser = Callable[[Slot, str], Arguments]
+_REQUESTS: dict[str, tuple[int, Parser]] = {
+    "enable": (c.IOC_ENABLE, _event_or_group),
+    "disable": (c.IOC_DISABLE, _event_or_group),
+    "reset": (c.IOC_RESET, _event_or_group),
+    "refresh": (c.IOC_REFRESH, _overflows),
+    "period": (c.IOC_PERIOD, _period),
+    "set_output": (c.IOC_SET_OUTPUT, _output),
+    "pause_output": (c.IOC_PAUSE_OUTPUT, _paused),
+    "emit_sideband": (c.IOC_EMIT_SIDEBAND, _sideband),
 }
 
 
-def _file(request: Request, slot: Slot) -> Node:
-    return File(store=lambda text: request(slot.kernel, slot.opened(), text))
+def _file(request: int, parse: Parser, slot: Slot) -> Node:
+    def wait(text: str) -> Work:
+        if step := slot.tree.step:
+            yield from step.before_ioctl(slot.opened(), request, parse(slot, text).argument)
+
+    def store(text: str) -> None:
+        file = slot.opened()
+        caller, argument = parse(slot, text)
+        file.ioctl(caller, request, argument)
+
+    return File(store=store, before_store=wait)
 
 
-FILES = {name: partial(_file, request) for name, request in _REQUESTS.items()}
+FILES = {name: partial(_file, *request) for name, request in _REQUESTS.items()}

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from perffs.abi import constants as c
 from perffs.abi.attr import BIT_FIELDS, WORDS
-from perffs.core.explain import why_not_counting
 from perffs.text import key_values
-from perffs.tree.kernel import Slot
+from perffs.tree.tree import Slot
 
 _HEX = ("config", "config1", "config2", "config3", "sample_type", "read_format")
 _ALSO_HEX = ("branch_sample_type", "sample_regs_user", "sample_regs_intr")
@@ -34,30 +33,28 @@ def attr_text(slot: Slot) -> str:
 
 
 def status_text(slot: Slot) -> str:
-    event, core = slot.event, slot.kernel.core
-    if event is None:
+    file = slot.file
+    if file is None:
         return key_values({"state": "FREE", "why": "no event has been opened here"})
-    core.state.sync_event(event)
+    status = file.status()
     fields: dict[str, object] = {
-        "state": event.state.name,
-        "pmu": event.pmu.name,
-        "counter": event.counter or "-",
-        "pid": event.task.tid if event.task else -1,
-        "cpu": event.cpu,
-        "cgroup": event.cgroup or "-",
-        "leader": event.leader,
-        "copies": len(event.children),
+        "state": status.state,
+        "pmu": file.pmu,
+        "counter": status.counter or "-",
+        "pid": file.task.tid if file.task else -1,
+        "cpu": file.cpu,
+        "cgroup": file.cgroup or "-",
+        "leader": status.leader,
+        "copies": status.copies,
     }
-    if sampler := event.sampler:
-        fields |= {"period": sampler.period, "throttled": int(sampler.throttled)}
-        fields |= {"refresh": sampler.budget}
-    ring = event.ring
+    if status.sampling:
+        fields |= {name: int(value) for name, value in status.sampling._asdict().items()}
     fields |= {
-        "ring_size": ring.size if ring else 0,
-        "head": ring.head if ring else 0,
-        "tail": ring.tail if ring else 0,
-        "lost": event.lost,
-        "paused": int(bool(ring and ring.paused)),
-        "why": why_not_counting(core.state, event) or "-",
+        "ring_size": status.ring.size,
+        "head": status.ring.head,
+        "tail": status.ring.tail,
+        "lost": status.lost,
+        "paused": int(status.ring.paused),
+        "why": status.why or "-",
     }
     return key_values(fields)

@@ -6,56 +6,41 @@ from functools import partial
 from typing import Any
 
 from perffs.abi import record_json
-from perffs.core import ring_reader
-from perffs.core.profile import Profile
-from perffs.core.ring import Ring
 from perffs.errors import PerfError, invalid
+from perffs.kernel import EventFile
+from perffs.text import U64
 from perffs.tree import event_ctl
 from perffs.tree.event_text import attr_text, status_text
-from perffs.tree.kernel import Kernel, Slot
-from perffs.tree.nodes import Content, Dir, File, Link, Node, Stream, table_dir
+from perffs.tree.nodes import Content, Dir, File, Link, Node, Stream, Work, table_dir
 from perffs.tree.open_request import open_event
 from perffs.tree.streams import RingStream
+from perffs.tree.tree import Slot, Tree
 
 RINGS = ".rings"
 _SIZED_RING_BYTES = 128 * 1024
 
 
-def _count(slot: Slot) -> bytes:
-    return b"%d %d %d\n" % slot.kernel.core.read(slot.event)[0][:3] if slot.event else b""
-
-
-def _read_bytes(slot: Slot) -> bytes:
-    return slot.kernel.core.read_bytes(slot.event) if slot.event else b""
-
-
-def _ring(slot: Slot) -> Ring | None:
-    slot.kernel.core.state.sync_event(slot.opened())
-    return slot.opened().ring
+def _count(file: EventFile) -> bytes:
+    value, time_enabled, time_running, _, _ = file.read_value()
+    return b"%d %d %d\n" % (value, time_enabled, time_running)
 
 
 def _records(slot: Slot) -> Iterator[bytes]:
-    ring = _ring(slot)
-    records = ring_reader.unread_records(ring) if ring else ()
+    ring = slot.ring()
+    records = ring.unread_records() if ring else ()
     return (record_json.to_line(layout, record) for layout, record in records)
 
 
 def _records_size(slot: Slot, must: bool) -> int | None:
     """Finding it means writing every line, so it is kept."""
-    ring = _ring(slot)
-    if not ring or not ring.size:
+    ring = slot.ring()
+    if not ring:
         return 0
-    if not must and ring.written - ring.consumed > _SIZED_RING_BYTES:
+    if not must and ring.unread_at_most > _SIZED_RING_BYTES:
         return None
-    unread = (ring, ring.consumed, ring.written, ring.reading_back)
-    if slot.records_size[0] != unread:
-        slot.records_size = (unread, sum(map(len, _records(slot))))
+    if slot.records_size[0] != ring.version:
+        slot.records_size = (ring.version, sum(map(len, _records(slot))))
     return slot.records_size[1]
-
-
-def _profile(slot: Slot) -> Profile:
-    _ring(slot)
-    return Profile(slot.kernel.world, slot.opened())
 
 
 def _shown(
@@ -65,18 +50,25 @@ def _shown(
 ) -> Callable[[Slot], File]:
     """A file that is empty until an event is opened, so that browsing meets no errors."""
     return lambda slot: File(
-        lambda: show(slot) if slot.event else "",
-        size=size and (lambda must: size(slot, must) if slot.event else 0),
+        lambda: show(slot) if slot.file else "",
+        size=size and (lambda must: size(slot, must) if slot.file else 0),
         **flags,
     )
 
 
-def _read(show: Callable[[Slot], Content]) -> Callable[[Slot], File]:
-    def file(slot: Slot) -> File:
-        matters = bool(slot.event and slot.event.pmu.reads_matter)
-        return File(partial(show, slot), journal_reads=matters)
+def _reading(read: Callable[[EventFile], bytes], room: int | None, slot: Slot) -> File:
+    """Reading it is a read(2) of the event, with a buffer of this size."""
+    step = slot.tree.step
 
-    return file
+    def wait() -> Work:
+        if step and slot.file:
+            yield from step.before_read(slot.file, room)
+
+    return File(
+        lambda: read(slot.file) if slot.file else b"",
+        before_show=wait if step else None,
+        journal_reads=bool(slot.file and slot.file.reads_matter),
+    )
 
 
 _FILES: dict[str, Callable[[Slot], Node]] = {
@@ -87,15 +79,17 @@ _FILES: dict[str, Callable[[Slot], Node]] = {
     "attr": _shown(attr_text, sized=True),
     "id": _shown(lambda slot: f"{slot.opened().id}\n", sized=True),
     "status": lambda slot: File(partial(status_text, slot)),
-    "count": _read(_count),
-    "truth": _shown(lambda slot: f"{slot.kernel.core.truth(slot.opened())}\n"),
-    "read": _read(_read_bytes),
+    "count": partial(_reading, _count, None),
+    "truth": _shown(lambda slot: f"{slot.opened().truth()}\n"),
+    "read": partial(_reading, EventFile.read, U64),
     "ring": lambda slot: Link(f"../../{RINGS}/{slot.name}/bytes"),
     "records": _shown(_records, _records_size),
     "perf.data": _shown(
-        lambda slot: _profile(slot).content(), lambda slot, _: _profile(slot).size, mappable=True
+        lambda slot: slot.opened().profile().content(),
+        lambda slot, _: slot.opened().profile().size,
+        mappable=True,
     ),
-    "inject": lambda slot: File(store=lambda line: slot.kernel.core.inject(slot.opened(), line)),
+    "inject": lambda slot: File(store=lambda line: slot.opened().inject(line)),
     "ctl": lambda slot: table_dir(event_ctl.FILES, slot),
 }
 
@@ -109,33 +103,33 @@ def _stream(as_json: bool) -> Callable[[Slot], Node]:
 _STREAMS = {"bytes": _stream(as_json=False), "json": _stream(as_json=True)}
 
 
-def events_dir(kernel: Kernel) -> Dir:
+def events_dir(tree: Tree) -> Dir:
     def find(name: str) -> Dir | None:
-        slot = kernel.slots.get(name)
+        slot = tree.slots.get(name)
         return table_dir(_FILES, slot, slot) if slot else None
 
     def make(name: str) -> None:
         if name.startswith("@"):
             raise invalid("names that start with @ are for the events of programs under perffs run")
-        kernel.add_slot(name)
+        tree.add_slot(name)
 
     def remove(name: str) -> None:
         if name.startswith("@"):
             raise PerfError(errno.EBUSY, f"{name} belongs to a program, which has not closed it")
-        slot = kernel.slots[name]
-        event = slot.event
-        kernel.drop_slot(slot)
-        if event:
-            kernel.core.close(event)
+        slot = tree.slots[name]
+        file = slot.file
+        tree.drop_slot(slot)
+        if file:
+            file.release()
 
-    return Dir(names=kernel.slots.keys, find=find, mkdir=make, rmdir=remove, volatile=True)
+    return Dir(names=tree.slots.keys, find=find, mkdir=make, rmdir=remove, volatile=True)
 
 
-def rings_dir(kernel: Kernel) -> Dir:
+def rings_dir(tree: Tree) -> Dir:
     """Where `ring` links lead. It lists as empty, so that no walk of the tree consumes a record."""
 
     def find(name: str) -> Dir | None:
-        slot = kernel.slots.get(name)
+        slot = tree.slots.get(name)
         return table_dir(_STREAMS, slot, slot) if slot else None
 
     return Dir(names=tuple, find=find, volatile=True)

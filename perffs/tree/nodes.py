@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -10,6 +11,10 @@ T = TypeVar("T")
 # A long request, which whoever serves it drives piece by piece.
 Work = Iterator[None]
 Content = str | bytes | Iterator[bytes]
+
+
+def finish(work: Work) -> None:
+    deque(work, maxlen=0)
 
 
 class Scope:
@@ -25,6 +30,9 @@ class File(NamedTuple):
 
     show: Callable[[], Content] | str | None = None
     store: Callable[[str], Work | None] | None = None
+    # Work that has to be done first, when the clock is to move before the request is made.
+    before_show: Callable[[], Work] | None = None
+    before_store: Callable[[str], Work] | None = None
     sized: bool = False  # reports its true size, so `show` must be cheap and harmless
     # Another way to its size. Unless told that it must, it may give None for too costly.
     size: Callable[[bool], int | None] | None = None
@@ -74,6 +82,7 @@ class Dir:
         find: Callable[[str], Node | None] | None = None,
         mkdir: Callable[[str], None] | None = None,
         rmdir: Callable[[str], None] | None = None,
+        before_rmdir: Callable[[str], Work] | None = None,
         scope: Scope | None = None,
         volatile: bool = False,
     ) -> None:
@@ -82,6 +91,7 @@ class Dir:
         self.find = find or self.entries.get
         self.mkdir = mkdir
         self.rmdir = rmdir
+        self.before_rmdir = before_rmdir
         self.scope = scope
         self.volatile = volatile  # entries come and go, so nobody may cache them
 

@@ -1,6 +1,7 @@
 """A line written to `open`: perf's event syntax, then attr fields and the call's arguments."""
 
 import errno
+import mmap
 import struct
 import sys
 from collections.abc import Mapping
@@ -9,14 +10,12 @@ from perffs.abi import attr as attrs
 from perffs.abi import constants as c
 from perffs.abi.attr import BIT_FIELDS, UNION_NAMES, WORDS, Attr
 from perffs.abi.syntax import parse_event
-from perffs.core.event import Caller, Event
-from perffs.core.mapping import Mapper
-from perffs.core.opening import Target
 from perffs.errors import PerfError, invalid
+from perffs.kernel import EventFile
 from perffs.text import U32, parse_bits, parse_bool, parse_int, parse_pairs, parse_size, split_words
-from perffs.tree.kernel import Kernel, Slot
-from perffs.world.memory import AddressSpace
-from perffs.world.task import DEFAULT_MEMLOCK, cgroup_path
+from perffs.tree.caller import CGROUP_FD, RingMapper, TreeCaller
+from perffs.tree.tree import Slot, Tree
+from perffs.world.task import cgroup_path
 
 DEFAULT_PAGES = 128
 _CALL_ARGUMENTS = ("pid", "cpu", "group", "group_fd", "flags", "uid")
@@ -37,46 +36,53 @@ _INT_RANGE = (-(2**31), 2**31 - 1)
 
 
 def open_event(slot: Slot, request: str) -> None:
-    kernel, core = slot.kernel, slot.kernel.core
-    if slot.event:
+    tree = slot.tree
+    if slot.file:
         raise PerfError(errno.EBUSY, f"{slot.name} already holds an event; rmdir closes it")
-    words = split_words(request) or [""]
-    pairs = parse_pairs(words[1:], _KEYS)
-    for word in words[1:]:
-        if word in _KEYS and word not in BIT_FIELDS and word != "overwrite":
-            raise invalid(f"{word} needs a value, as in {word}=...")
-    if "=" in words[0] and "/" not in words[0]:
-        raise invalid("the first word must be an event, as in: cycles pid=4242")
+    name, pairs = _split(request)
     # `cgroup` is both a bit of the attr and, given a path, a target.
     is_path = "cgroup" in pairs and pairs["cgroup"] not in ("0", "1")
-    cgroup = cgroup_path(pairs.pop("cgroup")) if is_path else None
-    _check_flags(pairs.get("flags", "0"), has_cgroup=is_path)
-    attr = _attr_of(kernel, parse_event(words[0], kernel.strings), pairs)
+    cgroup = cgroup_path(pairs.pop("cgroup")) if is_path else "/"
+    flags = _flags(pairs.get("flags", "0"), has_cgroup=is_path)
+    attr = _set_fields(parse_event(name, tree.strings), pairs)
+    data = _attr_bytes(tree, attr, sized="size" in pairs)
     pid, cpu = (parse_int(pairs.get(key, "-1"), key, *_INT_RANGE) for key in ("pid", "cpu"))
-    caller = Caller(parse_int(pairs.get("uid", "0"), "uid", high=U32 - 1))
-    core.check_attr(attr, caller)
-    if cgroup is not None and pid != -1:
-        raise invalid("an event is for a pid or for a cgroup, not for both")
+    uid = parse_int(pairs.get("uid", "0"), "uid", high=U32 - 1)
+    if is_path:
+        if pid != -1:
+            raise invalid("an event is for a pid or for a cgroup, not for both")
+        pid = CGROUP_FD
+    caller = TreeCaller(tree, data, uid=uid, cgroup=cgroup)
     group = pairs.get("group", pairs.get("group_fd", "-1"))
-    leader = None if group == "-1" else kernel.slot(group, "group").opened()
-    with core.opening(attr, Target(pid, cpu, cgroup), leader, caller) as event:
-        _give_ring(kernel, event, pairs, caller)
-        slot.hold(event, request)
+    group_fd = -1 if group == "-1" else caller.fd_of(group, "group")
+    with tree.kernel.perf_event_open(caller, 0, pid, cpu, group_fd, flags) as file:
+        _give_ring(tree, file, pairs, caller)
+        slot.hold(file, request)
     slot.wake()
 
 
-def _check_flags(text: str, *, has_cgroup: bool) -> None:
+def _split(request: str) -> tuple[str, dict[str, str]]:
+    """The event, and the words after it."""
+    name, *words = split_words(request) or [""]
+    pairs = parse_pairs(words, _KEYS)
+    for word in words:
+        if word in _KEYS and word not in BIT_FIELDS and word != "overwrite":
+            raise invalid(f"{word} needs a value, as in {word}=...")
+    if "=" in name and "/" not in name:
+        raise invalid("the first word must be an event, as in: cycles pid=4242")
+    return name, pairs
+
+
+def _flags(text: str, *, has_cgroup: bool) -> int:
     flags = parse_bits(text, "flags", c.FLAG_BITS, "perf_flag_")
-    if flags & ~c.FLAG_ALL:
-        raise invalid(f"flags {flags:#x} has a bit outside {c.FLAG_ALL:#x}")
     if flags & (c.FLAG_FD_NO_GROUP | c.FLAG_FD_OUTPUT):
         raise invalid("fd_no_group and fd_output are spelled output=NAME here")
     if flags & c.FLAG_PID_CGROUP and not has_cgroup:
         raise invalid("pid_cgroup needs cgroup=/PATH, in place of the descriptor")
+    return flags | c.FLAG_PID_CGROUP if has_cgroup else flags
 
 
-def _attr_of(kernel: Kernel, attr: Attr, pairs: Mapping[str, str]) -> Attr:
-    """Set the fields, and pass the result through what perf_copy_attr would do to it."""
+def _set_fields(attr: Attr, pairs: Mapping[str, str]) -> Attr:
     if "sample_freq" in pairs and "sample_period" in pairs:
         raise invalid("sample_freq and sample_period are one field; give one of them")
     # A union's other name means nothing without its bit.
@@ -88,14 +94,21 @@ def _attr_of(kernel: Kernel, attr: Attr, pairs: Mapping[str, str]) -> Attr:
             implied = attr.sample_type if field == "sample_type" else 0
             setattr(attr, field, implied | _field_value(field, key, text))
     attr.use_clockid |= "clockid" in pairs and "use_clockid" not in pairs
-    release = kernel.core.shared.release
+    return attr
+
+
+def _attr_bytes(tree: Tree, attr: Attr, *, sized: bool) -> bytes:
+    """As a program would pass it. Unless told a size, it has the kernel's own if that will do."""
     data = attr.pack(sys.byteorder)
-    if "size" not in pairs:
-        return attrs.unpack(data, release).copy(size=release.attr_size)
-    size = attrs.checked_size(attr.size, kernel.world.machine.page_size)
-    if any(data[size:]):
-        raise invalid(f"a field is set that lies beyond size={size}")
-    return attrs.unpack(data[:size].ljust(size, b"\0"), release)
+    if sized:
+        size = attr.size or attrs.SIZE_VER0
+        if size >= attrs.SIZE_VER0 and any(data[size:]):
+            raise invalid(f"a field is set that lies beyond size={size}")
+    else:
+        known = tree.kernel.release.attr_size
+        size = attrs.SIZE if any(data[known:]) else known
+    readable = min(size, tree.world.machine.page_size)
+    return (data[:4] + struct.pack("I", size) + data[8:]).ljust(readable, b"\0")
 
 
 def _field_value(field: str, key: str, text: str) -> int:
@@ -112,31 +125,20 @@ def _field_value(field: str, key: str, text: str) -> int:
     return int(parse_bool(text, key)) if width == 1 else parse_int(text, key, high=(1 << width) - 1)
 
 
-def _give_ring(kernel: Kernel, event: Event, pairs: Mapping[str, str], caller: Caller) -> None:
-    rings = kernel.core.rings
+def _give_ring(tree: Tree, file: EventFile, pairs: Mapping[str, str], caller: TreeCaller) -> None:
+    """An event that makes records gets a ring unasked, if Linux would allow it one."""
     overwrite = parse_bool(pairs.get("overwrite", "0"), "overwrite")
+    asked = "pages" in pairs or overwrite
     if "output" in pairs:
-        if "pages" in pairs or overwrite:
+        if asked:
             raise invalid("an event with output= writes to the other's ring, and maps none")
-        rings.set_output(event, kernel.slot(pairs["output"], "output").opened())
+        file.redirect(caller, caller.fd_of(pairs["output"], "output"))
         return
-    mapper = _mapper(kernel, event, pairs, caller)
-    makes_records = event.attr.sample_period or event.listens or event.attr.inherit_stat
-    if "pages" in pairs or overwrite:
-        pages = parse_int(pairs.get("pages", str(DEFAULT_PAGES)), "pages")
-        rings.map(event, pages, mapper, writable=not overwrite)
-    elif makes_records and rings.would_map(event, DEFAULT_PAGES, mapper):
-        rings.map(event, DEFAULT_PAGES, mapper)
-
-
-def _mapper(kernel: Kernel, event: Event, pairs: Mapping[str, str], caller: Caller) -> Mapper:
-    """A user who measures a process of their own maps the ring from that process."""
-    task = event.task
-    if task and task.memory and task.uid == caller.uid:
-        memory, memlock = task.memory, task.memlock
-    else:
-        memory = kernel.user_processes.setdefault(caller.uid, AddressSpace())
-        memlock = DEFAULT_MEMLOCK
-    if "memlock" in pairs:
-        memlock = parse_size(pairs["memlock"], "memlock")
-    return Mapper(caller.uid, memory, memlock)
+    memlock = parse_size(pairs["memlock"], "memlock") if "memlock" in pairs else None
+    if not (asked or file.makes_records):
+        return
+    mapper = RingMapper(tree, caller.uid, file.task, memlock)
+    pages = parse_int(pairs["pages"], "pages") if "pages" in pairs else DEFAULT_PAGES
+    length = (1 + pages) * tree.world.machine.page_size
+    if asked or file.would_mmap(mapper, length):
+        file.mmap(mapper, length, mmap.PROT_READ | (0 if overwrite else mmap.PROT_WRITE))

@@ -1,12 +1,14 @@
 """proc/: the sysctls and the files of /proc that perf tools read."""
 
+from functools import partial
+
 from perffs import limits
 from perffs.errors import invalid, quoted
 from perffs.pmu.cpumf import service_levels
 from perffs.text import parse_bool, parse_int
 from perffs.tree.cpuinfo import cpuinfo, sysinfo
-from perffs.tree.kernel import Kernel
 from perffs.tree.nodes import Dir, File, Node, line
+from perffs.tree.tree import Tree
 from perffs.world.symbols import KERNEL_TEXT_BYTES
 from perffs.world.world import World
 
@@ -19,15 +21,11 @@ _SYSCTLS = {
 }
 
 
-def _sysctl(kernel: Kernel, name: str) -> File:
-    sysctls = kernel.core.shared.sysctls
-
+def _sysctl(tree: Tree, name: str) -> File:
     def store(text: str) -> None:
-        value = parse_int(text, name, *_SYSCTLS[name])
-        kernel.core.state.touch_all()
-        setattr(sysctls, name, value)
+        tree.kernel.set_sysctl(name, parse_int(text, name, *_SYSCTLS[name]))
 
-    return line(lambda: getattr(sysctls, name), store)
+    return line(lambda: tree.kernel.sysctl(name), store)
 
 
 def _kallsyms(world: World) -> str:
@@ -37,39 +35,38 @@ def _kallsyms(world: World) -> str:
     return "".join(f"{address:016x} T {name}\n" for address, name in symbols)
 
 
-def _sysrq(kernel: Kernel, text: str) -> None:
+def _sysrq(tree: Tree, text: str) -> None:
     """`p` dumps the first online CPU's PMUs, and `p 3` those of CPU 3."""
     key, _, index = text.partition(" ")
     if key != "p":
         raise invalid(f"only the key p is simulated, not {quoted(key)}")
-    world = kernel.world
+    world = tree.world
     cpu = world.online_cpu(parse_int(index, "the CPU")) if index else world.online()[0]
-    kernel.core.state.sync(cpu)
-    for pmu in kernel.core.pmus.values():
-        for message in pmu.dump(cpu):
+    for driver in tree.drivers.values():
+        for message in tree.kernel.show_device(partial(driver.dump, cpu)):
             world.log(message)
 
 
-def proc_dir(kernel: Kernel) -> Dir:
-    world, watchdog = kernel.world, kernel.core.watchdog
+def proc_dir(tree: Tree) -> Dir:
+    world, kernel = tree.world, tree.kernel
     sysctls: dict[str, Node] = {
         "kptr_restrict": File("0\n"),
         "perf_cpu_time_max_percent": File("25\n"),
         "nmi_watchdog": line(
-            lambda: int(watchdog.enabled),
-            lambda text: watchdog.set_enabled(parse_bool(text, "nmi_watchdog")),
+            lambda: int(kernel.nmi_watchdog),
+            lambda text: kernel.set_nmi_watchdog(parse_bool(text, "nmi_watchdog")),
         ),
     }
     if world.machine.perf_event:
-        sysctls |= {name: _sysctl(kernel, name) for name in _SYSCTLS}
+        sysctls |= {name: _sysctl(tree, name) for name in _SYSCTLS}
     files: dict[str, Node] = {
         "sys": Dir({"kernel": Dir(sysctls)}),
         "cpuinfo": File(lambda: cpuinfo(world), sized=True),
         "kallsyms": File(lambda: _kallsyms(world), sized=True),
-        "sysrq-trigger": File(store=lambda text: _sysrq(kernel, text)),
+        "sysrq-trigger": File(store=lambda text: _sysrq(tree, text)),
     }
     if world.machine.is_s390:
         # Each read queries the facilities, which a rule in faults counts.
-        levels = File(lambda: service_levels(kernel.core.pmus.values()), journal_reads=True)
+        levels = File(lambda: service_levels(tree.drivers.values()), journal_reads=True)
         files |= {"service_levels": levels, "sysinfo": File(sysinfo(world))}
     return Dir(files)

@@ -1,24 +1,22 @@
 """The top of the tree."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
 
 import msgspec
 
-from perffs import limits
-from perffs.core.faults import Fault, parse_fault
-from perffs.core.pmu import DeviceFile
-from perffs.core.timeline import chrome_trace
+from perffs.kernel import Kernel
+from perffs.pmu.base import DeviceFile
 from perffs.pmu.registry import device_files
 from perffs.text import key_values
 from perffs.tree.clock import clock_dir
 from perffs.tree.events import RINGS, events_dir, rings_dir
-from perffs.tree.kernel import Kernel
-from perffs.tree.nodes import Content, Dir, File, ListFile
+from perffs.tree.faults import faults_file
+from perffs.tree.nodes import Dir, File
 from perffs.tree.proc import proc_dir
 from perffs.tree.symfs import symfs_dir
 from perffs.tree.sys import sys_dir
 from perffs.tree.tasks import spawn_file, tasks_dir
+from perffs.tree.tree import Tree
 
 README = """\
 perffs: a simulated Linux perf core. Try this, here:
@@ -48,73 +46,47 @@ perffs: a simulated Linux perf core. Try this, here:
 """
 
 
-def faults_file(kernel: Kernel) -> ListFile:
-    faults = kernel.core.shared.faults
-    pmus = [spec.name for spec in kernel.world.machine.pmu]
-
-    def apply(rules: Sequence[Fault], replace: bool) -> None:
-        wanted = [*(() if replace else faults.rules), *rules]
-        limits.check(len(wanted), limits.FAULTS, "fault rules")
-        kernel.core.state.touch_all()
-        faults.rules = wanted
-
-    return ListFile(lambda: faults.rules, lambda text: parse_fault(text, pmus), apply)
+def _timeline(tree: Tree) -> bytes:
+    return msgspec.json.encode(tree.kernel.timeline()) + b"\n"
 
 
-def _sync_all(kernel: Kernel) -> None:
-    for cpu in kernel.world.cpus:
-        kernel.core.state.sync(cpu)
-
-
-def _up_to_date(kernel: Kernel, show: Callable[[], Content]) -> Callable[[], Content]:
-    def synced() -> Content:
-        _sync_all(kernel)
-        return show()
-
-    return synced
-
-
-def _timeline(kernel: Kernel) -> bytes:
-    _sync_all(kernel)
-    timelines = [engine.scheduler.timeline for engine in kernel.core.state.engines]
-    return msgspec.json.encode(chrome_trace(timelines, kernel.world.now)) + b"\n"
-
-
-def _stats(kernel: Kernel) -> str:
-    counts = {"tasks": len(kernel.world.tasks), "slots": len(kernel.slots)}
-    return key_values(counts | msgspec.structs.asdict(kernel.core.shared.stats))
+def _stats(tree: Tree) -> str:
+    counts = {"tasks": len(tree.world.tasks), "slots": len(tree.slots)}
+    return key_values(counts | tree.kernel.stats())
 
 
 def _device_file(kernel: Kernel, file: DeviceFile) -> File:
-    return File(file.show and _up_to_date(kernel, file.show), file.store, sized=True)
+    show = partial(kernel.show_device, file.show) if file.show else None
+    store = partial(kernel.store_device, file.store) if file.store else None
+    return File(show, store, sized=True)
 
 
-def root_dir(kernel: Kernel) -> Dir:
-    world = kernel.world
+def root_dir(tree: Tree) -> Dir:
+    world = tree.world
     root = Dir(
         {
             "README": File(README),
-            "sys": sys_dir(kernel),
-            "proc": proc_dir(kernel),
-            "clock": clock_dir(kernel),
-            "tasks": tasks_dir(kernel),
-            "events": events_dir(kernel),
-            RINGS: rings_dir(kernel),
+            "sys": sys_dir(tree),
+            "proc": proc_dir(tree),
+            "clock": clock_dir(tree),
+            "tasks": tasks_dir(tree),
+            "events": events_dir(tree),
+            RINGS: rings_dir(tree),
             "hw": Dir(),
             "symfs": symfs_dir(world),
-            "spawn": spawn_file(kernel),
-            "faults": faults_file(kernel),
-            "journal": File(lambda: kernel.journal(), sized=True),
+            "spawn": spawn_file(tree),
+            "faults": faults_file(tree.kernel),
+            "journal": File(tree.journal, sized=True),
             "timeline.json": File(
-                partial(_timeline, kernel),
-                size=lambda must: len(_timeline(kernel)) if must else None,
+                partial(_timeline, tree),
+                size=lambda must: len(_timeline(tree)) if must else None,
             ),
             "log": File(lambda: "".join(f"{text}\n" for text in world.messages), sized=True),
-            "stats": File(lambda: _stats(kernel)),
-            "error": File(lambda: kernel.error, sized=True),
+            "stats": File(lambda: _stats(tree)),
+            "error": File(lambda: tree.error, sized=True),
         },
-        scope=kernel,
+        scope=tree,
     )
-    for path, file in device_files(kernel.core).items():
-        root.graft(path, _device_file(kernel, file))
+    for path, file in device_files(world, tree.drivers).items():
+        root.graft(path, _device_file(tree.kernel, file))
     return root

@@ -5,10 +5,9 @@ import select
 from collections.abc import Callable
 
 from perffs.abi import record_json
-from perffs.core.ring import Ring
-from perffs.core.ring_reader import Piece
 from perffs.errors import PerfError
-from perffs.tree.kernel import Slot
+from perffs.kernel import Piece, RingReader
+from perffs.tree.tree import Slot
 
 
 class RingStream:
@@ -19,23 +18,18 @@ class RingStream:
         self._piece: Piece | None = None
         self._undelivered = b""
         self._covers = 0  # the ring bytes that are consumed once all of that is delivered
-        ring = slot.event and slot.event.ring
-        for other in slot.kernel.ring_readers:
-            if other is slot or (ring and other.event and other.event.ring is ring):
+        ring = slot.ring()
+        for other in slot.tree.ring_readers:
+            if other is slot or (ring and other.ring() == ring):
                 raise PerfError(errno.EBUSY, f"the ring of {other.name} already has a reader")
-        slot.kernel.ring_readers.add(slot)
+        slot.tree.ring_readers.add(slot)
 
     def close(self) -> None:
-        self.slot.kernel.ring_readers.discard(self.slot)
+        self.slot.tree.ring_readers.discard(self.slot)
         self.slot.waiter = None
 
-    def _ring(self) -> Ring | None:
-        if event := self.slot.event:
-            self.slot.kernel.core.state.sync_event(event)
-        return event.ring if event else None
-
     def read(self, size: int) -> bytes:
-        ring, parts = self._ring(), []
+        ring, parts = self.slot.ring(), []
         while size and (self._undelivered or (ring and self._take(ring, size))):
             parts.append(self._undelivered[:size])
             self._undelivered = self._undelivered[size:]
@@ -45,27 +39,30 @@ class RingStream:
                 self._consumed(self._covers)
         return b"".join(parts)
 
-    def _take(self, ring: Ring, room: int) -> bool:
-        """Whole records that fit the room, or else one that does not."""
-        self._piece = piece = Piece(ring, room)
-        self._undelivered, self._covers = piece.data, len(piece.data)
-        if self.as_json and piece.data:
-            lines: list[bytes] = []
-            self._covers = 0
-            for layout, record in piece.records():
-                line = record_json.to_line(layout, record)
-                if lines and len(line) > room:
-                    break
-                lines.append(line)
-                room -= len(line)
-                self._covers += len(record)
-            self._undelivered = b"".join(lines)
-        return bool(piece.data)
+    def _take(self, ring: RingReader, room: int) -> bool:
+        """Whole records that fit the room, or else one that does not. False if there are none."""
+        self._piece = piece = ring.next_piece(room)
+        if piece is None:
+            return False
+        if not self.as_json:
+            self._undelivered, self._covers = piece.data, len(piece.data)
+            return True
+        lines: list[bytes] = []
+        self._covers = 0
+        for layout, record in piece.records():
+            line = record_json.to_line(layout, record)
+            if lines and len(line) > room:
+                break
+            lines.append(line)
+            room -= len(line)
+            self._covers += len(record)
+        self._undelivered = b"".join(lines)
+        return True
 
     def poll(self, waiter: Callable[[], None] | None) -> int:
         """`waiter` is called once, when there may be something new to say."""
-        event = self.slot.event
-        ready = self.slot.kernel.core.poll(event) if event else select.POLLHUP
+        file = self.slot.file
+        ready = file.poll() if file else select.POLLHUP
         if waiter:
             self.slot.waiter = waiter
         return ready

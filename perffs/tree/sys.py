@@ -6,17 +6,17 @@ from functools import partial
 
 from perffs import limits
 from perffs.config.pmu_files import texts
-from perffs.core.pmu import Pmu
+from perffs.pmu.base import Driver
 from perffs.text import NS_PER_MS, format_cpu_list, parse_bool, parse_int
-from perffs.tree.kernel import Kernel
 from perffs.tree.nodes import Dir, File, Link, Node, line, table_dir
+from perffs.tree.tree import Tree
 from perffs.world.task import Cpu
 from perffs.world.world import World
 
 _NODE_MEMORY_KB = 16 * 1024 * 1024
 
 
-def _pmu_dir(kernel: Kernel, pmu: Pmu) -> Dir:
+def _pmu_dir(tree: Tree, pmu: Driver) -> Dir:
     spec = pmu.spec
 
     def ending(path: str) -> str:
@@ -24,8 +24,7 @@ def _pmu_dir(kernel: Kernel, pmu: Pmu) -> Dir:
 
     def set_interval(text: str) -> None:
         interval = parse_int(text, "perf_event_mux_interval_ms", 1, 2**31 - 1) * NS_PER_MS
-        kernel.core.state.touch_all()
-        pmu.mux_interval = interval
+        tree.kernel.set_mux_interval(pmu, interval)
 
     directory = Dir()
     for path, text in ({"type": str(pmu.type)} | texts(pmu.strings(), spec)).items():
@@ -144,11 +143,11 @@ def _nodes_dir(world: World) -> Dir:
     return Dir(files | {f"node{node}": _node_dir(world, node) for node in nodes})
 
 
-def sys_dir(kernel: Kernel) -> Dir:
-    root, pmus = Dir(), kernel.core.pmus
+def sys_dir(tree: Tree) -> Dir:
+    root, pmus = Dir(), tree.drivers
     links = {name: Link(f"../../../devices/{name}") for name in pmus}
     root.graft("bus/event_source/devices", Dir(links))
-    root.graft("devices", Dir({name: _pmu_dir(kernel, pmu) for name, pmu in pmus.items()}))
-    root.graft("devices/system/cpu", _cpus_dir(kernel.world))
-    root.graft("devices/system/node", _nodes_dir(kernel.world))
+    root.graft("devices", Dir({name: _pmu_dir(tree, pmu) for name, pmu in pmus.items()}))
+    root.graft("devices/system/cpu", _cpus_dir(tree.world))
+    root.graft("devices/system/node", _nodes_dir(tree.world))
     return root

@@ -1,6 +1,5 @@
 """tasks/: a directory for each thread, and the `spawn` file."""
 
-import errno
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import msgspec
 from perffs import limits
 from perffs.config import schema
 from perffs.config.scenario import TaskSpec
-from perffs.errors import PerfError, StartError, invalid, quoted
+from perffs.errors import BadSetting, PerfError, invalid, quoted
 from perffs.text import (
     format_fixed,
     key_values,
@@ -21,15 +20,16 @@ from perffs.text import (
     split_words,
 )
 from perffs.tree import task_ctl
-from perffs.tree.kernel import Kernel
-from perffs.tree.nodes import Dir, File, ListFile, Node, Scope, line, table_dir
+from perffs.tree.nodes import Dir, File, ListFile, Node, Scope, Work, line, table_dir
 from perffs.tree.task_ctl import Entry
+from perffs.tree.tree import Tree
 from perffs.world.memory import parse_mapping
 from perffs.world.observer import Observer
 from perffs.world.s390_frames import Frames, Line, parse_line
 from perffs.world.spawn import spawn, task_source
+from perffs.world.stacks import parse_stack
 from perffs.world.task import Task, cgroup_path
-from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, parse_stack, shares_of
+from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, shares_of
 
 _SHARES = {"kernel": KERNEL, "guest": GUEST_USER, "guest_kernel": GUEST_KERNEL}
 
@@ -42,7 +42,7 @@ class Rate(NamedTuple):
         return f"{self.source} {format_fixed(self.rate)}"
 
 
-def _parse_rate(kernel: Kernel, text: str) -> Rate:
+def _parse_rate(tree: Tree, text: str) -> Rate:
     """`cycles 2e9`, or `cycles=2e9`, with any spaces."""
     words = [word for word in split_words(text) if word != "="]
     if len(words) == 1 and "=" in words[0].rpartition("/")[2]:
@@ -50,19 +50,19 @@ def _parse_rate(kernel: Kernel, text: str) -> Rate:
     if len(words) != 2:
         raise invalid(f"{quoted(text)} must be an event and its rate, such as 'cycles 2e9'")
     event, rate = words[0].removesuffix("="), words[1].removeprefix("=")
-    source = task_source(kernel.world, kernel.source_of, event)
+    source = task_source(tree.world, tree.source_of, event)
     return Rate(source, parse_fixed(rate, f"the rate of {event}"))
 
 
 def _rates(entry: Entry) -> ListFile:
-    kernel, task = entry
+    tree, task = entry
 
     def apply(rates: Sequence[Rate], replace: bool) -> None:
-        kernel.world.set_rates(task, ({} if replace else task.rates) | dict(rates))
+        tree.world.set_rates(task, ({} if replace else task.model.rates) | dict(rates))
 
     return ListFile(
-        lambda: [Rate(*item) for item in task.rates.items()],
-        lambda text: _parse_rate(kernel, text),
+        lambda: [Rate(*item) for item in task.model.rates.items()],
+        lambda text: _parse_rate(tree, text),
         apply,
     )
 
@@ -71,49 +71,48 @@ def _frames(entry: Entry) -> ListFile:
     world, task = entry.world, entry.task
 
     def lines() -> Sequence[Line]:
-        return task.frames.lines if task.frames else ()
+        return task.model.frames.lines if task.model.frames else ()
 
     def apply(added: Sequence[Line], replace: bool) -> None:
         wanted = [*(() if replace else lines()), *added]
         frames = Frames(world.machine.arch, world.symbols, wanted)
-        world.catch_up(world.live_task(entry.simulated.tid).cpu)
-        task.frames = frames if wanted else None
-        task.bind(())
+        world.set_frames(entry.simulated, frames if wanted else None)
 
     return ListFile(lines, lambda text: parse_line(world.symbols, text), apply)
 
 
 def _modes(entry: Entry) -> File:
-    kernel, task = entry
+    tree, task = entry
 
     def show() -> str:
-        return " ".join(f"{key}={format_fixed(task.shares[mode])}" for key, mode in _SHARES.items())
+        shares = task.model.shares
+        return " ".join(f"{key}={format_fixed(shares[mode])}" for key, mode in _SHARES.items())
 
     def store(text: str) -> None:
         given = parse_pairs(split_words(text), _SHARES)
         shares = [
-            parse_share(given[key], key) if key in given else task.shares[mode]
+            parse_share(given[key], key) if key in given else task.model.shares[mode]
             for key, mode in _SHARES.items()
         ]
-        kernel.world.set_shares(task, shares_of(*shares))
+        tree.world.set_shares(task, shares_of(*shares))
 
     return line(show, store)
 
 
 def _status(entry: Entry) -> str:
-    kernel, task = entry
-    kernel.core.state.sync(task.cpu)
+    tree, task = entry
+    running, runtime = tree.kernel.task_status(task)
     return key_values(
         {
             "comm": task.comm,
-            "state": "running" if task.running else task.state.value,
+            "state": "running" if running else task.state.value,
             "pid": task.pid,
             "tid": task.tid,
             "ppid": task.ppid,
             "uid": task.uid,
             "cpu": task.cpu.index,
             "cgroup": task.cgroup,
-            "runtime": task.runtime.ns,
+            "runtime": runtime,
             "threads": len(task.threads),
             "memlock": task.memlock,
             "real": int(task.real),
@@ -138,7 +137,7 @@ _FILES: dict[str, Callable[[Entry], Node]] = {
     ),
     "rates": _rates,
     "stacks": lambda e: ListFile(
-        lambda: e.task.stacks,
+        lambda: e.task.model.stacks,
         parse_stack,
         lambda stacks, replace: e.world.set_stacks(e.simulated, stacks, replace=replace),
     ),
@@ -163,8 +162,8 @@ class _Scopes(Observer):
             scope.gone = True
 
 
-def tasks_dir(kernel: Kernel) -> Dir:
-    world, scopes = kernel.world, _Scopes()
+def tasks_dir(tree: Tree) -> Dir:
+    world, scopes = tree.world, _Scopes()
     world.observers.append(scopes)
     files = _FILES | ({"frames": _frames} if world.machine.is_s390 else {})
 
@@ -172,42 +171,45 @@ def tasks_dir(kernel: Kernel) -> Dir:
         task = world.tasks.get(int(name)) if name.isascii() and name.isdigit() else None
         if task is None or str(task.tid) != name:
             return None
-        return table_dir(files, Entry(kernel, task), scopes.of.setdefault(task, Scope()))
+        return table_dir(files, Entry(tree, task), scopes.of.setdefault(task, Scope()))
 
     def make(name: str) -> None:
         tid = parse_int(name, "a task's name, which is its id,", 1, limits.PID)
         if str(tid) != name:
             raise invalid(f"name the task {tid}, in plain decimal")
-        _spawn(kernel, {"pid": tid})
+        _spawn(tree, {"pid": tid})
 
-    def remove(name: str) -> None:
-        world.reap(Entry(kernel, world.task(int(name))).simulated)
+    def simulated(name: str) -> Task:
+        return Entry(tree, world.task(int(name))).simulated
+
+    def wait(name: str) -> Work:
+        if tree.step:
+            yield from tree.step.before_exit([simulated(name)])
 
     return Dir(
         names=lambda: map(str, sorted(world.tasks)),
         find=find,
         mkdir=make,
-        rmdir=remove,
+        rmdir=lambda name: world.reap(simulated(name)),
+        before_rmdir=wait,
         volatile=True,
     )
 
 
-def _spawn(kernel: Kernel, table: dict[str, Any]) -> None:
+def _spawn(tree: Tree, table: dict[str, Any]) -> None:
     try:
         spawn(
-            kernel.world,
+            tree.world,
             schema.convert(table, TaskSpec, "spawn"),
-            kernel.source_of,
+            tree.source_of,
             "spawn",
             "task",
         )
-    except StartError as error:
-        cause = error.__context__
-        code = cause.code if isinstance(cause, PerfError) else errno.EINVAL
-        raise PerfError(code, str(error).removeprefix("spawn: ")) from None
+    except BadSetting as error:
+        raise PerfError(error.code, error.detail) from None
 
 
-def spawn_file(kernel: Kernel) -> File:
+def spawn_file(tree: Tree) -> File:
     """Takes a scenario's [[task]] table as one line of JSON."""
 
     def store(text: str) -> None:
@@ -215,6 +217,6 @@ def spawn_file(kernel: Kernel) -> File:
             table = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode(text)
         except (msgspec.MsgspecError, RecursionError, ArithmeticError) as error:
             raise invalid(f"a task is one JSON object on a line: {error}") from None
-        _spawn(kernel, table)
+        _spawn(tree, table)
 
     return File(store=store)

@@ -18,14 +18,14 @@ class Observer:
     def switched_in(self, task: Task, previous: Task) -> None:
         """`task` has become its CPU's current one."""
 
+    def before_fork(self, parent: Task) -> None:
+        """Raise PerfError to refuse the fork. Nothing has changed yet."""
+
     def forked(self, child: Task, parent: Task | None) -> None:
         """The child exists and has not run yet."""
 
     def execed(self, task: Task) -> None:
         """The task has its new name and mappings."""
-
-    def before_exit(self, task: Task) -> None:
-        """The last moment at which time may still pass for the task."""
 
     def exited(self, task: Task) -> None:
         """The task is ending, and still has its CPU and its address space."""

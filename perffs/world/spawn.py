@@ -14,8 +14,9 @@ from perffs.errors import PerfError, invalid, quoted, unknown
 from perffs.text import ONE, encode
 from perffs.world.memory import AddressSpace, Mapping, ordinary_mappings, parse_mapping
 from perffs.world.s390_frames import Frames, parse_line
+from perffs.world.stacks import parse_stack
 from perffs.world.task import Task, cgroup_path, short_comm
-from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, parse_stack, shares_of
+from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, shares_of
 from perffs.world.world import World
 
 SourceOf = Callable[[str], str]  # an event, in any spelling -> the key of its rate
@@ -50,7 +51,7 @@ def spawn(world: World, spec: TaskSpec, source_of: SourceOf, source: str, key: s
                 raise PerfError(errno.EEXIST, f"{other.tid} is named twice in this process")
             limits.check(len(world.tasks) + len(threads) + 2, limits.TASKS, "tasks")
             thread = world.copy_task(task, other.tid, thread=True)
-        thread.frames = task.frames
+        thread.model.frames = task.model.frames
         _describe_thread(world, thread, other, source_of, source, f"{key}.threads[{index}]")
         threads[other.tid] = (thread, spec.sleeping if other.sleeping is None else other.sleeping)
     world.start(task, runnable=not spec.sleeping)
@@ -77,7 +78,7 @@ def _describe_process(
         if spec.kernel_thread:
             if spec.maps or spec.build_ids:
                 raise invalid("a kernel thread has no address space")
-            task.shares = shares_of(ONE, 0, 0)
+            task.model.shares = shares_of(ONE, 0, 0)
             return
         mappings = program_mappings(comm) if spec.maps is None else map(parse_mapping, spec.maps)
         task.memory = AddressSpace(mappings)
@@ -99,19 +100,21 @@ def _describe_thread(
             task.cpu = world.online_cpu(spec.cpu)
     with located(source, f"{key}.kernel"):
         given = {KERNEL: spec.kernel, GUEST_USER: spec.guest, GUEST_KERNEL: spec.guest_kernel}
-        task.shares = shares_of(*(task.shares[m] if s is None else s for m, s in given.items()))
+        usual = task.model.shares
+        shares = [usual[mode] if share is None else share for mode, share in given.items()]
+        task.model.shares = shares_of(*shares)
     with located(source, f"{key}.rates"):
-        task.rates |= keyed_rates(spec.rates, partial(task_source, world, source_of))
+        task.model.rates |= keyed_rates(spec.rates, partial(task_source, world, source_of))
     if spec.stacks is not None:
         with located(source, f"{key}.stacks"):
             limits.check(len(spec.stacks), limits.STACKS, "stacks")
-            task.stacks = [parse_stack(line) for line in spec.stacks]
-            world.symbols.check_room(len({f for stack in task.stacks for f in stack.frames}))
+            task.model.stacks = stacks = [parse_stack(line) for line in spec.stacks]
+            world.symbols.check_room(len({name for stack in stacks for name in stack.frames}))
     if spec.frames is not None:
         with located(source, f"{key}.frames"):
             lines = [parse_line(world.symbols, line) for line in spec.frames]
             frames = Frames(world.machine.arch, world.symbols, lines)
-            task.frames = frames if lines else None
+            task.model.frames = frames if lines else None
 
 
 def task_source(world: World, source_of: SourceOf, event: str) -> str:

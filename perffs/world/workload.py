@@ -1,15 +1,22 @@
-"""Where a task is when a sample is taken."""
+"""A workload says what a task does: how many of each event, and where its samples land.
+
+The kernel asks `Task.workload` and does not know which kind it has. There are two ways to be
+given CPU time, and a workload may use both:
+
+- In turn, on the simulated run queue. Rates are then constant until the world is told otherwise,
+  so the kernel can leap over time and build samples in batches. `rates.RateWorkload` is this.
+- In `stretches`, reported after the fact and counted by `Kernel.account`. A real thread under
+  `perffs run` reports the CPU time that the host gave it.
+"""
 
 import bisect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from perffs import limits
 from perffs.abi import constants as c
-from perffs.errors import invalid, quoted
-from perffs.text import ONE, format_fixed, parse_fixed
-from perffs.world.symbols import SYSCALL_STACK
+from perffs.errors import invalid
+from perffs.text import ONE, U64
 
 # A mode is the cpumode of a record's misc field.
 USER, KERNEL = c.MISC_USER, c.MISC_KERNEL
@@ -18,13 +25,30 @@ NO_STACK = -1  # among a sampler's modes: hardware records an address, and no st
 Modes = tuple[int, ...]
 Shares = Mapping[int, int]  # mode -> parts of ONE
 
-KERNEL_MARK = "_[k]"
 GUEST_IPS = {GUEST_USER: 0x80001234, GUEST_KERNEL: 0x201234}
-_MAX_WEIGHT = 10**19
+
+# The constants of SplitMix64.
+GOLDEN = 0x9E3779B97F4A7C15
+MIX = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+
+
+def splitmix(key: int, index: int) -> int:
+    """The hash behind every random choice. Having no state, it can be asked in any order."""
+    x = (key + index * GOLDEN) & U64
+    x = ((x ^ (x >> 30)) * MIX[0]) & U64
+    x = ((x ^ (x >> 27)) * MIX[1]) & U64
+    return x ^ (x >> 31)
+
+
+def shares_of(kernel: int, guest: int, guest_kernel: int) -> dict[int, int]:
+    user = ONE - kernel - guest - guest_kernel
+    if user < 0:
+        raise invalid("kernel, guest and guest_kernel add up to more than 1")
+    return {USER: user, KERNEL: kernel, GUEST_USER: guest, GUEST_KERNEL: guest_kernel}
 
 
 class Location(NamedTuple):
-    """Frames are leaf first, and include the sampled address."""
+    """What a sample finds. Frames are leaf first, and include the sampled address."""
 
     mode: int
     ip: int
@@ -37,7 +61,7 @@ class Location(NamedTuple):
 
 
 class Choices:
-    """Locations by weight. A 64-bit hash picks one."""
+    """Sites that are known in advance: locations by weight. A 64-bit hash picks one."""
 
     def __init__(self, weighted: Sequence[tuple[Location, int]]) -> None:
         self.locations = [location for location, _ in weighted]
@@ -48,82 +72,46 @@ class Choices:
         return bisect.bisect_right(self.bounds, hashed)
 
 
-class Trail(Protocol):
-    """The addresses of a real task, as its sensor saw them."""
+class Locator(Protocol):
+    """Sites that are known only as the task runs."""
 
     def locate(self, runtime: int, modes: Modes) -> Location | None:
         """Where the task was at this much CPU time. None if in none of these modes."""
 
 
-class Stack(NamedTuple):
-    """A line of folded stacks; frames are root first."""
+class Occurrence(NamedTuple):
+    """Something that happened a whole number of times, such as page faults."""
 
-    frames: tuple[str, ...]
-    weight: int
-
-    def __str__(self) -> str:
-        return f"{';'.join(self.frames)} {format_fixed(self.weight)}"
+    source: str
+    times: int
+    in_kernel: bool = False
 
 
-DEFAULT_STACKS = (Stack(("main",), ONE),)
+class Stretch(NamedTuple):
+    """CPU time that a task has just used. Its rates apply, and its occurrences come at the end."""
+
+    cpu_time: int
+    occurrences: Sequence[Occurrence] = ()
 
 
-def parse_stack(line: str) -> Stack:
-    *names, weight = line.rsplit(None, 1)
-    if not names or weight[0] not in "+-.0123456789":
-        raise invalid(f"{quoted(line)} must be frames and a weight, such as 'main;solve;dot 70'")
-    frames = tuple(frame.strip() or "[unknown]" for frame in names[0].split(";"))
-    limits.check(len(frames), limits.STACK_DEPTH, "frames in a stack")
-    return Stack(frames, parse_fixed(weight, f"the weight of {quoted(line)}", _MAX_WEIGHT))
+class Workload(Protocol):
+    """If a rate or a share changes, the world must be told: see `World.set_workload`."""
 
+    @property
+    def when_asleep(self) -> str:
+        """For people: what it means that the task is not on the run queue."""
 
-def shares_of(kernel: int, guest: int, guest_kernel: int) -> dict[int, int]:
-    user = ONE - kernel - guest - guest_kernel
-    if user < 0:
-        raise invalid("kernel, guest and guest_kernel add up to more than 1")
-    return {USER: user, KERNEL: kernel, GUEST_USER: guest, GUEST_KERNEL: guest_kernel}
+    def rate(self, source: str) -> int | None:
+        """Events for each second of CPU time, in parts of ONE. None for the machine's default."""
 
+    def share(self, modes: Modes) -> int:
+        """How much of its time it spends in these modes, in parts of ONE."""
 
-def choices_of(
-    stacks: Sequence[Stack],
-    shares: Shares,
-    modes: Modes,
-    addresses: Mapping[str, int],
-    in_kernel: Callable[[int], Location] | None = None,
-) -> Choices:
-    """Weigh each mode by its share of the time, and each stack within its mode.
+    def sites(self, modes: Modes) -> Choices | Locator:
+        """Where samples limited to these modes land. The same object while that stays the same."""
 
-    Stacks with kernel frames serve kernel mode. A profile's own kernel frames are kept even
-    where the task has no kernel share, so that real folded stacks keep their proportions.
-    `in_kernel` gives the architecture's own account of a kernel-mode sample at an address.
-    """
+    def stretches(self) -> Iterable[Stretch]:
+        """What it has done out of turn since it was last asked. Must not call the kernel.
 
-    def resolved(frames: Sequence[str]) -> tuple[int, ...]:
-        return tuple(addresses[frame] for frame in reversed(frames))
-
-    user: list[tuple[Location, int]] = []
-    kernel: list[tuple[Location, int]] = []
-    for frames, weight in [stack for stack in stacks if stack.weight] or DEFAULT_STACKS:
-        split = next((at for at, f in enumerate(frames) if f.endswith(KERNEL_MARK)), len(frames))
-        inner, outer = resolved(frames[split:]), resolved(frames[:split])
-        location = Location(KERNEL if inner else USER, (inner or outer)[0], inner, outer)
-        (kernel if inner else user).append((location, weight))
-    by_mode = {mode: [(Location(mode, ip), 1)] for mode, ip in GUEST_IPS.items()}
-    syscall = resolved([name + KERNEL_MARK for name in SYSCALL_STACK])
-    main = resolved(DEFAULT_STACKS[0].frames)
-    by_mode[KERNEL] = kernel or [
-        (Location(KERNEL, syscall[0], syscall, location.user_frames), w) for location, w in user
-    ]
-    by_mode[USER] = user + (kernel if KERNEL in modes and not shares[KERNEL] else [])
-    by_mode[USER] = by_mode[USER] or [(Location(USER, main[0], (), main), 1)]
-    weighted = []
-    for mode in modes:
-        if shares.get(mode):
-            total = sum(weight for _, weight in by_mode[mode])
-            weighted += [(at, (shares[mode] * w << 64) // total) for at, w in by_mode[mode]]
-    weighted = weighted or by_mode[USER]
-    if NO_STACK in modes:
-        weighted = [(Location(at.mode, at.ip), w) for at, w in weighted]
-    elif in_kernel:
-        weighted = [(in_kernel(at.ip) if at.mode == KERNEL else at, w) for at, w in weighted]
-    return Choices(weighted)
+        The kernel is done with one stretch, samples and all, before it asks for the next.
+        """

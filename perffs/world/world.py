@@ -12,9 +12,11 @@ from perffs.errors import PerfError, invalid
 from perffs.text import NS_PER_S, ONE
 from perffs.world.memory import AddressSpace, Mapping
 from perffs.world.observer import Observer
+from perffs.world.s390_frames import Frames
+from perffs.world.stacks import Stack
 from perffs.world.symbols import IDLE_STACK, Symbols
 from perffs.world.task import Cpu, Task, TaskState, short_comm
-from perffs.world.workload import Stack
+from perffs.world.workload import Workload
 
 _FIRST_FREE_PID = 5000
 _FIRST_FREE_NAMESPACE = 0xF0000100
@@ -29,8 +31,8 @@ class World:
         places = machine.topology.places(cpus)
         self.cpus = [Cpu(index, place, self.symbols) for index, place in enumerate(places)]
         for cpu in self.cpus:
-            cpu.idle.stacks = [Stack(IDLE_STACK, ONE)]
-            cpu.idle.bind()
+            cpu.idle.model.stacks = [Stack(IDLE_STACK, ONE)]
+            cpu.idle.model.bind()
         self.tasks: dict[int, Task] = {}
         self.rates: dict[str, int] = {}  # defaults, by the name that the PMU gives a source
         self.observers: list[Observer] = []
@@ -49,8 +51,8 @@ class World:
         """Run `action` at that time, after the CPUs' own work. Ties go in order of request."""
         heapq.heappush(self.timers, (time, last, next(self._serial), action))
 
-    def catch_up(self, *cpus: Cpu) -> None:
-        """Simulate these CPUs up to now. Comes before any change that they would notice."""
+    def _before_change(self, *cpus: Cpu) -> None:
+        """Comes before any change that these CPUs would notice."""
         for observer in self.observers:
             for cpu in cpus:
                 observer.before_change(cpu)
@@ -104,8 +106,8 @@ class World:
         """What fork or clone would make, to change and then `start`."""
         child = self.new_task(tid, self._alive(parent).comm, parent.cpu)
         child.uid, child.cgroup, child.memlock = parent.uid, parent.cgroup, parent.memlock
-        child.namespaces, child.shares, child.real = parent.namespaces, parent.shares, parent.real
-        child.rates, child.stacks = dict(parent.rates), list(parent.stacks)
+        child.namespaces, child.real = parent.namespaces, parent.real
+        child.model.inherit_from(parent.model)
         if thread:
             child.pid, child.ppid, child.ptid = parent.pid, parent.ppid, parent.ptid
             child.memory, child.threads = parent.memory, parent.threads
@@ -116,7 +118,10 @@ class World:
 
     def start(self, task: Task, parent: Task | None = None, *, runnable: bool = True) -> None:
         """Add a task. One with no parent here is announced as a fork and an exec."""
-        self.catch_up(task.cpu, (parent or task).cpu)
+        if parent:
+            for observer in self.observers:
+                observer.before_fork(parent)
+        self._before_change(task.cpu, (parent or task).cpu)
         if task.tid == self.free_pid():
             self._last_pid = task.tid
         self.tasks[task.tid] = task.threads[task.tid] = task
@@ -140,7 +145,7 @@ class World:
             if task.pid in self.tasks:
                 self.reap(self.tasks[task.pid])
             self.renumber(task, task.pid)
-        self.catch_up(task.cpu)
+        self._before_change(task.cpu)
         task.comm, task.memory = short_comm(comm), memory
         self._bind(task)
         for observer in self.observers:
@@ -149,11 +154,7 @@ class World:
 
     def exit(self, task: Task) -> None:
         """Leave a zombie."""
-        for observer in self.observers:
-            observer.before_exit(self._alive(task))
-        if not task.alive:
-            return  # time passed just now, and a timed step ended the task
-        self.catch_up(task.cpu)
+        self._before_change(self._alive(task).cpu)
         for observer in self.observers:
             observer.exited(task)
         self._dequeue(task, TaskState.ZOMBIE)
@@ -176,7 +177,7 @@ class World:
                 observer.reaped(task)
 
     def renumber(self, task: Task, tid: int) -> None:
-        self.catch_up(*self.cpus)
+        self._before_change(*self.cpus)
         old = task.tid
         for table in (self.tasks, task.threads):
             if table.pop(old, None):
@@ -184,22 +185,25 @@ class World:
         task.tid = tid
         self._parents.add(tid)
         for other in self.tasks.values():
-            other.pid = tid if other.pid == old else other.pid
-            other.ppid = tid if other.ppid == old else other.ppid
-            other.ptid = tid if other.ptid == old else other.ptid
+            if other.pid == old:
+                other.pid = tid
+            if other.ppid == old:
+                other.ppid = tid
+            if other.ptid == old:
+                other.ptid = tid
 
     # Scheduling
 
     def wake(self, task: Task) -> None:
         if self._alive(task).state is TaskState.SLEEPING:
-            self.catch_up(task.cpu)
+            self._before_change(task.cpu)
             task.state = TaskState.RUNNABLE
             task.cpu.queue.append(task)
             self.dispatch(task.cpu)
 
     def sleep(self, task: Task, duration: int | None = None) -> None:
         """Until it is woken, or at most for the duration."""
-        self.catch_up(self._alive(task).cpu)
+        self._before_change(self._alive(task).cpu)
         self._dequeue(task, TaskState.SLEEPING)
         task.wakes_at = None if duration is None else self.now + duration
 
@@ -222,7 +226,7 @@ class World:
     def migrate(self, task: Task, cpu: Cpu) -> None:
         if self._alive(task).cpu is cpu:
             return
-        self.catch_up(task.cpu, cpu)
+        self._before_change(task.cpu, cpu)
         runnable = task.state is TaskState.RUNNABLE
         if runnable:
             task.cpu.queue.remove(task)
@@ -249,7 +253,7 @@ class World:
             return
         if not online and len(self.online()) == 1:
             raise PerfError(errno.EBUSY, f"CPU {cpu.index} is the last one online")
-        self.catch_up(*self.cpus)
+        self._before_change(*self.cpus)
         cpu.online = online
         if not online:
             queued = list(cpu.queue)
@@ -263,7 +267,7 @@ class World:
     # What a task is and does
 
     def rename(self, task: Task, comm: str) -> None:
-        self.catch_up(self._alive(task).cpu)
+        self._before_change(self._alive(task).cpu)
         task.comm = short_comm(comm)
         for observer in self.observers:
             observer.renamed(task)
@@ -273,7 +277,7 @@ class World:
         self._alive(task)
         if task.memory is None:
             raise invalid(f"task {task.tid} is a kernel thread, which has no address space")
-        self.catch_up(*{thread.cpu: None for thread in task.threads.values()})
+        self._before_change(*{thread.cpu: None for thread in task.threads.values()})
         known = set(task.mappings) if replace else set()
         task.memory.add(mappings, replace=replace)
         for thread in task.threads.values():
@@ -282,37 +286,49 @@ class World:
             observer.mapped(task, [mapping for mapping in mappings if mapping not in known])
 
     def set_stacks(self, task: Task, stacks: Sequence[Stack], *, replace: bool = False) -> None:
-        limits.check(len(stacks) + (0 if replace else len(task.stacks)), limits.STACKS, "stacks")
+        kept = [] if replace else task.model.stacks
+        limits.check(len(kept) + len(stacks), limits.STACKS, "stacks")
         self.symbols.check_room(len({frame for stack in stacks for frame in stack.frames}))
-        self.catch_up(self._alive(task).cpu)
-        if replace:
-            task.stacks = []
-        task.stacks += stacks
+        self._before_change(self._alive(task).cpu)
+        kept += stacks
+        task.model.stacks = kept
         self._bind(task, None if replace else stacks)
 
     def _bind(self, task: Task, added: Iterable[Stack] | None = None) -> None:
-        if (homeless := task.bind(added)) and any(m.executable for m in task.mappings):
-            self.log(f"{task}: no executable file mapping has room for {homeless} functions")
+        left_out = task.model.bind(added)
+        if left_out and any(mapping.executable for mapping in task.mappings):
+            self.log(f"{task}: no executable file mapping has room for {left_out} functions")
+
+    def set_frames(self, task: Task, frames: Frames | None) -> None:
+        self._before_change(self._alive(task).cpu)
+        task.model.frames = frames
+        task.model.bind(())
+
+    def set_workload(self, task: Task, workload: Workload) -> None:
+        """Give the task another, or say that its own now has other rates or shares."""
+        self._before_change(self._alive(task).cpu)
+        task.workload = workload
+        self._changed(task)
 
     def set_rates(self, task: Task, rates: dict[str, int]) -> None:
         limits.check(len(rates), limits.RATES, "rates")
-        self.catch_up(self._alive(task).cpu)
-        task.rates = rates
+        self._before_change(self._alive(task).cpu)
+        task.model.rates = rates
         self._changed(task)
 
     def set_shares(self, task: Task, shares: dict[int, int]) -> None:
-        self.catch_up(self._alive(task).cpu)
-        task.shares = shares
+        self._before_change(self._alive(task).cpu)
+        task.model.shares = shares
         self._bind(task, ())
         self._changed(task)
 
     def set_cgroup(self, task: Task, path: str) -> None:
-        self.catch_up(self._alive(task).cpu)
+        self._before_change(self._alive(task).cpu)
         task.cgroup = path
         self._changed(task)
 
     def unshare(self, task: Task, names: Iterable[str]) -> None:
-        self.catch_up(self._alive(task).cpu)
+        self._before_change(self._alive(task).cpu)
         task.namespaces = task.namespaces | {name: next(self._namespaces) for name in names}
         for observer in self.observers:
             observer.unshared(task)

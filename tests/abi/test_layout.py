@@ -10,6 +10,7 @@ from perffs.abi import attr as attrs
 from perffs.abi import constants as c
 from perffs.abi.attr import BIT_FIELDS, OFFSETS, Attr
 from perffs.abi.names import GENERIC
+from perffs.abi.releases import RELEASES
 from tests.support.commands import require, run
 
 HEADER = Path("/usr/include/linux/perf_event.h")
@@ -69,8 +70,8 @@ def test_attr_offsets(c_values):
 def test_attr_sizes(c_values):
     sizes = c_values(f"PERF_ATTR_SIZE_VER{version}" for version in (0, 5, 6, 7))
 
-    assert sizes == [attrs.SIZE_VER0, *(c.RELEASES[r].attr_size for r in ("4.18", "5.10", "6.1"))]
-    assert len(Attr().pack()) == c.RELEASES["6.12"].attr_size == OFFSETS["config3"] + 8
+    assert sizes == [attrs.SIZE_VER0, *(RELEASES[r].attr_size for r in ("4.18", "5.10", "6.1"))]
+    assert len(Attr().pack()) == RELEASES["6.12"].attr_size == OFFSETS["config3"] + 8
 
 
 def test_attr_bit_fields(c_values):

@@ -20,14 +20,12 @@ from perffs.abi import constants as c
 from perffs.abi.syntax import parse_format
 from perffs.config import machine as machines
 from perffs.config.scenario import ACTIONS, TaskSpec
-from perffs.core.event import Caller
-from perffs.core.mapping import Mapper
-from perffs.core.opening import Target
 from perffs.errors import PerfError, StartError
+from perffs.kernel import Buffer, Caller
 from perffs.machine.files import is_writable
-from perffs.machine.timekeeper import finish
+from perffs.tree.nodes import finish
 from perffs.tree.task_ctl import FILES as TASK_REQUESTS
-from perffs.world.memory import AddressSpace, parse_mapping
+from perffs.world.memory import parse_mapping
 from tests.support.machine import InProcess
 
 many = settings(max_examples=3 * settings().max_examples)
@@ -115,8 +113,10 @@ def watched_machine():
     box.open(SAMPLER, "e")
     bystander = box.open("task-clock pid=200", "bystander")
     yield box
+    box.kernel.check_invariants()
     box.write("faults", "")
     box.advance("5ms")
+    box.kernel.check_invariants()
     for directory in ("events", "tasks", "symfs"):
         browse(box, directory)
     InProcess(box.text("journal"))
@@ -128,6 +128,7 @@ def watched_machine():
 def attempt(box, path, data):
     with contextlib.suppress(PerfError):
         finish(box.files.write(path, data if isinstance(data, bytes) else data.encode()))
+    box.kernel.check_invariants()
 
 
 @many
@@ -186,12 +187,10 @@ def test_attr_bytes(changes, on_a_task):
     for at, byte in changes:
         data[at] = byte
     with watched_machine() as box, contextlib.suppress(PerfError):
-        core, slot = box.system.core, box.system.kernel.add_slot("f")
-        attr = attrs.unpack(bytes(data), core.shared.release)
-        core.check_attr(attr, Caller())
-        with core.opening(attr, Target(100 if on_a_task else -1, 0), None, Caller()) as event:
-            core.rings.map(event, 4, Mapper(0, AddressSpace(), 0))
-            slot.hold(event, "")
+        slot, caller = box.system.tree.add_slot("f"), Caller(Buffer(data.ljust(4096, b"\0")))
+        with box.kernel.perf_event_open(caller, 0, 100 if on_a_task else -1, 0, -1, 0) as file:
+            file.mmap(caller, 5 * 4096)
+            slot.hold(file, "")
 
 
 @given(st.lists(st.sampled_from(["config", "1", ":", "-", ",", "63", "64"]) | values).map("".join))
@@ -223,6 +222,7 @@ def test_scenario_files(task, step):
         return
     box.open("cycles cpu=0 sample_period=1e6 sample_type=ip,callchain,tid")
     box.advance("5ms")
+    box.kernel.check_invariants()
     for directory in ("events", "tasks", "symfs"):
         browse(box, directory)
     assert InProcess(box.text("journal")).listdir("tasks") == InProcess(text).listdir("tasks")
@@ -241,7 +241,7 @@ def device_controls(box, path=""):
 
 
 def event_names(box):
-    strings = box.system.kernel.strings
+    strings = box.system.tree.strings
     aliases = [f"{pmu}/{alias}/" for pmu in strings for alias in strings[pmu].aliases()[:4]]
     return [*EVENTS, *aliases, *(f"{pmu}/config=1/" for pmu in strings)]
 

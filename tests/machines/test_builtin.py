@@ -67,7 +67,7 @@ def test_real_perf_encodes_every_alias_as_perffs_does(mount, boot, name):
     sys = mount("--machine", name).path / "sys"
     ours = {
         f"{pmu}/{alias}/": (attr.type, attr.config, attr.config1)
-        for pmu, strings in boot(machine=name).system.kernel.strings.items()
+        for pmu, strings in boot(machine=name).system.tree.strings.items()
         for alias, attr in strings.encoded(strings.aliases()).items()
     }
     assert len(ours) == sum(

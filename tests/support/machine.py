@@ -12,7 +12,7 @@ from perffs.config import scenario as scenarios
 from perffs.config import schema
 from perffs.config.options import Options, load
 from perffs.machine.system import System
-from perffs.machine.timekeeper import finish
+from perffs.tree.nodes import finish
 
 MS = 1_000_000
 
@@ -123,6 +123,11 @@ class Event:
     def close(self):
         self.tree.rmdir(self.path)
 
+    @property
+    def file(self):
+        """The kernel's EventFile, on a machine in this process."""
+        return self.tree.system.tree.slots[self.name].file
+
 
 class InProcess(Tree):
     """A manual clock and no tasks, unless told otherwise. `toml` is a scenario's text."""
@@ -138,6 +143,7 @@ class InProcess(Tree):
             setup = setup._replace(scenario=scenarios.from_data(data, "test.toml"))
         self.system = System(setup)
         self.files = self.system.files
+        self.kernel = self.system.kernel
 
     def bytes(self, path):
         return self.files.read(path)

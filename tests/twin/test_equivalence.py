@@ -80,7 +80,7 @@ class Twins(RuleBasedStateMachine):
             )
 
     def borrow_addresses(self, twin, task):
-        twin.choices = {False: task.choices((2, 1, 5, 4)), True: task.choices((2, 5))}
+        twin.choices = {False: task.model.sites((2, 1, 5, 4)), True: task.model.sites((2, 5))}
 
     def both(self, verb, *arguments, **options):
         """Returns the errno, or 0."""
@@ -91,6 +91,7 @@ class Twins(RuleBasedStateMachine):
                 codes.append(0)
             except OSError as error:
                 codes.append(error.errno)
+            machine.kernel.check_invariants()
         assert codes[0] == codes[1]
         return codes[0]
 
@@ -301,6 +302,8 @@ class Twins(RuleBasedStateMachine):
 
     @invariant()
     def all_agree(self):
+        for machine in (self.whole, self.pieces):
+            machine.kernel.check_invariants()
         for name, event in self.slots.items():
             count, truth, enabled, running = self.slow.totals(event)
             ring = event.ring
@@ -316,7 +319,7 @@ class Twins(RuleBasedStateMachine):
             assert running <= enabled
             if ring and event.state != EXIT:
                 for machine in (self.whole, self.pieces):
-                    polled = machine.system.core.poll(machine.system.kernel.slots[name].event)
+                    polled = machine.system.tree.slots[name].file.poll()
                     assert polled == (select.POLLIN if ring.ready else 0), name
                 ring.ready = False
 

@@ -1,0 +1,40 @@
+"""The simulated perf_event core.
+
+This is all that the rest of perffs may import; `lint-imports` forbids the modules below, apart
+from `perffs.kernel.driver`, which is for PMU drivers.
+
+`Kernel` has the calls that take no descriptor, and `EventFile` those that take one. The kernel
+learns about whoever makes a call from a `Caller`. It is synchronous, does no I/O, and never calls
+itself through a callback: each call runs to its end and leaves the state whole.
+"""
+
+from perffs.kernel.caller import Buffer, Caller, NotFound, OutOfReach, UserMemory
+from perffs.kernel.faults import Fault, Faults
+from perffs.kernel.file import EventFile
+from perffs.kernel.kernel import Kernel
+from perffs.kernel.ring.profile import Profile
+from perffs.kernel.ring.reader import Piece, RingReader
+from perffs.kernel.ring.wakeups import Band, Fasync, Owner
+from perffs.kernel.views import CpuStatus, EventStatus, EventView, TaskStatus
+
+__all__ = [
+    "Band",
+    "Buffer",
+    "Caller",
+    "CpuStatus",
+    "EventFile",
+    "EventStatus",
+    "EventView",
+    "Fasync",
+    "Fault",
+    "Faults",
+    "Kernel",
+    "NotFound",
+    "OutOfReach",
+    "Owner",
+    "Piece",
+    "Profile",
+    "RingReader",
+    "TaskStatus",
+    "UserMemory",
+]

@@ -1,0 +1,195 @@
+"""Whoever makes a system call: what Linux reaches through `current`.
+
+A door subclasses `Caller` to answer questions about its own kind of user. It only says what it
+found; the functions at the end of this module turn that into errnos.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import mmap
+import struct
+from typing import TYPE_CHECKING, Protocol
+
+from perffs import limits
+from perffs.errors import PerfError
+from perffs.world.memory import AddressSpace
+from perffs.world.task import DEFAULT_MEMLOCK, Cpu, Task
+from perffs.world.world import World
+
+if TYPE_CHECKING:
+    from perffs.kernel.event import Event
+    from perffs.kernel.file import EventFile
+    from perffs.kernel.ring.wakeups import Owner
+
+_HUGE_PAGE = 2 * limits.MIB
+
+
+class NotFound(Exception):
+    """A number names nothing of the kind that the call needs. The message says why."""
+
+
+class OutOfReach(Exception):
+    """A pid names a task that this caller may not be told about. The message says why."""
+
+
+class UserMemory(Protocol):
+    """The memory that a call's pointers point into."""
+
+    def read(self, address: int, size: int) -> bytes:
+        """As many of the bytes as are mapped."""
+
+    def write(self, address: int, data: bytes) -> bool:
+        """False unless all of it could be written."""
+
+
+class Buffer:
+    """`UserMemory` for a caller that is no real process: some bytes at address 0."""
+
+    def __init__(self, data: bytes = b"") -> None:
+        self.data = bytearray(data)
+
+    def read(self, address: int, size: int) -> bytes:
+        return bytes(self.data[address : address + size])
+
+    def write(self, address: int, data: bytes) -> bool:
+        if address + len(data) > len(self.data):
+            return False
+        self.data[address : address + len(data)] = data
+        return True
+
+
+class Caller:
+    """The defaults describe root, with no task and no open descriptor."""
+
+    def __init__(self, memory: UserMemory) -> None:
+        self.memory = memory
+
+    # Who it is
+
+    @property
+    def uid(self) -> int:
+        return 0
+
+    @property
+    def privileged(self) -> bool:
+        return self.uid == 0
+
+    @property
+    def task(self) -> Task | None:
+        return None
+
+    @property
+    def cpu(self) -> Cpu | None:
+        """Where it makes the call."""
+        return self.task.cpu if self.task else None
+
+    @property
+    def out_of_turn(self) -> bool:
+        """Whether its task is running right now, whatever the simulated run queue says."""
+        return False
+
+    # What its numbers mean
+
+    def fget(self, fd: int, role: str) -> EventFile:
+        """The event behind a descriptor. `role` is the argument's name, for the reason."""
+        raise NotFound(f"{role}, descriptor {fd}, is not an open event")
+
+    def is_open(self, fd: int) -> bool:
+        """Whether the descriptor is a file of any kind."""
+        return False
+
+    def cgroup_of(self, fd: int) -> str:
+        """The path of the cgroup whose directory the descriptor is."""
+        raise NotFound(f"descriptor {fd} is not an open cgroup directory")
+
+    def global_tid(self, pid: int) -> int:
+        """The world's id for the task that the caller knows by this one. May be OutOfReach."""
+        return pid
+
+    def check_owner(self, owner: Owner) -> None:
+        """Raise NotFound unless signals can be sent there."""
+
+    # Mapping a ring
+
+    @property
+    def page_size(self) -> int | None:
+        """None for the machine's. A real program's pages are the host's."""
+        return None
+
+    @property
+    def mm(self) -> AddressSpace:
+        """The process that pays for locked pages beyond the user's allowance."""
+        task = self.task
+        return task.memory if task and task.memory else AddressSpace()
+
+    @property
+    def memlock(self) -> int:
+        """RLIMIT_MEMLOCK, in bytes."""
+        return self.task.memlock if self.task else DEFAULT_MEMLOCK
+
+    def allocate_ring(self, size: int) -> mmap.mmap:
+        """Zeroed memory that this caller can see."""
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        if size > _HUGE_PAGE:
+            # Filling a large ring page by page costs more than making its samples.
+            with contextlib.suppress(OSError):
+                memory.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE)
+        return memory
+
+    def can_map(self, memory: mmap.mmap) -> bool:
+        """Whether it can see memory that another caller allocated."""
+        return True
+
+
+def _bad_address(what: str, address: int, verb: str) -> PerfError:
+    return PerfError(errno.EFAULT, f"{what}, at {address:#x}, cannot be {verb}")
+
+
+def copy_from_user(memory: UserMemory, address: int, size: int, what: str) -> bytes:
+    data = memory.read(address, size)
+    if len(data) < size:
+        raise _bad_address(what, address, "read")
+    return data
+
+
+def copy_to_user(memory: UserMemory, address: int, data: bytes, what: str) -> None:
+    if not memory.write(address, data):
+        raise _bad_address(what, address, "written")
+
+
+def get_user(memory: UserMemory, address: int, layout: str, what: str) -> tuple[int, ...]:
+    """Numbers in the host's byte order, by a `struct` format."""
+    return struct.unpack(layout, copy_from_user(memory, address, struct.calcsize(layout), what))
+
+
+def strndup_user(memory: UserMemory, address: int, most: int, what: str) -> bytes:
+    """A C string, cut at `most` bytes."""
+    text, terminator, _ = memory.read(address, most).partition(b"\0")
+    if not terminator and len(text) < most:
+        raise _bad_address(what, address, "read")
+    return text
+
+
+def event_of_fd(caller: Caller, fd: int, role: str) -> Event:
+    try:
+        return caller.fget(fd, role)._event
+    except NotFound as missing:
+        raise PerfError(errno.EBADF, str(missing), rule="perf_fget_light") from None
+
+
+def task_of_pid(world: World, caller: Caller, pid: int) -> Task:
+    """find_lively_task_by_vpid: 0 is the caller."""
+    if pid == 0 and caller.task:
+        return caller.task
+    try:
+        return world.task(caller.global_tid(pid))
+    except OutOfReach as hidden:
+        raise PerfError(errno.EACCES, str(hidden)) from None
+
+
+def check_may_inspect(caller: Caller, task: Task) -> None:
+    if not caller.privileged and caller.uid != task.uid and caller.task is not task:
+        reason = f"{task} belongs to uid {task.uid}, not to {caller.uid}"
+        raise PerfError(errno.EACCES, reason, rule="perf_check_permission")

@@ -1,0 +1,185 @@
+"""struct file, for an event: every call that takes an event's descriptor.
+
+A descriptor is only a door's name for one of these. The tree calls it `events/NAME`, and a real
+program knows it by a number. However many such names there are, the file's flags, its owner and
+its ring exist once, and the door calls `release` when the last name and mapping are gone.
+
+Each method brings the event's CPUs up to the present before it does anything else.
+"""
+
+import errno
+import mmap
+from collections.abc import Callable
+
+from perffs.abi import record_json
+from perffs.abi.readformat import Reading
+from perffs.errors import PerfError
+from perffs.kernel.caller import Caller, UserMemory, event_of_fd
+from perffs.kernel.core import Core
+from perffs.kernel.event import Event
+from perffs.kernel.ring.output import no_space, sample_id
+from perffs.kernel.ring.profile import Profile
+from perffs.kernel.ring.reader import RingReader
+from perffs.kernel.ring.wakeups import Band, Fasync, Waiter
+from perffs.kernel.syscalls import read as reading
+from perffs.kernel.syscalls.fcntl import FLAG_IOCTLS, FileControl
+from perffs.kernel.syscalls.ioctl import Ioctl
+from perffs.kernel.syscalls.mmap import Vma
+from perffs.kernel.views import EventView
+from perffs.text import U32, U64
+from perffs.world.task import Task
+
+
+class EventFile(EventView):
+    def __init__(
+        self, core: Core, event: Event, owner: Task | None, files: dict["EventFile", None]
+    ) -> None:
+        super().__init__(core, event)
+        self.owner = owner  # the task that opened it, whose prctl reaches it
+        self._control = FileControl(event.waitq)
+        self._files = files  # the kernel's table, which it leaves when it is released
+
+    def _changing(self) -> Event:
+        self._core.time.before_changing(self._event)
+        return self._event
+
+    def set_name(self, name: str) -> None:
+        """What reasons, `hw/` and the timeline call it."""
+        self._event.name = name
+
+    # Reading
+
+    def read(self, room: int = U64) -> bytes:
+        """What read(2) puts in a buffer of this size."""
+        return reading.read(self._core, self._present(), room)
+
+    def read_into(self, memory: UserMemory, address: int, room: int) -> bytes:
+        """read(2). Returns the bytes that it wrote."""
+        return reading.read_into(self._core, self._present(), memory, address, room)
+
+    def readv(self, memory: UserMemory, address: int, count: int) -> bytes:
+        """readv(2). Returns the bytes that it wrote, to all vectors."""
+        return reading.readv(self._core, self._present(), memory, address, count)
+
+    def read_value(self) -> Reading:
+        """A read that gives the count and both times, whatever the read_format and the state."""
+        core, event = self._core, self._event
+        core.faults.check("read", event.pmu.name)
+        core.time.catch_up_event(event)
+        return reading.read_value(core, event)
+
+    def would_read(self, room: int | None) -> bool:
+        """Whether `read` with this room, or with None `read_value`, would give a reading."""
+        event = self._present()
+        if room is not None and (event.in_error or room < reading.read_size(event)):
+            return False
+        return not self._core.faults.would_fire("read", event.pmu.name)
+
+    def write(self) -> None:
+        raise PerfError(errno.EINVAL, "an event cannot be written to", rule="vfs_write")
+
+    # Control
+
+    def ioctl(self, caller: Caller, request: int, argument: int = 0, fd: int = -1) -> None:
+        """`fd` is the number that the call was made through, if there is one."""
+        event, request = self._changing(), request & U32
+        if request in FLAG_IOCTLS:
+            self._control.ioctl(caller, fd, request, argument)
+        else:
+            Ioctl(self._core, event, caller, argument).run(request)
+
+    def would_ioctl(self) -> bool:
+        """False if a rule in faults is about to refuse the next request."""
+        return not self._core.faults.would_fire("ioctl", self._event.pmu.name)
+
+    def fcntl(self, caller: Caller, fd: int, command: int, argument: int) -> int | None:
+        """None for a command that is about the descriptor, which is the door's own business."""
+        self._changing()
+        return self._control.fcntl(caller, fd, command, argument)
+
+    # The ring
+
+    def mmap(
+        self,
+        caller: Caller,
+        length: int,
+        prot: int = mmap.PROT_READ | mmap.PROT_WRITE,
+        flags: int = mmap.MAP_SHARED,
+        offset: int = 0,
+    ) -> mmap.mmap:
+        """Returns the ring's memory. Each success needs one `munmap`, or the `release`."""
+        vma = Vma(length, prot, flags, offset)
+        return self._core.rings.mmap(self._present(), caller, vma).memory
+
+    def would_mmap(self, caller: Caller, length: int) -> bool:
+        """Whether Linux would allow a new ring of this length."""
+        return self._core.rings.would_mmap(self._event, caller, length)
+
+    def munmap(self) -> None:
+        self._core.rings.munmap(self._event)
+
+    def redirect(self, caller: Caller, fd: int) -> None:
+        """What PERF_FLAG_FD_OUTPUT does, for an output that need not be the group's leader."""
+        self._core.rings.set_output(self._event, event_of_fd(caller, fd, "the output"))
+
+    def ring(self) -> RingReader | None:
+        """For a door that reads on the user's behalf. Ask again after time has passed."""
+        ring = self._present().ring
+        return RingReader(ring) if ring else None
+
+    def profile(self) -> Profile:
+        return Profile(self._core.world, self._present())
+
+    def inject(self, line: str) -> None:
+        """Write a record that is given as a line of JSON. Linux has no such call."""
+        core, event = self._core, self._present()
+        cpu = core.time.cpu_of(event)
+        task = event.task or cpu.current
+        defaults = sample_id(event, task, cpu, cpu.time.ns)
+        defaults["period"] = event.sampler.reported_period if event.sampler else 0
+        record = record_json.from_line(event.layout, line, defaults)
+        if not core.output.write(event, record, task, cpu, cpu.time.ns):
+            raise no_space(event, "injected")
+        fields = event.layout.decode(record)
+        if event.ring and fields["type"] == "SAMPLE":
+            sampled = core.world.tasks.get(fields.get("tid", task.tid), task)
+            event.ring.note_samples(event, sampled, fields.get("time", 0), 1)
+
+    # Waiting
+
+    def poll(self) -> int:
+        """poll(2)'s revents. As in Linux, this consumes the wake-up that it reports."""
+        return self._present().waitq.poll()
+
+    def revents(self) -> int:
+        """What `poll` would say, with nothing consumed."""
+        return self._present().waitq.revents()
+
+    def add_waiter(self, waiter: Waiter) -> None:
+        self._event.waitq.waiters += (waiter,)
+
+    def remove_waiter(self, waiter: Waiter) -> None:
+        waitq = self._event.waitq
+        waitq.waiters = tuple(other for other in waitq.waiters if other != waiter)
+
+    def send_signals_with(self, send: Callable[[Fasync, Band], None]) -> None:
+        """`send` is called for each signal that is due, and must not call the kernel."""
+        self._event.waitq.send_signal = send
+
+    @property
+    def wants_signals(self) -> bool:
+        """Whether O_ASYNC is set."""
+        return self._event.waitq.wants_signals
+
+    # Closing
+
+    def release(self) -> None:
+        """perf_event_release_kernel: its inherited copies go with it."""
+        core, event = self._core, self._changing()
+        del self._files[self]
+        core.rings.release(event)
+        for copy in event.family():
+            core.membership.detach(copy)
+            core.membership.free(copy)
+        event.children.clear()
+        event.waitq.wake()

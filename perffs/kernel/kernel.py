@@ -1,0 +1,217 @@
+"""The kernel's front: the calls that take no event's descriptor, and its settings."""
+
+import errno
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+
+from perffs import limits
+from perffs.abi import constants as c
+from perffs.abi.attr import Attr
+from perffs.abi.constants import ByteOrder
+from perffs.abi.releases import Release
+from perffs.errors import PerfError
+from perffs.kernel.caller import Caller
+from perffs.kernel.core import Core
+from perffs.kernel.faults import Fault, Faults
+from perffs.kernel.file import EventFile
+from perffs.kernel.invariants import check_invariants
+from perffs.kernel.platform import Platform, Sysctls
+from perffs.kernel.pmu import Pmu
+from perffs.kernel.ring import wakeups
+from perffs.kernel.sched.lifecycle import Lifecycle
+from perffs.kernel.sched.timeline import chrome_trace
+from perffs.kernel.sched.watchdog import Watchdog
+from perffs.kernel.syscalls.open import check_open, pmus_for
+from perffs.kernel.time.pace import Pace
+from perffs.kernel.views import CpuStatus, EventView, TaskStatus
+from perffs.world.task import Cpu, Task
+from perffs.world.world import World
+
+T = TypeVar("T")
+
+
+class Kernel:
+    """It watches the world, so tasks and CPUs are changed there, and time by setting `now`."""
+
+    def __init__(
+        self,
+        world: World,
+        release: Release,
+        byte_order: ByteOrder,
+        seed: int,
+        fault_points: Mapping[str, int],
+    ) -> None:
+        """`fault_points` are the drivers', each with its usual errno."""
+        # As in Linux, a user may lock 512 KiB of data and one control page for each CPU.
+        sysctls = Sysctls(perf_event_mlock_kb=512 + world.machine.page_size // 1024)
+        self.world = world
+        self.release = release
+        self.byte_order = byte_order
+        self.faults = Faults(fault_points)
+        self.platform = Platform(world, release, sysctls, self.faults)  # for drivers
+        self._core = Core(self.platform, byte_order, seed)
+        self._files: dict[EventFile, None] = {}
+        self._watchdog = Watchdog(self._core)
+        world.observers += [Lifecycle(self._core), self._watchdog]
+
+    # System calls
+
+    @contextmanager
+    def perf_event_open(
+        self, caller: Caller, attr_address: int, pid: int, cpu: int, group_fd: int, flags: int
+    ) -> Iterator[EventFile]:
+        """Gives the file once every check has passed, and starts the event when the body ends.
+
+        The body gives the file its descriptor, and may map its ring. If it raises, nothing has
+        changed: no id is used up, and no other event has been displaced.
+        """
+        core = self._core
+        event = check_open(core, caller, attr_address, pid, cpu, group_fd, flags)
+        file = EventFile(core, event, caller.task, self._files)
+        try:
+            yield file
+        except BaseException:
+            core.rings.release(event)
+            raise
+        core.time.before_changing(event)
+        core.membership.install(event, enabled=not event.attr.disabled)
+        self._files[file] = None
+
+    def prctl(self, caller: Caller, *, enable: bool) -> None:
+        """perf_event_task_enable and _disable act on what the caller opened, on whatever task."""
+        for file in self.files_owned_by(caller.task):
+            file.ioctl(caller, c.IOC_ENABLE if enable else c.IOC_DISABLE)
+
+    def files_owned_by(self, task: Task | None) -> list[EventFile]:
+        return [file for file in self._files if file.owner is task]
+
+    # Work and time
+
+    def account(self, task: Task) -> None:
+        """Count the stretches that the task's workload has to report."""
+        self._core.stretches.account(task)
+
+    @contextmanager
+    def publishing_together(self, files: Sequence[EventFile]) -> Iterator[None]:
+        """When the body ends, these files' rings and waiters get all that is due, at once."""
+        events = [file._event for file in files]
+        with wakeups.together(events):
+            yield
+            for event in events:
+                self._core.time.catch_up_event(event)
+
+    def pace(self) -> Pace:
+        """For an advance that is to do its work now, and not when someone next looks."""
+        return Pace(self._core.time, self._core.stats)
+
+    @property
+    def generation(self) -> int:
+        """Rises with every call and every change of the world, but not as time passes."""
+        return self._core.time.generation
+
+    @property
+    def samples_by_frequency(self) -> bool:
+        """Such samples cost work each, so they should not be left to pile up."""
+        engines = self._core.time.engines
+        return any(sampler.frequency for one in engines for sampler in one.scheduler.samplers)
+
+    # Drivers
+
+    def register_pmu(self, pmu: Pmu) -> None:
+        """perf_pmu_register."""
+        self._core.pmus[pmu.name] = pmu
+
+    def source_of(self, attr: Attr, spelling: str) -> str:
+        """The key of the rate at which such an event would count."""
+        refusal = PerfError(errno.ENOENT, f"no PMU of this machine counts {spelling}")
+        for pmu in pmus_for(self._core.pmus.values(), attr):
+            try:
+                return pmu.source(attr)
+            except PerfError as error:
+                if refusal.code == errno.ENOENT:
+                    refusal = error  # any other errno says more than "not mine"
+        raise refusal
+
+    def show_device(self, show: Callable[[], T]) -> T:
+        """Run a driver's function that describes its state."""
+        self._core.time.catch_up_everywhere()
+        return show()
+
+    def store_device(self, store: Callable[[str], None], text: str) -> None:
+        """Run a driver's function that changes its state."""
+        self._core.time.before_change_everywhere()
+        store(text)
+
+    # Settings
+
+    def sysctl(self, name: str) -> int:
+        value: int = getattr(self._core.sysctls, name)
+        return value
+
+    def set_sysctl(self, name: str, value: int) -> None:
+        self._core.time.before_change_everywhere()
+        setattr(self._core.sysctls, name, value)
+
+    def set_mux_interval(self, pmu: Pmu, interval: int) -> None:
+        """perf_event_mux_interval_ms_store, in ns."""
+        self._core.time.before_change_everywhere()
+        pmu.mux_interval = interval
+
+    def set_faults(self, rules: Sequence[Fault]) -> None:
+        limits.check(len(rules), limits.FAULTS, "fault rules")
+        self._core.time.before_change_everywhere()
+        self.faults.rules = tuple(rules)
+
+    @property
+    def nmi_watchdog(self) -> bool:
+        return self._watchdog.enabled
+
+    def set_nmi_watchdog(self, enabled: bool) -> None:
+        self._watchdog.set_enabled(enabled)
+
+    def set_clock_offset(self, clockid: int, offset: int) -> None:
+        """What a clock read at simulated time 0. Only the first word on each clock counts."""
+        self._core.clock_offsets.setdefault(clockid, offset)
+
+    # Looking
+
+    def events_on(self, task: Task) -> list[EventView]:
+        """Those that were opened on the task, and those that it has inherited."""
+        return [EventView(self._core, event) for event in self._core.contexts.events_on(task)]
+
+    def events_seeing(self, task: Task) -> list[EventView]:
+        """All of its CPU's events, and those of its own that can count on that CPU."""
+        contexts, cpu = self._core.contexts, task.cpu.index
+        own = [event for event in contexts.events_on(task) if event.cpu in (-1, cpu)]
+        return [EventView(self._core, event) for event in (*contexts.by_cpu[cpu].events, *own)]
+
+    def cpu_status(self, cpu: Cpu) -> CpuStatus:
+        self._core.time.catch_up(cpu)
+        return CpuStatus(cpu.current, tuple(cpu.queue))
+
+    def task_status(self, task: Task) -> TaskStatus:
+        self._core.time.catch_up(task.cpu)
+        return TaskStatus(task.running, task.runtime.ns)
+
+    def timeline(self) -> dict[str, Any]:
+        """Which event held which counter when, in the Trace Event format."""
+        time = self._core.time
+        time.catch_up_everywhere()
+        timelines = [time.scheduler(cpu).timeline for cpu in self.world.cpus]
+        return chrome_trace(timelines, self.world.now)
+
+    def stats(self) -> dict[str, int]:
+        """The work done so far. Asking causes none."""
+        return msgspec.structs.asdict(self._core.stats)
+
+    @property
+    def side_effects(self) -> int:
+        """Rises when a call leaves a mark even if it is then refused."""
+        return self.faults.matches + self._core.stats.records_offered
+
+    def check_invariants(self) -> None:
+        """For tests. Raises AssertionError if the state is not sound, and changes nothing."""
+        check_invariants(self._core, [file._event for file in self._files])

@@ -1,0 +1,125 @@
+"""What the kernel asks of a driver, after struct pmu."""
+
+import errno
+from collections.abc import Mapping, Sequence
+from enum import Enum
+
+from perffs.abi.attr import Attr
+from perffs.errors import PerfError
+from perffs.kernel.event import Event
+from perffs.world.task import Cpu, Task
+from perffs.world.workload import Modes
+
+
+class Overflow(Enum):
+    """How a sampling event comes to overflow."""
+
+    COUNTER = "a hardware counter wraps"
+    TIMER = "an hrtimer fires"
+    OCCURRENCE = "software counts one occurrence at a time"
+
+
+def not_mine(reason: str) -> PerfError:
+    """ENOENT, which lets perf_init_event try another PMU."""
+    return PerfError(errno.ENOENT, reason)
+
+
+class Pmu:
+    """The kernel owns grouping, rotation and time. A driver validates, places and gives rates."""
+
+    software = False  # its events may join any group
+    task_context = True  # false: for CPU-wide events only
+    core = False  # takes generic and raw events
+    extended_type = False  # may be named in the upper half of a generic config
+    unlimited = False  # `add` never fails
+    self_counting = False  # its counts come from `update`, not from rates
+    reads_matter = False  # a read changes later counts, so the journal must note it
+
+    def __init__(self, name: str, type_: int, mux_interval: int, max_precise: int) -> None:
+        self.name = name
+        self.type = type_
+        self.mux_interval = mux_interval  # in ns; change it with `Kernel.set_mux_interval`
+        self.max_precise = max_precise
+
+    # Opening
+
+    def event_init(self, event: Event) -> None:
+        """Accept the event and set its `source` and `hw`, or refuse it. Change nothing else."""
+        raise NotImplementedError
+
+    def source(self, attr: Attr) -> str:
+        """The key of an event's rate: the same for every spelling, and itself a spelling."""
+        raise NotImplementedError
+
+    def opened(self, event: Event) -> None:
+        """The event has passed every check; take what it needs for its lifetime."""
+
+    def closed(self, event: Event) -> None:
+        """Undo `opened`, as event->destroy does."""
+
+    # Placing
+
+    def covers(self, cpu: int) -> bool:
+        """pmu->filter."""
+        return True
+
+    def fits(self, events: Sequence[Event]) -> bool:
+        """Whether these could all be placed on an empty PMU."""
+        return True
+
+    def add(self, events: Sequence[Event], cpu: Cpu) -> bool:
+        """Place a group's events. False, with nothing changed, if they do not all fit."""
+        return True
+
+    def remove(self, event: Event, cpu: Cpu) -> None:
+        """Free what `add` took."""
+
+    def placed(self, cpu: Cpu) -> Sequence[Event]:
+        """The events that hold this CPU's counters."""
+        return ()
+
+    def obstacle(self, event: Event) -> str | None:
+        """Why `add` will never place this event, if it is not for want of a counter."""
+        return None
+
+    def hotplug(self, cpu: Cpu) -> tuple[Cpu, Cpu] | None:
+        """A CPU came or went. Returns from which CPU to which this PMU's events must move."""
+        return None
+
+    # Counting
+
+    def rate(self, event: Event, task: Task) -> int:
+        """UNIT parts per nanosecond while `task` runs."""
+        raise NotImplementedError
+
+    def update(self, event: Event, *, commit: bool) -> None:
+        """For a device that counts by itself: bring `truth` and, on a real read, `count` to now."""
+
+    def reset(self, event: Event) -> None:
+        """The count is about to be zeroed."""
+        self.update(event, commit=True)
+
+    def value(self, event: Event) -> int:
+        """The count that a read shows, in UNIT parts."""
+        return event.tally.count
+
+    # Sampling
+
+    def modes(self, attr: Attr) -> Modes:
+        """The modes that the exclude bits leave."""
+        raise NotImplementedError
+
+    def sample_rate(self, event: Event, task: Task) -> int:
+        """The part of the event's rate that leads to samples."""
+        return event.tally.rate
+
+    def overflow(self, event: Event) -> Overflow:
+        return Overflow.COUNTER
+
+    def sample_fields(self, event: Event) -> Mapping[str, object]:
+        """What the driver puts in each of the event's samples."""
+        return {}
+
+    def checked_period(self, event: Event, value: int) -> int:
+        """pmu->check_period: the period or frequency that PERF_EVENT_IOC_PERIOD really sets."""
+        return value

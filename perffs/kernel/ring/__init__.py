@@ -1,0 +1,1 @@
+"""The ring buffer: writing records, waking readers, and reading them back."""

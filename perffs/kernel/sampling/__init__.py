@@ -1,0 +1,1 @@
+"""When an event overflows, and what its samples say."""

@@ -1,0 +1,169 @@
+"""What a sample says: where the task was, and the fields that the attr selects.
+
+Encoding a sample is slow, but one event's samples in one task differ only in location, time and
+period. So a `Plan` encodes each location once, as a template, and patches the other two in.
+"""
+
+from typing import Any
+
+from perffs.abi import constants as c
+from perffs.abi import readformat
+from perffs.abi.constants import RecordType
+from perffs.abi.records import MAX_RECORD
+from perffs.kernel.event import Event
+from perffs.kernel.ring.output import sample_id
+from perffs.kernel.sampling.sampler import Sampler
+from perffs.text import U64
+from perffs.world.task import Task
+from perffs.world.workload import KERNEL, USER, Choices, Location, splitmix
+
+_MAX_PLANS = 64  # for one event
+_MAX_SEEN_TEMPLATES = 1024
+_NOWHERE = Location(USER, 0)
+_ROOT_CGROUP_ID = 1
+
+
+def read_values(event: Event) -> dict[str, Any]:
+    """perf_output_read: a sample or a READ record embeds this copy's own totals."""
+    read_format = event.attr.read_format
+    group = event.group() if read_format & c.FORMAT_GROUP else [event]
+    return readformat.to_fields(read_format, [one.reading(copies=False) for one in group])
+
+
+class Plans:
+    """Makes plans, and reuses each for as long as all that went into it stays the same."""
+
+    def __init__(self, seed: int, page_size: int, cgroup_ids: dict[str, int]) -> None:
+        self.key = splitmix(seed, 1)
+        self.page_size = page_size
+        self.cgroup_ids = cgroup_ids
+
+    def of(self, sampler: Sampler, task: Task) -> "Plan":
+        sites = task.workload.sites(sampler.modes)
+        group_size = len(sampler.event.leader.siblings)
+        made_for = (sites, task.cpu, task.pid, task.tid, task.cgroup, group_size)
+        plan = sampler.plans.get(task)
+        if plan is None or plan.made_for != made_for:
+            if len(sampler.plans) >= _MAX_PLANS:
+                sampler.plans.clear()
+            plan = sampler.plans[task] = Plan(self, sampler, task, made_for)
+        return plan
+
+
+class Plan:
+    """The samples of one event in one task."""
+
+    def __init__(self, plans: Plans, sampler: Sampler, task: Task, made_for: object) -> None:
+        self.event = event = sampler.event
+        self.task = task
+        self.made_for = made_for
+        self.key = splitmix(plans.key, event.id)  # with a sample's number, picks its location
+        self._plans = plans
+        self._sampler = sampler
+        self._sites = sites = task.workload.sites(sampler.modes)
+        self._reads = bool(event.attr.sample_type & c.SAMPLE_READ)
+        self._templates: dict[int, bytes] = {}  # by choice
+        self._seen_templates: dict[object, bytes] = {}  # by location, where there are no choices
+        # What a batch picks from. None if each sample has to be made by itself.
+        self.choices = sites if isinstance(sites, Choices) and not self._reads else None
+        locations = sites.locations if isinstance(sites, Choices) else [_NOWHERE]
+        depths = [len(self._callchain(location)) for location in locations]
+        shallowest = locations[depths.index(min(depths))]
+        self.min_size = len(self._encode(shallowest, 0, 0))
+        self.max_size = self.min_size + 8 * (max(depths) - min(depths))
+
+    def record(self, index: int, time: int, period: int, runtime: int) -> tuple[bytes, int] | None:
+        """The event's sample number `index`, and its time. None if its mode is excluded."""
+        if isinstance(self._sites, Choices):
+            choice = self._sites.pick(splitmix(self.key, index))
+            if self._reads:
+                return self._encode(self._sites.locations[choice], time, period), time
+            return self._patched(self.template(choice), time, period), time
+        location = self._sites.locate(runtime, self._sampler.modes)
+        if location is None:
+            return None
+        if location.time is not None:
+            time = location.time
+        if self._reads or location.registers or location.stack:
+            return self._encode(location, time, period), time
+        return self._patched(self._seen_template(location), time, period), time
+
+    # Templates
+
+    def template(self, choice: int) -> bytes:
+        assert self.choices is not None
+        if choice not in self._templates:
+            self._templates[choice] = self._encode(self.choices.locations[choice], 0, 0)
+        return self._templates[choice]
+
+    def _seen_template(self, location: Location) -> bytes:
+        """A running program, too, is mostly found where it has been before."""
+        place = (location.mode, location.ip, location.kernel_frames, location.user_frames)
+        known = self._seen_templates
+        if place not in known:
+            if len(known) >= _MAX_SEEN_TEMPLATES:
+                known.clear()
+            known[place] = self._encode(location, 0, 0)
+        return known[place]
+
+    def _patched(self, template: bytes, time: int, period: int) -> bytes:
+        record, layout = bytearray(template), self.event.layout
+        if layout.time_offset:
+            layout.word.pack_into(record, layout.time_offset, time + self.event.clock_offset & U64)
+        if layout.period_offset:
+            layout.word.pack_into(record, layout.period_offset, period)
+        return bytes(record)
+
+    # Encoding
+
+    def _callchain(self, location: Location) -> list[int]:
+        """get_perf_callchain: the context marks do not count toward the limit on frames."""
+        attr, room = self.event.attr, self._sampler.max_stack
+        chain: list[int] = []
+        if not attr.sample_type & c.SAMPLE_CALLCHAIN:
+            return chain
+        if location.mode == KERNEL and not attr.exclude_callchain_kernel:
+            frames = location.kernel_frames[:room]
+            chain += [c.CONTEXT_KERNEL, *frames]
+            room -= len(frames)
+        if location.user_frames and not attr.exclude_callchain_user:
+            chain += [c.CONTEXT_USER, *location.user_frames[:room]]
+        return chain
+
+    def _fields(self, location: Location, time: int, period: int) -> dict[str, Any]:
+        """perf_prepare_sample. The layout takes the fields that the attr has selected."""
+        event, attr, task = self.event, self.event.attr, self.task
+        fields = sample_id(event, task, task.cpu, time)
+        fields.update(
+            ip=location.ip,
+            period=period,
+            ips=self._callchain(location),
+            data_src=c.MEM_NA,
+            cgroup=self._plans.cgroup_ids.get(task.cgroup, _ROOT_CGROUP_ID),
+            code_page_size=self._plans.page_size,
+        )
+        fields.update(event.pmu.sample_fields(event))
+        if self._reads:
+            fields["values"] = read_values(event)
+        if registers := location.registers:
+            masks = {"regs_user": attr.sample_regs_user, "regs_intr": attr.sample_regs_intr}
+            for name, mask in masks.items():
+                chosen = [registers.get(bit, 0) for bit in range(64) if mask >> bit & 1]
+                fields[name] = {"abi": c.REGS_ABI_64, "regs": chosen}
+        return fields
+
+    def _encode(self, location: Location, time: int, period: int) -> bytes:
+        """perf_output_sample."""
+        event, attr = self.event, self.event.attr
+        fields = self._fields(location, time, period)
+        misc = location.mode
+        if attr.precise_ip and event.pmu.max_precise:
+            misc |= c.MISC_EXACT_IP
+        record = event.layout.encode(RecordType.SAMPLE, misc, fields, {})
+        if location.stack and attr.sample_type & c.SAMPLE_STACK_USER:
+            # perf_sample_ustack_size: the dump gets what room the other fields leave.
+            size = min(attr.sample_stack_user, MAX_RECORD - len(record) - 8)
+            data = location.stack[:size]
+            fields["stack_user"] = {"data": data.ljust(size, b"\0").hex(), "dyn_size": len(data)}
+            record = event.layout.encode(RecordType.SAMPLE, misc, fields, {})
+        return record

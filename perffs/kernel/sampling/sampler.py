@@ -1,0 +1,244 @@
+"""When a sampling event overflows: periods, frequency mode and the refresh budget.
+
+Hardware counts down to an interrupt. A `Sampler` keeps the same fact as two rising numbers:
+`progress`, all that the event has counted toward samples, and `due`, the progress at which the
+next overflow comes. Both are in parts of UNIT, and `stride` is the period in those parts.
+
+Between two changes on a CPU the rate is constant, so the nth overflow from now comes after
+
+    (due - progress + n * stride) / rate
+
+nanoseconds, rounded up. Those overflows are one `Run`, an arithmetic sequence that is never
+walked one by one: a million of them cost the sampler no more than one does. `deadline` tells the
+engine how far the formula holds. It stops holding at an overflow that changes something: one
+that spends the refresh budget, engages the throttle or, in frequency mode, moves the period.
+
+`delivery` then turns runs into records. Times here are on the CPU's work clock; see `engine`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from perffs.abi import constants as c
+from perffs.kernel.arithmetic import NEVER, ceil_div
+from perffs.kernel.event import UNIT, Event
+from perffs.kernel.pmu import Overflow
+from perffs.kernel.sampling.throttle import Throttle
+from perffs.text import NS_PER_S
+from perffs.world.task import Task
+
+if TYPE_CHECKING:
+    from perffs.kernel.sampling.plan import Plan
+
+_MIN_TIMER_NS = 10_000  # perf_swevent_start_hrtimer
+_MAX_PERIOD = 2**63 - 1
+
+
+class Run:
+    """Evenly spaced overflows. The first has `left` to count from the start of the segment."""
+
+    __slots__ = (
+        "count",
+        "index",
+        "last",
+        "left",
+        "period",
+        "rate",
+        "sampler",
+        "stride",
+        "throttles",
+    )
+
+    def __init__(self, sampler: Sampler, count: int, left: int, rate: int) -> None:
+        self.sampler = sampler
+        self.index = sampler.overflows  # of its first, among all of the event's
+        self.count = count
+        self.left = left
+        self.stride = sampler.stride
+        self.rate = rate  # 0: they all come at once
+        self.period = sampler.reported_period
+        self.throttles = False  # at its final overflow
+        self.last = False  # the refresh budget ends with it
+
+    def delay(self, nth: int) -> int:
+        """The time from the start of the segment to its nth overflow, counting from 0."""
+        return ceil_div(self.left + nth * self.stride, self.rate) if self.rate else 0
+
+    def before(self, delay: int) -> int:
+        """How many of its overflows come earlier than this."""
+        counted = (delay - 1) * self.rate
+        overflows = (counted - self.left) // self.stride + 1
+        return max(0, min(self.count, overflows))
+
+
+class Sampler:
+    def __init__(self, event: Event, max_stack: int, throttle: Throttle) -> None:
+        attr = event.attr
+        self.event = event
+        self.kind = event.pmu.overflow(event)
+        self.modes = event.pmu.modes(attr)
+        self.max_stack = max_stack
+        self.throttle = throttle
+        self.frequency = attr.sample_period if attr.freq else 0
+        self.rate = 0
+        self.peak_rate = 0  # the highest that it has had
+        self.progress = 0
+        self.overflows = 0
+        self.budget = 0  # event_limit: the overflows left, or 0 for no limit
+        self.plans: dict[Task, Plan] = {}
+        self._last_overflow = -NEVER
+        self._progress_at_tick = 0
+        self._old_period = 0  # see `change_period`
+        self._use(1 if attr.freq else attr.sample_period)
+        self.due = self.stride
+
+    # The period
+
+    def _use(self, period: int) -> None:
+        self.period = period
+        self.reported_period = period  # last_period: what the next sample will say
+        if self.kind is Overflow.TIMER:
+            period = max(period, _MIN_TIMER_NS)
+        elif self._samples_every_occurrence:
+            period = self.reported_period = 1
+        self.stride = period * UNIT
+
+    @property
+    def _samples_every_occurrence(self) -> bool:
+        """perf_swevent_event ignores the period of an event whose samples report theirs."""
+        wants_period = self.event.attr.sample_type & c.SAMPLE_PERIOD
+        return self.kind is Overflow.OCCURRENCE and bool(wants_period) and not self.frequency
+
+    def _reload(self) -> None:
+        """Start a whole period from here."""
+        self._use(self.period)
+        self.due = self.progress + self.stride
+
+    def inherit_from(self, other: Sampler) -> None:
+        """inherit_event: a copy starts with the period that its parent has reached."""
+        self.frequency = other.frequency
+        self._use(other.period)
+        self.due = self.stride
+
+    def change_period(self, value: int) -> None:
+        """__perf_event_period."""
+        if self.frequency:
+            self.frequency = value
+        else:
+            old = self.period
+            self._use(value)
+            if self.kind is Overflow.OCCURRENCE and not self._samples_every_occurrence:
+                # perf_swevent_set_period still has the old one in last_period, and uses it once.
+                self._old_period = old
+        if self.kind is Overflow.OCCURRENCE:
+            self.due = self.progress - self.progress % UNIT + UNIT  # the next occurrence
+        else:
+            self._reload()
+
+    def set_rate(self, rate: int) -> None:
+        self.rate = rate
+        self.peak_rate = max(self.peak_rate, rate)
+
+    # Looking ahead
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the next overflow may change the period."""
+        return bool(self.frequency or self._old_period)
+
+    @property
+    def needs_tick(self) -> bool:
+        if self.throttle.engaged:
+            return True
+        has_counted = self.rate or self.progress - self._progress_at_tick >= UNIT
+        return bool(self.frequency and has_counted)
+
+    @property
+    def overflows_only_write(self) -> bool:
+        """Whether its overflows do nothing but write samples."""
+        return not (
+            self.uneven
+            or self.budget
+            or self.event.waitq.wants_signals
+            or self.throttle.is_possible(self.peak_rate, self.stride)
+        )
+
+    def time_of(self, nth: int, now: int) -> int:
+        """When the nth overflow from now, counting from 0, comes at the present rate."""
+        if not self.rate or self.throttle.engaged:
+            return NEVER
+        return now + ceil_div(self.due + nth * self.stride - self.progress, self.rate)
+
+    def deadline(self, now: int) -> int:
+        """The latest time up to which its overflows are one run."""
+        if self.uneven:
+            return self.time_of(0, now)
+        budget_ends = self.time_of(self.budget - 1, now) if self.budget else NEVER
+        return min(budget_ends, self.throttle.deadline(self, now))
+
+    # Counting
+
+    def advance(self, start: int, amount: int, rate: int, tick: int) -> list[Run]:
+        """Count `amount` at `rate` from `start`, or all at once if the rate is 0."""
+        before = self.progress
+        self.progress += amount
+        runs = []
+        while self.progress >= self.due:
+            count = 1 if self.uneven else (self.progress - self.due) // self.stride + 1
+            run = Run(self, min(count, self.budget or count), self.due - before, rate)
+            self._overflow(run, start, tick)
+            runs.append(run)
+        return runs
+
+    def _overflow(self, run: Run, start: int, tick: int) -> None:
+        """__perf_event_overflow, for each overflow of a run."""
+        self.throttle.account(run, start)
+        self.overflows += run.count
+        self.due += (run.count - 1) * self.stride
+        if self.frequency:
+            self._adjust_at_overflow(start + run.delay(0), tick)
+        # After a new period, the occurrence that was just sampled is part of one more old one.
+        self.due += (self._old_period - 1) * UNIT if self._old_period > 1 else self.stride
+        self._old_period = 0
+        if self.budget:
+            self.budget -= run.count
+            run.last = not self.budget
+        if run.throttles or run.last:
+            self._reload()
+
+    def skip(self, amount: int) -> int:
+        """Count without looking at when the overflows come. Returns how many did."""
+        self.progress += amount
+        count = max(0, (self.progress - self.due) // self.stride + 1)
+        self.due += count * self.stride
+        self.overflows += count
+        return count
+
+    # Frequency mode
+
+    def _adjust_at_overflow(self, now: int, tick: int) -> None:
+        """The end of __perf_event_account_interrupt."""
+        elapsed, self._last_overflow = now - self._last_overflow, now
+        if 0 < elapsed < 2 * tick:
+            self._adjust_period(self.reported_period, elapsed)
+        self.reported_period = self.period
+
+    def at_tick(self, tick: int) -> None:
+        """perf_adjust_freq_unthr_events."""
+        events = (self.progress - self._progress_at_tick) // UNIT
+        if self.frequency and events:
+            self._progress_at_tick += events * UNIT
+            elapsing = self.reported_period
+            self._adjust_period(events, tick)
+            if self.due - self.progress > 8 * self.stride:
+                self._reload()
+            else:
+                self.reported_period = elapsing  # the counter is not reloaded until it overflows
+
+    def _adjust_period(self, events: int, elapsed: int) -> None:
+        """perf_adjust_period: one eighth of the way to the target, rounded away from zero."""
+        target = events * NS_PER_S // (elapsed * self.frequency)  # perf_calculate_period
+        step = ceil_div(abs(target - self.period), 8)
+        period = self.period + step if target > self.period else self.period - step
+        self._use(min(_MAX_PERIOD, max(1, period)))

@@ -1,0 +1,1 @@
+"""Where events live, and which of them hold the counters."""

@@ -1,0 +1,164 @@
+"""Putting an event into its context and its group, enabling it there, and taking it out again.
+
+Each of these changes one event or copy, on a CPU for which `LazyTime.before_change` has been
+called.
+"""
+
+import itertools
+
+from perffs.kernel.event import INACTIVE, Cause, Event
+from perffs.kernel.platform import Platform
+from perffs.kernel.ring.output import Output
+from perffs.kernel.sampling.sampler import Sampler
+from perffs.kernel.sampling.throttle import Throttle
+from perffs.kernel.sched.context import Context, Contexts
+from perffs.kernel.sched.scheduler import Scheduler
+from perffs.kernel.stats import Stats
+from perffs.kernel.time.lazy import LazyTime
+from perffs.world.task import Task
+
+
+class Membership:
+    def __init__(
+        self, platform: Platform, contexts: Contexts, time: LazyTime, output: Output, stats: Stats
+    ) -> None:
+        self._platform = platform
+        self._contexts = contexts
+        self._time = time
+        self._output = output
+        self._stats = stats
+        self._ids = itertools.count(1)
+
+    # Birth and death
+
+    def install(self, event: Event, *, enabled: bool, internal: bool = False) -> None:
+        """perf_install_in_context: give a checked event its id and its place.
+
+        An internal event, which no user opened, goes first in its queue and has no id.
+        """
+        if not internal:
+            event.id = next(self._ids)
+            self._stats.events += 1
+        if event.attr.sample_period:
+            sysctls = self._platform.sysctls
+            max_stack = event.attr.sample_max_stack or sysctls.perf_event_max_stack
+            event.sampler = Sampler(event, max_stack, Throttle(event, self._platform, self._output))
+        self.attach(event, first=internal)
+        event.pmu.opened(event)
+        if enabled:
+            self.enable(event)
+
+    def free(self, event: Event) -> None:
+        """_free_event, for one that has left its context."""
+        event.pmu.closed(event)
+        if event.id:
+            self._stats.events -= 1
+
+    # Contexts and groups
+
+    def attach(self, event: Event, *, first: bool = False) -> None:
+        """add_event_to_ctx."""
+        scheduler = self._time.scheduler_of(event)
+        if event.task:
+            event.join(self._task_ctx(event.task, scheduler), event.task.runtime)
+        elif event.cgroup is not None:
+            event.join(scheduler.cpu_ctx, scheduler.get_cgroup_clock(event.cgroup))
+        else:
+            event.join(scheduler.cpu_ctx, scheduler.cpu.time)
+        event.ctx.add(event)
+        if event.is_leader:
+            event.ctx.pmu_ctx(event.pmu).add(event, first=first)
+        else:
+            self._group_attach(event, scheduler)
+        self.update_rate(event)
+
+    def _task_ctx(self, task: Task, scheduler: Scheduler) -> Context:
+        """find_get_context."""
+        by_task = self._contexts.by_task
+        if task not in by_task:
+            by_task[task] = Context(task)
+        if task.running:
+            scheduler.task_ctx = by_task[task]
+        return by_task[task]
+
+    def _group_attach(self, event: Event, scheduler: Scheduler) -> None:
+        """perf_group_attach."""
+        leader = event.leader
+        if leader.pmu_ctx.pmu.software and not event.pmu.software:
+            # perf_event_open's move_group: a software group follows its first hardware member.
+            scheduler.take_off(leader)
+            leader.pmu_ctx.remove(leader)
+            event.ctx.pmu_ctx(event.pmu).add(leader)
+            for member in leader.group():
+                self.update_rate(member)
+            if leader.state is INACTIVE:
+                scheduler.admit(leader)
+        leader.siblings.append(event)
+        event.pmu_ctx = leader.pmu_ctx
+
+    def detach(self, event: Event) -> None:
+        """perf_remove_from_context. The event keeps its totals, and cannot be enabled again."""
+        if event.detached:
+            return
+        scheduler = self._time.scheduler_of(event)
+        scheduler.take_off(event)
+        for member in event.group():
+            member.settle()
+        event.ctx.remove(event)
+        self._group_detach(event)
+        event.change(Cause.REMOVE)
+        event.detached = True
+        if event.cgroup is not None:
+            scheduler.put_cgroup_clock(event.cgroup)
+        if event.task and not event.ctx.events:
+            self.drop_context(event.task)
+
+    def _group_detach(self, event: Event) -> None:
+        """perf_group_detach: each sibling of a leader that leaves becomes a group of its own."""
+        if not event.is_leader:
+            event.leader.siblings.remove(event)
+            event.leader = event
+            return
+        event.pmu_ctx.remove(event)
+        orphans, event.siblings = event.siblings, []
+        for orphan in orphans:
+            orphan.leader = orphan
+            event.ctx.pmu_ctx(orphan.pmu).add(orphan)
+            orphan.pmu_ctx.has_orphans = True
+            self.update_rate(orphan)
+
+    def drop_context(self, task: Task) -> None:
+        scheduler = self._time.scheduler(task.cpu)
+        if scheduler.task_ctx is self._contexts.by_task.pop(task):
+            scheduler.switch_out()
+
+    # Rates and states
+
+    def update_rate(self, event: Event) -> None:
+        """Look the rate up again. It is 0 while the task is where the event cannot count."""
+        event.settle()
+        cpu = self._time.cpu_of(event)
+        task = event.task or cpu.current
+        can_count = event.cpu in (-1, cpu.index) and event.pmu_ctx.pmu.covers(cpu.index)
+        event.tally.rate = event.pmu.rate(event, task) if can_count else 0
+        if event.sampler:
+            event.sampler.set_rate(event.pmu.sample_rate(event, task) if can_count else 0)
+
+    def mark_enabled(self, event: Event) -> bool:
+        """Enable it without a pass. False if it was enabled already, or cannot be."""
+        if event.state >= INACTIVE or event.detached:
+            return False
+        event.change(Cause.ENABLE)
+        event.enabled_at = self._platform.world.now
+        return True
+
+    def enable(self, event: Event) -> None:
+        """_perf_event_enable."""
+        if self.mark_enabled(event):
+            self._time.scheduler_of(event).admit(event)
+
+    def disable(self, event: Event) -> None:
+        """_perf_event_disable."""
+        if event.state >= INACTIVE:
+            self._time.scheduler_of(event).take_off(event)
+            event.change(Cause.DISABLE)

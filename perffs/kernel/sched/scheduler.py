@@ -1,0 +1,271 @@
+"""Placing groups on one CPU's counters: the four passes, and rotation.
+
+For each PMU, groups are offered counters in four passes, in the order of `Pass`. A group is
+placed whole or not at all, and after one failure the rest of the pass fails too. A pinned group
+that fails goes into the error state. A flexible one makes its context rotate.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable
+from enum import IntEnum
+from operator import attrgetter
+
+from perffs.kernel.event import ACTIVE, INACTIVE, SCHED_IN, SCHED_OUT, Cause, Event
+from perffs.kernel.pmu import Pmu
+from perffs.kernel.sampling.sampler import Sampler
+from perffs.kernel.sched.context import Context, PmuContext
+from perffs.kernel.sched.timeline import Timeline
+from perffs.kernel.stats import Stats
+from perffs.world.task import Clock, Cpu, cgroup_lineage
+
+_group_index = attrgetter("group_index")
+
+
+class Pass(IntEnum):
+    CPU_PINNED = 0
+    TASK_PINNED = 1
+    CPU_FLEXIBLE = 2
+    TASK_FLEXIBLE = 3
+
+
+def pass_of(leader: Event) -> Pass:
+    """get_event_type."""
+    if leader.attr.pinned:
+        return Pass.TASK_PINNED if leader.task else Pass.CPU_PINNED
+    return Pass.TASK_FLEXIBLE if leader.task else Pass.CPU_FLEXIBLE
+
+
+class Scheduler:
+    """struct perf_cpu_context."""
+
+    def __init__(self, cpu: Cpu, cpu_ctx: Context, timeline: Timeline, stats: Stats) -> None:
+        self.cpu = cpu
+        self.cpu_ctx = cpu_ctx
+        self.task_ctx: Context | None = None  # the running task's
+        self.cgroup = "/"
+        self.cgroups = ["/"]  # the running task's, with its ancestors
+        self.cgroup_clocks: dict[str, Clock] = {}  # of the cgroups that have events here
+        self.exclusive: dict[Pmu, Event] = {}
+        self.samplers: list[Sampler] = []  # of the active events, by event id
+        self.may_rotate = False  # false only if no context on this CPU needs rotation
+        self.upsets = 0  # changes that no repeating schedule accounts for
+        self.timeline = timeline
+        self._cgroup_events: Counter[str] = Counter()
+        self._stats = stats
+
+    def pmu_ctxs(self) -> list[PmuContext]:
+        """Of the CPU, and then of the running task."""
+        pmu_ctxs = list(self.cpu_ctx.by_pmu.values())
+        if self.task_ctx:
+            pmu_ctxs += self.task_ctx.by_pmu.values()
+        return pmu_ctxs
+
+    # Passes
+
+    def ctx_resched(self, pmu: Pmu, first: Pass) -> None:
+        """Take off the groups of this pass and of all later ones, and place them again."""
+        of_cpu = self.cpu_ctx.by_pmu.get(pmu)
+        of_task = self.task_ctx.by_pmu.get(pmu) if self.task_ctx else None
+        passes = ((of_cpu, True), (of_task, True), (of_cpu, False), (of_task, False))[first:]
+        for pmu_ctx, pinned in passes:
+            if pmu_ctx:
+                self._ctx_sched_out(pmu_ctx, pinned)
+        if pmu.covers(self.cpu.index):
+            for pmu_ctx, pinned in passes:
+                if pmu_ctx:
+                    self._merge_sched_in(pmu_ctx, pinned)
+        self._note_holders(pmu)
+
+    def _ctx_sched_out(self, pmu_ctx: PmuContext, pinned: bool) -> None:
+        for leader in tuple(pmu_ctx.active[pinned]):
+            self._group_sched_out(leader)
+        if not pinned:
+            pmu_ctx.rotate_necessary = False
+
+    def _merge_sched_in(self, pmu_ctx: PmuContext, pinned: bool) -> None:
+        """One pass: visit_groups_merge, with merge_sched_in for each group."""
+        queues = pmu_ctx.matching(pinned, self.cpu.index, self.cgroups)
+        if not queues:
+            return
+        self._count_pass(sum(map(len, queues)))
+        if not pinned:
+            pmu_ctx.has_orphans = False
+        leaders: Iterable[Event] = queues[0]
+        if len(queues) > 1:
+            leaders = heapq.merge(*queues, key=_group_index)
+        can_add_hw = True
+        for leader in leaders:
+            if leader.state is not INACTIVE:
+                continue
+            if can_add_hw and self._group_sched_in(leader, pmu_ctx, pinned):
+                continue
+            if not pinned:
+                pmu_ctx.rotate_necessary = self.may_rotate = True
+                return  # every later group fails too, to the same effect
+            can_add_hw = False
+            self.upsets += 1
+            leader.change(Cause.PINNED_MISFIT)
+            leader.waitq.wake()
+
+    def _count_pass(self, visits: int) -> None:
+        stats = self._stats
+        stats.passes += 1
+        stats.visits += visits
+        stats.last_pass_visits = visits
+        stats.most_pass_visits = max(stats.most_pass_visits, visits)
+
+    def _note_holders(self, pmu: Pmu) -> None:
+        if not pmu.unlimited:
+            holders = tuple([(event.counter, repr(event)) for event in pmu.placed(self.cpu)])
+            self.timeline.note(self.cpu.time.ns, pmu.name, holders)
+
+    # Groups and events
+
+    def _group_sched_in(self, leader: Event, pmu_ctx: PmuContext, pinned: bool) -> bool:
+        pmu = pmu_ctx.pmu
+        members = [leader]
+        if leader.siblings:
+            members += [sibling for sibling in leader.siblings if sibling.state is INACTIVE]
+        if not pmu.software:
+            # group_can_go_on: an exclusive group goes on alone, and keeps others off.
+            if pmu in self.exclusive or (leader.attr.exclusive and pmu_ctx.active[pinned]):
+                return False
+            if not pmu.add([member for member in members if member.pmu is pmu], self.cpu):
+                return False
+            if leader.attr.exclusive:
+                self.exclusive[pmu] = leader
+        pmu_ctx.active[pinned][leader] = None
+        for member in members:
+            self._event_sched_in(member)
+        return True
+
+    def _event_sched_in(self, event: Event) -> None:
+        event.change(SCHED_IN)
+        if sampler := event.sampler:
+            self.samplers.append(sampler)
+            self.samplers.sort(key=lambda sampler: sampler.event.id)
+            self.restart(sampler)
+        if event.mmap_count:
+            event.update_user_page()
+
+    def restart(self, sampler: Sampler) -> None:
+        """A tick, a new placement or a new period lets a stopped counter run again."""
+        if sampler.throttle.lift(self.cpu.current):
+            self.upsets += 1
+
+    def _group_sched_out(self, leader: Event) -> None:
+        del leader.pmu_ctx.active[leader.attr.pinned][leader]
+        if leader.attr.exclusive:
+            self.exclusive.pop(leader.pmu_ctx.pmu, None)
+        self._event_sched_out(leader)
+        for sibling in leader.siblings:
+            if sibling.state is ACTIVE:
+                self._event_sched_out(sibling)
+
+    def _event_sched_out(self, event: Event) -> None:
+        event.pmu.remove(event, self.cpu)
+        event.change(SCHED_OUT)
+        if event.sampler:
+            self.samplers.remove(event.sampler)
+
+    def take_off(self, event: Event) -> None:
+        """Free an event's counter, or a leader's whole group's.
+
+        As in __perf_event_disable, nothing takes their place until the next pass.
+        """
+        if event.state is ACTIVE:
+            if event.is_leader:
+                self._group_sched_out(event)
+            else:
+                self._event_sched_out(event)
+            self._note_holders(event.pmu_ctx.pmu)
+
+    def admit(self, event: Event) -> None:
+        """The end of __perf_event_enable: redo the event's pass, if it can run here and now."""
+        leader, pmu_ctx = event.leader, event.pmu_ctx
+        pmu = pmu_ctx.pmu
+        if event.ctx not in (self.cpu_ctx, self.task_ctx):
+            return
+        if event.cpu not in (-1, self.cpu.index) or event.cgroup not in (None, *self.cgroups):
+            return
+        if self._pass_could_move_others(leader):
+            self.ctx_resched(pmu, pass_of(leader))
+        elif leader.state is INACTIVE and pmu.covers(self.cpu.index):
+            self._group_sched_in(leader, pmu_ctx, bool(leader.attr.pinned))
+        elif leader.state is ACTIVE:
+            if event.pmu is pmu:
+                pmu.add([event], self.cpu)
+            self._event_sched_in(event)
+
+    def _pass_could_move_others(self, leader: Event) -> bool:
+        """If not, only this group need be placed, and opening n events does not cost n squared."""
+        pmu = leader.pmu_ctx.pmu
+        if not pmu.unlimited:
+            return True
+        if any(pmu_ctx.has_orphans for pmu_ctx in self.pmu_ctxs() if pmu_ctx.pmu is pmu):
+            return True
+        contested = leader.pmu_ctx.rotate_necessary or leader.attr.exclusive
+        return not pmu.software and bool(contested or pmu in self.exclusive)
+
+    # Task switches
+
+    def switch_out(self) -> None:
+        """perf_event_context_sched_out."""
+        if self.task_ctx:
+            for pmu, pmu_ctx in self.task_ctx.by_pmu.items():
+                self._ctx_sched_out(pmu_ctx, True)
+                self._ctx_sched_out(pmu_ctx, False)
+                self._note_holders(pmu)
+            self.task_ctx = None
+
+    def switch_in(self, ctx: Context | None) -> None:
+        """perf_event_context_sched_in: only pinned groups displace the CPU's flexible ones."""
+        self.follow_cgroup()
+        self.task_ctx = ctx
+        if ctx:
+            for pmu, pmu_ctx in ctx.by_pmu.items():
+                self.ctx_resched(pmu, Pass.TASK_PINNED if pmu_ctx.nr_pinned else Pass.TASK_FLEXIBLE)
+
+    # Cgroups
+
+    def follow_cgroup(self) -> None:
+        """perf_cgroup_switch."""
+        if self.cpu.current.cgroup != self.cgroup:
+            self.cgroup = self.cpu.current.cgroup
+            self.cgroups = cgroup_lineage(self.cgroup)
+            for pmu, pmu_ctx in self.cpu_ctx.by_pmu.items():
+                if pmu_ctx.nr_cgroups:
+                    self.ctx_resched(pmu, Pass.CPU_PINNED)
+
+    def get_cgroup_clock(self, cgroup: str) -> Clock:
+        """It runs while this CPU runs a task in or below the cgroup. Each get needs a put."""
+        self._cgroup_events[cgroup] += 1
+        return self.cgroup_clocks.setdefault(cgroup, Clock())
+
+    def put_cgroup_clock(self, cgroup: str) -> None:
+        self._cgroup_events[cgroup] -= 1
+        if not self._cgroup_events[cgroup]:
+            del self.cgroup_clocks[cgroup], self._cgroup_events[cgroup]
+
+    # Multiplexing
+
+    def rotate(self, pmu: Pmu) -> None:
+        """perf_rotate_context: in each context that needs it, one group goes to the back."""
+        self._stats.rotations += 1
+        first = Pass.TASK_FLEXIBLE
+        for ctx in (self.task_ctx, self.cpu_ctx):
+            pmu_ctx = ctx.by_pmu.get(pmu) if ctx else None
+            if pmu_ctx and pmu_ctx.rotate_necessary:
+                if leader := self._ctx_event_to_rotate(pmu_ctx):
+                    pmu_ctx.send_to_back(leader)
+                if ctx is self.cpu_ctx:
+                    first = Pass.CPU_FLEXIBLE
+        self.ctx_resched(pmu, first)
+
+    def _ctx_event_to_rotate(self, pmu_ctx: PmuContext) -> Event | None:
+        """The first active flexible group or, if none is active, the first that waits."""
+        if active := pmu_ctx.active[False]:
+            return next(iter(active))
+        queues = pmu_ctx.matching(False, self.cpu.index, self.cgroups)
+        return next(iter(queues[0])) if queues else None

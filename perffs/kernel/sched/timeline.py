@@ -1,0 +1,103 @@
+"""Which event held which counter when, for Perfetto."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from perffs.kernel.arithmetic import ceil_div
+
+Holders = tuple[tuple[str | None, str], ...]  # (counter, event)
+
+
+class Change(NamedTuple):
+    time: int
+    pmu: str
+    holders: Holders
+
+    def newest_first(self) -> Iterator["Change"]:
+        yield self
+
+
+class Repeat(NamedTuple):
+    """Skipped time, in which one period's changes came again and again."""
+
+    pattern: Sequence[Change]
+    period: int
+    start: int
+    end: int
+
+    def newest_first(self) -> Iterator[Change]:
+        if not self.pattern:
+            return
+        # Start with the first repetition that begins at or after the end, and go back.
+        shift = ceil_div(self.end - self.pattern[0].time, self.period) * self.period
+        while self.pattern[-1].time + shift > self.start:
+            for change in reversed(self.pattern):
+                if self.start < change.time + shift <= self.end:
+                    yield change._replace(time=change.time + shift)
+            shift -= self.period
+
+
+class Timeline:
+    """One CPU's newest changes."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.entries: deque[Change | Repeat] = deque(maxlen=capacity)
+        self._holders: dict[str, Holders] = {}
+
+    def note(self, time: int, pmu: str, holders: Holders) -> None:
+        if self._holders.get(pmu, ()) != holders:
+            self._holders[pmu] = holders
+            self.entries.append(Change(time, pmu, holders))
+
+    def since(self, time: int) -> list[Change]:
+        changes = []
+        for entry in reversed(self.entries):
+            if isinstance(entry, Repeat) or entry.time <= time:
+                break
+            changes.append(entry)
+        return changes[::-1]
+
+    def _newest(self) -> list[Change]:
+        changes: list[Change] = []
+        for entry in reversed(self.entries):
+            for change in entry.newest_first():
+                changes.append(change)
+                if len(changes) == self.capacity:
+                    return changes[::-1]
+        return changes[::-1]
+
+    def spans(self, now: int) -> Iterator[tuple[str, str, int, int]]:
+        """Each (counter, event, start, end)."""
+        open_since: dict[str, dict[tuple[str | None, str], int]] = {}
+        ending = [Change(now, pmu, ()) for pmu in self._holders]
+        for time, pmu, holders in self._newest() + ending:
+            before = open_since.get(pmu, {})
+            open_since[pmu] = {holder: before.pop(holder, time) for holder in holders}
+            for (counter, event), start in before.items():
+                if start < time:
+                    yield f"{pmu} {counter}", event, start, time
+
+
+def chrome_trace(timelines: Sequence[Timeline], now: int) -> dict[str, Any]:
+    """The Trace Event format, with a process for each CPU and a thread for each counter."""
+    events: list[dict[str, Any]] = []
+    thread_ids: dict[tuple[int, str], int] = {}
+
+    def name(kind: str, pid: int, tid: int, text: str) -> None:
+        events.append({"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": {"name": text}})
+
+    for cpu, timeline in enumerate(timelines):
+        spans, pid = sorted(timeline.spans(now), key=lambda span: (span[0], span[2])), cpu + 1
+        if spans:
+            name("process_name", pid, pid, f"CPU {cpu}")
+        for counter, event, start, end in spans:
+            if (cpu, counter) not in thread_ids:
+                thread_ids[cpu, counter] = len(timelines) + 1 + len(thread_ids)
+                name("thread_name", pid, thread_ids[cpu, counter], counter)
+            times = {"ts": start / 1000, "dur": (end - start) / 1000}
+            where = {"pid": pid, "tid": thread_ids[cpu, counter]}
+            args = {"cpu": cpu, "counter": counter}
+            events.append({"ph": "X", "name": event, **times, **where, "args": args})
+    return {"displayTimeUnit": "ns", "traceEvents": events}

@@ -1,0 +1,1 @@
+"""The records that describe tasks, as opposed to samples."""

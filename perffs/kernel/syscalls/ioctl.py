@@ -1,0 +1,172 @@
+"""_perf_ioctl: the requests on an event."""
+
+import errno
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+
+from perffs.abi import constants as c
+from perffs.errors import PerfError
+from perffs.kernel.caller import Caller, copy_to_user, event_of_fd, get_user, strndup_user
+from perffs.kernel.core import Core
+from perffs.kernel.event import ACTIVE, Event
+from perffs.kernel.sideband.emit import emit_sideband
+from perffs.kernel.syscalls.attr import fetch_attr
+from perffs.kernel.syscalls.open import check_period
+
+_ARGUMENT = "the ioctl's argument"
+
+
+def as_int(argument: int) -> int:
+    """The low half of a register, as a C int."""
+    low = argument & 0xFFFFFFFF
+    return low - (1 << 32) if low >> 31 else low
+
+
+class Ioctl:
+    """One call. Each request fetches its argument, passes `_begin`, and then acts."""
+
+    def __init__(self, core: Core, event: Event, caller: Caller, argument: int) -> None:
+        self._core = core
+        self._event = event
+        self._caller = caller
+        self._argument = argument
+
+    def run(self, request: int) -> None:
+        if request not in _REQUESTS:
+            reason = f"{request:#x} is not an ioctl of perf events"
+            raise PerfError(errno.ENOTTY, reason, rule="_perf_ioctl")
+        _REQUESTS[request](self)
+
+    def _fetch(self, layout: str) -> tuple[int, ...]:
+        return get_user(self._caller.memory, self._argument, layout, _ARGUMENT)
+
+    def _begin(self) -> None:
+        self._core.faults.check("ioctl", self._event.pmu.name)
+
+    def _each(self) -> Iterator[Event]:
+        """perf_event_for_each: the event or its whole group, each with its inherited copies."""
+        whole_group = self._argument & c.IOC_FLAG_GROUP
+        for member in self._event.group() if whole_group else [self._event]:
+            yield from member.family()
+
+    # Counting
+
+    def enable(self) -> None:
+        self._begin()
+        for event in self._each():
+            self._core.membership.enable(event)
+
+    def disable(self) -> None:
+        self._begin()
+        for event in self._each():
+            self._core.membership.disable(event)
+
+    def reset(self) -> None:
+        """_perf_event_reset: the times stay, and so do the counts of copies that have exited."""
+        self._begin()
+        for event in self._each():
+            event.pmu.reset(event)
+            event.settle()
+            event.tally.count = event.tally.truth = 0
+            event.update_user_page()
+
+    def id(self) -> None:
+        self._begin()
+        data = struct.pack("Q", self._event.id)
+        copy_to_user(self._caller.memory, self._argument, data, "the id")
+
+    # Sampling
+
+    def refresh(self) -> None:
+        self._begin()
+        event = self._event
+        if event.attr.inherit or not event.sampler:
+            reason = "only a sampling event without inherit can be refreshed"
+            raise PerfError(errno.EINVAL, reason, rule="_perf_event_refresh")
+        event.sampler.budget = max(0, event.sampler.budget + as_int(self._argument))
+        self._core.membership.enable(event)
+
+    def period(self) -> None:
+        (value,) = self._fetch("Q")
+        self._begin()
+        event, rule = self._event, "_perf_event_period"
+        if not event.sampler:
+            raise PerfError(errno.EINVAL, "a counting event has no period to change", rule=rule)
+        if not value:
+            raise PerfError(errno.EINVAL, "a sample period cannot be 0", rule=rule)
+        check_period(self._core, event.attr, value)
+        value = event.pmu.checked_period(event, value)
+        event.attr.sample_period = value
+        event.sampler.change_period(value)
+        if event.state is ACTIVE:
+            self._core.time.scheduler_of(event).restart(event.sampler)
+
+    # The ring
+
+    def set_output(self) -> None:
+        fd = as_int(self._argument)
+        target = None if fd == -1 else event_of_fd(self._caller, fd, "the output")
+        self._begin()
+        self._core.rings.set_output(self._event, target)
+
+    def pause_output(self) -> None:
+        """rb_toggle_paused."""
+        self._begin()
+        ring = self._event.ring
+        if not ring or not ring.size:
+            reason = "the event has no data pages to pause"
+            raise PerfError(errno.EINVAL, reason, rule="_perf_ioctl")
+        ring.paused = bool(self._argument)
+
+    def emit_sideband(self) -> None:
+        pid, flags = self._fetch("II")
+        self._begin()
+        core, caller = self._core, self._caller
+        borrower = caller.task if caller.out_of_turn else None
+        with core.stretches.borrow_cpu(borrower) if borrower else nullcontext():
+            emit_sideband(core, self._event, caller, pid, flags)
+
+    # Requests for kinds of event that are not simulated
+
+    def set_filter(self) -> None:
+        page_size = self._caller.page_size or self._core.world.machine.page_size
+        strndup_user(self._caller.memory, self._argument, page_size, "the filter")
+        reason = "filters are for tracepoints and AUX areas, which are not simulated"
+        raise PerfError(errno.EINVAL, reason, rule="perf_event_set_filter")
+
+    def set_bpf(self) -> None:
+        code = errno.EINVAL if self._caller.is_open(as_int(self._argument)) else errno.EBADF
+        raise PerfError(code, "BPF is not simulated", rule="bpf_prog_get")
+
+    def query_bpf(self) -> None:
+        rule = "perf_event_query_prog_array"
+        if not self._caller.privileged:
+            raise PerfError(errno.EPERM, "QUERY_BPF needs CAP_PERFMON", rule=rule)
+        reason = "QUERY_BPF is for tracepoints, which are not simulated"
+        raise PerfError(errno.EINVAL, reason, rule=rule)
+
+    def modify_attributes(self) -> None:
+        rule = "perf_event_modify_attr"
+        if fetch_attr(self._core, self._caller, self._argument).type != self._event.attr.type:
+            raise PerfError(errno.EINVAL, "an event's type cannot be modified", rule=rule)
+        reason = "only breakpoints can be modified, and none is simulated"
+        raise PerfError(errno.EOPNOTSUPP, reason, rule=rule)
+
+
+_REQUESTS: dict[int, Callable[[Ioctl], None]] = {
+    c.IOC_ENABLE: Ioctl.enable,
+    c.IOC_DISABLE: Ioctl.disable,
+    c.IOC_RESET: Ioctl.reset,
+    c.IOC_ID: Ioctl.id,
+    c.IOC_REFRESH: Ioctl.refresh,
+    c.IOC_PERIOD: Ioctl.period,
+    c.IOC_SET_OUTPUT: Ioctl.set_output,
+    c.IOC_PAUSE_OUTPUT: Ioctl.pause_output,
+    c.IOC_EMIT_SIDEBAND: Ioctl.emit_sideband,
+    c.IOC_EMIT_SIDEBAND_32: Ioctl.emit_sideband,
+    c.IOC_SET_FILTER: Ioctl.set_filter,
+    c.IOC_SET_BPF: Ioctl.set_bpf,
+    c.IOC_QUERY_BPF: Ioctl.query_bpf,
+    c.IOC_MODIFY_ATTRIBUTES: Ioctl.modify_attributes,
+}

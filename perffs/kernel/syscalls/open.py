@@ -1,0 +1,246 @@
+"""perf_event_open. `check_open` reads from top to bottom in the order of Linux's errnos.
+
+Tools probe the kernel by trying attrs, and act on which errno comes first, so the order is part
+of the interface. The checks that need only the attr are in `attr`.
+"""
+
+import errno
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from perffs import limits
+from perffs.abi import constants as c
+from perffs.abi.attr import Attr
+from perffs.abi.readformat import read_size
+from perffs.abi.records import layout_of
+from perffs.errors import PerfError
+from perffs.kernel.caller import Caller, NotFound, check_may_inspect, event_of_fd, task_of_pid
+from perffs.kernel.core import Core
+from perffs.kernel.event import EXIT, Event
+from perffs.kernel.pmu import Pmu
+from perffs.kernel.syscalls.attr import check_attr, fetch_attr
+from perffs.kernel.syscalls.mmap import clock_of
+from perffs.world.task import Task
+
+_MAX_GROUP_READ = 16 * 1024
+_NOT_SIMULATED = {c.TYPE_TRACEPOINT: "tracepoints", c.TYPE_BREAKPOINT: "breakpoints"}
+_GENERIC_TYPES = (c.TYPE_HARDWARE, c.TYPE_HW_CACHE)
+_NMI_SAFE_CLOCKS = (c.CLOCK_IDS["monotonic"], c.CLOCK_IDS["monotonic_raw"])
+
+
+class Target(NamedTuple):
+    """What an event measures: a task, a CPU, a task on a CPU, or a cgroup on a CPU."""
+
+    cpu: int
+    task: Task | None = None
+    cgroup: str | None = None
+
+
+def _invalid(reason: str, rule: str = "perf_event_open") -> PerfError:
+    return PerfError(errno.EINVAL, reason, rule=rule)
+
+
+def check_open(
+    core: Core, caller: Caller, attr_address: int, pid: int, cpu: int, group_fd: int, flags: int
+) -> Event:
+    """An event that has passed every check, and is in no context yet."""
+    machine = core.world.machine
+    if not machine.perf_event:
+        raise PerfError(errno.ENOSYS, f"{machine.name} has no perf_event_open")
+    if flags & ~c.FLAG_ALL:
+        raise _invalid(f"flags {flags:#x} has a bit outside {c.FLAG_ALL:#x}")
+    attr = fetch_attr(core, caller, attr_address)
+    check_attr(core, attr)
+    _check_attr_is_allowed(core, caller, attr)
+
+    is_cgroup = bool(flags & c.FLAG_PID_CGROUP)
+    if is_cgroup and -1 in (pid, cpu):
+        raise _invalid("a cgroup event needs a cpu, and a descriptor as its pid")
+    group_event = None if group_fd == -1 else event_of_fd(caller, group_fd, "group_fd")
+    leader = None if flags & c.FLAG_FD_NO_GROUP else group_event
+    cgroup = _cgroup_of_fd(caller, pid) if is_cgroup else None
+    if leader and leader.state is EXIT:
+        reason = f"the task of the leader, {leader}, has exited"
+        raise PerfError(errno.ENODEV, reason, rule="perf_event_open")
+    task = None if pid == -1 or is_cgroup else task_of_pid(core.world, caller, pid)
+    if task and leader and leader.attr.inherit != attr.inherit:
+        raise _invalid(f"inherit must be the same as for the leader, {leader}")
+
+    event = _event_alloc(core, attr, Target(cpu, task, cgroup), leader)
+    _check_clock(event)
+    _check_target_is_allowed(core, caller, event)
+    if leader:
+        _check_member(event, leader)
+    if attr.aux_sample_size or attr.sample_type & c.SAMPLE_AUX:
+        raise _invalid("AUX areas are not simulated", "perf_get_aux_event")
+    limits.check(core.stats.events + 1, limits.EVENTS, "events", errno.EMFILE)
+    event.clock_offset = core.clock_offsets.get(clock_of(attr), 0)
+    if group_event and flags & c.FLAG_FD_OUTPUT:
+        core.rings.set_output(event, group_event)
+    return event
+
+
+# Permissions
+
+
+def _denied(core: Core, what: str, remedy: str, rule: str) -> PerfError:
+    level = core.sysctls.perf_event_paranoid
+    reason = f"perf_event_paranoid is {level}, so an ordinary user may not {what}"
+    return PerfError(errno.EACCES, f"{reason}; {remedy}", rule=rule)
+
+
+def _check_attr_is_allowed(core: Core, caller: Caller, attr: Attr) -> None:
+    paranoid = -1 if caller.privileged else core.sysctls.perf_event_paranoid
+    if paranoid >= 3:  # Debian's and Ubuntu's own level
+        raise _denied(core, "open any event", "lower it to 2", "perf_paranoid_any")
+    if paranoid >= 2 and not attr.exclude_kernel:
+        remedy = "set exclude_kernel, or lower it to 1"
+        raise _denied(core, "measure the kernel", remedy, "perf_allow_kernel")
+    if attr.namespaces and not caller.privileged:
+        reason = "the namespaces bit needs CAP_PERFMON"
+        raise PerfError(errno.EACCES, reason, rule="perf_event_open")
+    check_period(core, attr, attr.sample_period)
+    if paranoid >= 2 and attr.sample_type & c.SAMPLE_PHYS_ADDR:
+        raise _denied(core, "sample physical addresses", "lower it to 1", "perf_allow_kernel")
+
+
+def check_period(core: Core, attr: Attr, value: int) -> None:
+    """PERF_EVENT_IOC_PERIOD has the same two rules."""
+    ceiling = core.sysctls.perf_event_max_sample_rate
+    if attr.freq and value > ceiling:
+        raise _invalid(f"a frequency of {value} is above perf_event_max_sample_rate, {ceiling}")
+    if value >> 63:
+        raise _invalid("a sample period must not have bit 63 set")
+
+
+def _check_target_is_allowed(core: Core, caller: Caller, event: Event) -> None:
+    """perf_check_permission and find_get_context."""
+    if event.task:
+        check_may_inspect(caller, event.task)
+        core.world.live_task(event.task.tid)
+    elif not caller.privileged and core.sysctls.perf_event_paranoid >= 1:
+        remedy = "give a pid, or lower it to 0"
+        raise _denied(core, "open CPU-wide events", remedy, "perf_allow_cpu")
+    elif not core.world.cpus[event.cpu].online:
+        raise PerfError(errno.ENODEV, f"CPU {event.cpu} is offline", rule="perf_event_open")
+
+
+def _cgroup_of_fd(caller: Caller, fd: int) -> str:
+    try:
+        return caller.cgroup_of(fd)
+    except NotFound as missing:
+        raise PerfError(errno.EBADF, str(missing), rule="perf_cgroup_connect") from None
+
+
+# The event and its PMU
+
+
+def _event_alloc(core: Core, attr: Attr, target: Target, leader: Event | None) -> Event:
+    """perf_event_alloc."""
+    rule, wanted = "perf_event_alloc", attr.sample_type
+    if target.cpu != -1:
+        core.world.cpu(target.cpu)  # refuses one that the machine lacks
+    elif not target.task:
+        raise _invalid("pid and cpu are both -1; give pid=, cpu= or both", rule)
+    if attr.inherit and wanted & c.SAMPLE_READ and not wanted & c.SAMPLE_TID:
+        raise _invalid("an inherited event that samples read must also sample tid", rule)
+    if leader:
+        core.time.catch_up_event(leader)  # a driver looks at the states of the group's members
+    event = init_event(core, attr, target, leader)
+    core.faults.check("open", event.pmu.name)
+    if not event.pmu.task_context and (target.task or target.cgroup is not None):
+        reason = f"{event.pmu.name} counts for the machine, not for a task or a cgroup"
+        raise _invalid(reason, rule)
+    if attr.aux_output:
+        raise PerfError(errno.EOPNOTSUPP, "AUX areas are not simulated", rule=rule)
+    if leader and target.cgroup is not None and target.cgroup != leader.cgroup:
+        reason = f"the cgroup must be the same as for the leader, {leader}"
+        raise _invalid(reason, "perf_cgroup_connect")
+    most = core.sysctls.perf_event_max_stack
+    if wanted & c.SAMPLE_CALLCHAIN and attr.sample_max_stack > most:
+        reason = f"sample_max_stack is above perf_event_max_stack, {most}"
+        raise PerfError(errno.EOVERFLOW, reason, rule="get_callchain_buffers")
+    return event
+
+
+def _extended_type(attr: Attr) -> int:
+    """The PMU that the upper half of a generic config names, or 0."""
+    return attr.config >> c.PMU_TYPE_SHIFT if attr.type in _GENERIC_TYPES else 0
+
+
+def pmus_for(pmus: Iterable[Pmu], attr: Attr) -> list[Pmu]:
+    """The PMUs that perf_init_event offers an event to, in order."""
+    pmus = list(pmus)
+    if named := _extended_type(attr):
+        return [pmu for pmu in pmus if pmu.type == named and pmu.extended_type]
+    generic = attr.type in _GENERIC_TYPES
+    of_its_type = [pmu for pmu in pmus if pmu.type == attr.type and not (generic and pmu.core)]
+    if generic or (attr.type == c.TYPE_RAW and not of_its_type):
+        # The core PMU that has the raw type is asked first.
+        cores = sorted((pmu for pmu in pmus if pmu.core), key=lambda pmu: pmu.type != c.TYPE_RAW)
+        return cores + of_its_type
+    return of_its_type
+
+
+def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = None) -> Event:
+    """perf_init_event: the first PMU that does not answer ENOENT has the last word."""
+    if attr.type in _NOT_SIMULATED:
+        raise PerfError(errno.ENOENT, f"{_NOT_SIMULATED[attr.type]} are not simulated")
+    layout = layout_of(attr, core.byte_order)
+    refusals = []
+    for pmu in pmus_for(core.pmus.values(), attr):
+        event: Event = Event(attr, pmu, layout, *target, leader)
+        try:
+            pmu.event_init(event)
+        except PerfError as error:
+            if error.code != errno.ENOENT:
+                raise
+            refusals.append(error.reason)
+        else:
+            return event
+    if refusals:
+        reason = "; ".join(refusals)
+    elif named := _extended_type(attr):
+        reason = f"no core PMU takes the extended type {named}"
+    else:
+        reason = f"no PMU has type {attr.type}"
+    raise PerfError(errno.ENOENT, reason, rule="perf_init_event")
+
+
+def _check_clock(event: Event) -> None:
+    attr, rule = event.attr, "perf_event_set_clock"
+    if not attr.use_clockid:
+        return
+    if attr.clockid not in c.CLOCK_IDS.values():
+        raise _invalid(f"clockid {attr.clockid} is not a clock that perf can use", rule)
+    if attr.clockid not in _NMI_SAFE_CLOCKS and not event.pmu.software:
+        raise _invalid("a hardware event can use only the monotonic and monotonic_raw clocks", rule)
+
+
+# Its group
+
+
+def _check_member(event: Event, leader: Event) -> None:
+    if not leader.is_leader:
+        raise _invalid(f"{leader} is itself a sibling; its leader is {leader.leader}")
+    for what, same in (
+        ("clock", clock_of(event.attr) == clock_of(leader.attr)),
+        ("cpu", event.cpu == leader.cpu),
+        ("task", event.task is leader.task),
+        ("cgroup", event.cgroup == leader.cgroup),
+    ):
+        if not same:
+            raise _invalid(f"the {what} must be the same as for the leader, {leader}")
+    if leader.detached:
+        raise _invalid(f"the leader, {leader}, was detached when its CPU went offline")
+    if event.attr.pinned or event.attr.exclusive:
+        raise _invalid("pinned and exclusive apply to whole groups; set them on the leader")
+    group_pmu = leader.pmu_ctx.pmu
+    if not event.pmu.software and not group_pmu.software and group_pmu is not event.pmu:
+        names = f"{group_pmu.name} and {event.pmu.name}"
+        raise _invalid(f"a group cannot span two hardware PMUs, {names}")
+    members = [event, *leader.group()]
+    formats = {member.attr.read_format for member in members}
+    if any(read_size(read_format, len(members)) > _MAX_GROUP_READ for read_format in formats):
+        reason = f"a read of {len(members)} members would be past 16 KiB"
+        raise PerfError(errno.E2BIG, reason, rule="perf_event_validate_size")

@@ -1,0 +1,223 @@
+"""Moving one CPU through time, from one change of state to the next.
+
+The engine does not take every tick. It finds the next moment at which something can change: a
+tick that switches tasks or adjusts a sampler, a rotation, or an overflow that ends a run. Up to
+there all rates are constant, so that segment passes in one step (`flow`).
+
+Ticks and overflows follow `work`, the time that the CPU has worked. That equals the CPU's own
+time, except that real tasks which share one simulated CPU can use more CPU time than has passed.
+"""
+
+import heapq
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from perffs.abi import constants as c
+from perffs.kernel.arithmetic import NEVER, next_multiple
+from perffs.kernel.event import ACTIVE, UNIT, Cause, Event
+from perffs.kernel.pmu import Overflow
+from perffs.kernel.sampling.delivery import FEW, Delivery, Segment
+from perffs.kernel.sampling.sampler import Run
+from perffs.kernel.sched.scheduler import Scheduler
+from perffs.kernel.stats import Stats
+from perffs.kernel.time.leap import Leaper
+from perffs.world.task import Task
+from perffs.world.world import World
+
+
+class Engine:
+    def __init__(
+        self, world: World, scheduler: Scheduler, leaper: Leaper, delivery: Delivery, stats: Stats
+    ) -> None:
+        self.world = world
+        self.cpu = scheduler.cpu
+        self.scheduler = scheduler
+        self.leaper = leaper
+        self.work = 0
+        self.out_of_turn = False  # the CPU is lent to a task, and its run queue waits
+        self.switching = False  # inside `switch_to`
+        self._delivery = delivery
+        self._stats = stats
+
+    def run(self, duration: int) -> None:
+        until = self.work + duration
+        scheduler = self.scheduler
+        if not (scheduler.samplers or scheduler.may_rotate or len(self.cpu.queue) > 1):
+            if duration > 0:
+                self.flow(until)  # nothing can happen on the way
+            return
+        while self.work < until:
+            timer = self.next_timer()
+            self.flow(self.segment_end(min(timer, until)))
+            if self.work == timer:
+                self.tick()
+                self.rotate()
+                if timer % self.world.tick == 0 and not self.out_of_turn:
+                    self.work += self.leaper.at_tick(timer, until - timer)
+
+    # Looking ahead
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether any length of time costs about the same."""
+        if self.next_timer() != NEVER:
+            return self.leaper.unbounded
+        return self.segment_end(NEVER) == NEVER
+
+    @property
+    def _takes_turns(self) -> bool:
+        return len(self.cpu.queue) > 1 and not self.out_of_turn
+
+    def next_timer(self) -> int:
+        """The next tick or rotation that has something to do."""
+        scheduler, soonest = self.scheduler, NEVER
+        if self._takes_turns or any(sampler.needs_tick for sampler in scheduler.samplers):
+            soonest = next_multiple(self.work, self.world.tick)
+        scheduler.may_rotate = False
+        for pmu_ctx in scheduler.pmu_ctxs():
+            if pmu_ctx.rotate_necessary:
+                scheduler.may_rotate = True
+                soonest = min(soonest, next_multiple(self.work, pmu_ctx.pmu.mux_interval))
+        return soonest
+
+    def segment_end(self, end: int, *, at_every_overflow: bool = False) -> int:
+        """`end`, or an earlier overflow that has to end the segment."""
+        samplers, work = self.scheduler.samplers, self.work
+        for sampler in samplers:
+            end = min(end, sampler.deadline(work))
+        for sampler in samplers:
+            if at_every_overflow:
+                end = min(end, sampler.time_of(0, work))
+                continue
+            # Asking for the limit is slow, so it is skipped where no limit could be reached.
+            lowest_limit = 0 if sampler.event.attr.sample_type & c.SAMPLE_READ else FEW
+            if sampler.time_of(lowest_limit, work) < end:
+                most = self._delivery.segment_limit(sampler, samplers, self.cpu.current)
+                if most != NEVER:
+                    end = min(end, sampler.time_of(most - 1, work))
+        return end
+
+    # Counting
+
+    def flow(self, end: int) -> None:
+        """Let time pass at constant rates, and write the samples that fall in it.
+
+        Counting events need no visit: they follow from the clocks when they are next settled.
+        """
+        cpu, scheduler, start = self.cpu, self.scheduler, self.work
+        task, elapsed, began = cpu.current, end - start, cpu.time.ns
+        self._stats.steps += 1
+        self.work = end
+        cpu.time.ns = min(began + elapsed, self.world.now)
+        task.runtime.ns += elapsed
+        if scheduler.cgroup_clocks:
+            for cgroup in scheduler.cgroups:
+                if clock := scheduler.cgroup_clocks.get(cgroup):
+                    clock.ns += elapsed
+        if excess := began + elapsed - cpu.time.ns:
+            self._credit_cpu_events(excess)
+        if scheduler.samplers:
+            runs: list[Run] = []
+            for sampler in scheduler.samplers:
+                if sampler.rate and not sampler.throttle.engaged:
+                    counted = sampler.rate * elapsed
+                    runs += sampler.advance(start, counted, sampler.rate, self.world.tick)
+            if runs:
+                self._overflow(runs, Segment(task, began, cpu.time.ns, task.runtime.ns - elapsed))
+
+    def _credit_cpu_events(self, excess: int) -> None:
+        """CPU-wide events see a task's work even where the CPU's own time stands still."""
+        for event in self.scheduler.cpu_ctx.events:
+            counts_time = event.pmu.overflow(event) is Overflow.TIMER or not event.pmu.task_context
+            if event.cgroup is None and not counts_time:
+                event.credit(event.tally.rate * excess)
+
+    def count_now(self, events: Sequence[Event], count: int) -> None:
+        """perf_swevent_event: count occurrences at this instant, in the running task."""
+        runs: list[Run] = []
+        for event in sorted(events, key=lambda event: event.id):
+            event.credit(count * UNIT)
+            if event.sampler and event.state is ACTIVE:
+                runs += event.sampler.advance(self.work, count * UNIT, 0, self.world.tick)
+        if runs:
+            task, now = self.cpu.current, self.cpu.time.ns
+            self._overflow(runs, Segment(task, now, now, task.runtime.ns))
+
+    def _overflow(self, runs: Sequence[Run], segment: Segment) -> None:
+        self._delivery.deliver(runs, segment)
+        for run in runs:
+            if run.throttles:
+                self.scheduler.upsets += 1
+                run.sampler.throttle.stop_counter()
+            if run.last:
+                # perf_event_disable_inatomic
+                self.scheduler.upsets += 1
+                self.scheduler.take_off(run.sampler.event)
+                run.sampler.event.change(Cause.DISABLE)
+
+    # Timers
+
+    def tick(self) -> None:
+        """perf_event_task_tick, and then the next task's turn."""
+        if self.work % self.world.tick:
+            return
+        for sampler in self.scheduler.samplers:
+            self.scheduler.restart(sampler)
+            sampler.at_tick(self.world.tick)
+        if self._takes_turns:
+            self.cpu.queue.rotate(-1)
+            self.switch_to(self.cpu.queue[0])
+
+    def switch_to(self, task: Task) -> None:
+        self.switching = True
+        try:
+            self.world.dispatch(self.cpu, task)
+        finally:
+            self.switching = False
+
+    def rotate(self) -> None:
+        """perf_mux_hrtimer_handler, for each PMU whose interval is up."""
+        due = {
+            pmu_ctx.pmu: None
+            for pmu_ctx in self.scheduler.pmu_ctxs()
+            if pmu_ctx.rotate_necessary and self.work % pmu_ctx.pmu.mux_interval == 0
+        }
+        for pmu in due:
+            self.scheduler.rotate(pmu)
+
+
+class _Stop(NamedTuple):
+    """Where one engine's next segment ends. Stops sort by time, and then by CPU."""
+
+    time: int
+    cpu: int
+    work: int
+    at_timer: bool
+
+
+def _next_stop(engine: Engine, until: int) -> _Stop:
+    timer, now = engine.next_timer(), engine.cpu.time.ns
+    end = engine.segment_end(min(timer, engine.work + until - now), at_every_overflow=True)
+    return _Stop(now + end - engine.work, engine.cpu.index, end, end == timer)
+
+
+def run_in_step(engines: Sequence[Engine], until: int) -> None:
+    """Move all CPUs in order of time, for when the order of records across CPUs can be seen.
+
+    Within one nanosecond come all overflows, then all ticks, then all rotations.
+    """
+    stops = sorted(_next_stop(engine, until) for engine in engines if engine.cpu.time.ns < until)
+    while stops:
+        time, due = stops[0].time, []
+        while stops and stops[0].time == time:
+            due.append(heapq.heappop(stops))
+        for stop in due:
+            engines[stop.cpu].flow(stop.work)
+        at_timers = [engines[stop.cpu] for stop in due if stop.at_timer]
+        for engine in at_timers:
+            engine.tick()
+        for engine in at_timers:
+            engine.rotate()
+        if time < until:
+            for stop in due:
+                heapq.heappush(stops, _next_stop(engines[stop.cpu], until))

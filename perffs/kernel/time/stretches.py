@@ -1,0 +1,86 @@
+"""Accounting for work that a task did outside the simulated run queue.
+
+A real thread runs when the host lets it, and its workload reports that afterwards, as stretches.
+To account for them the task borrows its CPU out of turn: its events are switched in, the engine
+runs for the stretch's CPU time, and whoever had the CPU gets it back. So multiplexing, samples
+and CPU-wide events all come from the same code as for a simulated task.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from perffs.kernel.event import ACTIVE, SCHED_IN, SCHED_OUT, Event
+from perffs.kernel.sched.scheduler import Scheduler
+from perffs.kernel.time.lazy import LazyTime
+from perffs.world.task import Task
+from perffs.world.workload import Stretch
+
+
+class Stretches:
+    def __init__(self, time: LazyTime) -> None:
+        self._time = time
+        # For tasks whose latest stretch only made some events count: those events. That stays
+        # true until the next change from outside, so until then the scheduler can be spared.
+        self._only_counting: dict[Task, list[Event]] = {}
+        self._known_at = -1  # the generation that it is true of
+
+    def account(self, task: Task) -> None:
+        for stretch in task.workload.stretches():
+            if self._known_at != self._time.generation:
+                self._known_at = self._time.generation
+                self._only_counting.clear()
+            if task in self._only_counting:
+                self._count(task, stretch.cpu_time)
+            else:
+                self._run(task, stretch)
+
+    @contextmanager
+    def borrow_cpu(self, task: Task, cpu_time: int = 0) -> Iterator[None]:
+        """Run the task for this much CPU time that ends about now, and leave it on the CPU.
+
+        That takes the place of the latest time that the CPU has not simulated yet. Any excess is
+        worked with the CPU's time standing still.
+        """
+        time, cpu = self._time, task.cpu
+        engine = time.engines[cpu.index]
+        if time.coupled:
+            time.catch_up(cpu)
+        else:
+            engine.run(time.world.now - cpu.time.ns - cpu_time)
+        engine.leaper.forget()
+        displaced, engine.out_of_turn = cpu.current, True
+        engine.switch_to(task)
+        try:
+            engine.run(cpu_time)
+            yield
+        finally:
+            engine.switch_to(displaced)
+            engine.out_of_turn = False
+
+    def _run(self, task: Task, stretch: Stretch) -> None:
+        with self.borrow_cpu(task, stretch.cpu_time):
+            for occurrence in stretch.occurrences:
+                if occurrence.times > 0:
+                    self._time.occur(task, occurrence)
+            scheduler = self._time.scheduler(task.cpu)
+            if scheduler.task_ctx and _only_counts(scheduler):
+                events = scheduler.task_ctx.events
+                self._only_counting[task] = [event for event in events if event.state is ACTIVE]
+
+    def _count(self, task: Task, cpu_time: int) -> None:
+        """What `_run` would do, when it would only place the same events and let them count."""
+        events = self._only_counting[task]
+        for event in events:
+            event.change(SCHED_IN)
+            event.update_user_page()
+        task.runtime.ns += cpu_time
+        for event in events:
+            event.change(SCHED_OUT)
+
+
+def _only_counts(scheduler: Scheduler) -> bool:
+    """Whether nothing but the running task's own counts and times depends on its running."""
+    assert scheduler.task_ctx is not None
+    others_notice = scheduler.cpu.queue or scheduler.cpu_ctx.events
+    rotates = any(pmu_ctx.rotate_necessary for pmu_ctx in scheduler.pmu_ctxs())
+    return not (others_notice or rotates or scheduler.samplers or scheduler.task_ctx.swevents)

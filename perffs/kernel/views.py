@@ -1,0 +1,196 @@
+"""Read-only views. Each answer is true of the present moment, and looking leaves no trace."""
+
+from typing import NamedTuple
+
+from perffs.abi.attr import Attr
+from perffs.kernel.core import Core
+from perffs.kernel.event import UNIT, Event
+from perffs.kernel.explain import why_not_counting
+from perffs.kernel.sideband.records import tracks_mappings, wants_sideband
+from perffs.text import NS_PER_S, U64
+from perffs.world.task import Cpu, Task
+
+
+class SamplingStatus(NamedTuple):
+    period: int
+    throttled: bool
+    refresh: int  # the overflows left, or 0 for no limit
+
+
+class RingStatus(NamedTuple):
+    size: int = 0
+    head: int = 0
+    tail: int = 0
+    paused: bool = False
+
+
+class EventStatus(NamedTuple):
+    state: str
+    counter: str | None
+    leader: str
+    copies: int
+    lost: int
+    sampling: SamplingStatus | None
+    ring: RingStatus
+    why: str | None  # it is not counting
+
+
+class CpuStatus(NamedTuple):
+    current: Task
+    runnable: tuple[Task, ...]
+
+
+class TaskStatus(NamedTuple):
+    running: bool
+    runtime: int
+
+
+class EventView:
+    """An event that was opened, an inherited copy, or the watchdog's."""
+
+    def __init__(self, core: Core, event: Event) -> None:
+        self._core = core
+        self._event = event
+
+    def __repr__(self) -> str:
+        return repr(self._event)
+
+    # What was asked for
+
+    @property
+    def id(self) -> int:
+        return self._event.id
+
+    @property
+    def attr(self) -> Attr:
+        """A copy, as the driver left it."""
+        return self._event.attr.copy()
+
+    @property
+    def pmu(self) -> str:
+        return self._event.pmu.name
+
+    @property
+    def source(self) -> str:
+        """The key of its rate, which is also a spelling of it."""
+        return self._event.source
+
+    @property
+    def task(self) -> Task | None:
+        return self._event.task
+
+    @property
+    def cpu(self) -> int:
+        return self._event.cpu
+
+    @property
+    def cgroup(self) -> str | None:
+        return self._event.cgroup
+
+    @property
+    def inherited(self) -> bool:
+        return self._event.root is not self._event
+
+    @property
+    def leader(self) -> "EventView":
+        return EventView(self._core, self._event.leader)
+
+    @property
+    def has_siblings(self) -> bool:
+        return bool(self._event.leader.siblings)
+
+    @property
+    def has_ring(self) -> bool:
+        return self._event.ring is not None
+
+    @property
+    def software(self) -> bool:
+        return self._event.pmu.software
+
+    @property
+    def counts_tasks(self) -> bool:
+        """False for an event of the uncore, which counts whatever runs."""
+        return self._event.pmu.task_context
+
+    @property
+    def reads_matter(self) -> bool:
+        """Whether a read changes later counts."""
+        return self._event.pmu.reads_matter
+
+    @property
+    def makes_records(self) -> bool:
+        attr = self._event.attr
+        return bool(attr.sample_period or attr.inherit_stat) or wants_sideband(attr)
+
+    @property
+    def tracks_mappings(self) -> bool:
+        return tracks_mappings(self._event.attr)
+
+    @property
+    def sampling(self) -> bool:
+        return self._event.sampler is not None
+
+    def counted_tasks(self) -> list[Task]:
+        """The tasks that its group counts, through inherited copies too. None if CPU-wide."""
+        event = self._event
+        if event.leader.children:
+            return [copy.task for copy in event.leader.family() if copy.task]
+        return [event.task] if event.task else []
+
+    # What has become of it
+
+    def _present(self) -> Event:
+        self._core.time.catch_up_event(self._event)
+        return self._event
+
+    @property
+    def sample_interval(self) -> int | None:
+        """About how much running time lies between two samples. None if they never come."""
+        sampler = self._event.sampler
+        if sampler and sampler.frequency:
+            return NS_PER_S // sampler.frequency
+        return sampler.stride // sampler.rate if sampler and sampler.rate else None
+
+    @property
+    def ever_enabled(self) -> bool:
+        """Whether it has been enabled, or will be by an exec."""
+        return self._event.enable_on_exec or self._event.enabled_at >= 0
+
+    @property
+    def enabled_since(self) -> int | None:
+        """When both it and its leader came to be enabled. None if they are not."""
+        event = self._present()
+        return max(event.enabled_at, event.leader.enabled_at) if event.enabled else None
+
+    @property
+    def read_at(self) -> int:
+        """When it was last read, by itself or with its group. -1 if never."""
+        return self._event.read_at
+
+    def truth(self) -> int:
+        """What it would have counted had it never lacked a counter."""
+        event = self._present()
+        event.pmu.update(event, commit=False)
+        return event.totals().truth // UNIT & U64
+
+    def status(self) -> EventStatus:
+        event = self._present()
+        sampler, ring = event.sampler, event.ring
+        sampling = None
+        if sampler:
+            sampling = SamplingStatus(sampler.period, sampler.throttle.engaged, sampler.budget)
+        return EventStatus(
+            state=event.state.name,
+            counter=event.counter,
+            leader=repr(event.leader),
+            copies=len(event.children),
+            lost=event.lost,
+            sampling=sampling,
+            ring=RingStatus(ring.size, ring.head, ring.tail, ring.paused) if ring else RingStatus(),
+            why=why_not_counting(self._core.time.scheduler_of(event), event),
+        )
+
+    @property
+    def current_cpu(self) -> Cpu:
+        """Its task's CPU, or else its own."""
+        return self._core.time.cpu_of(self._event)

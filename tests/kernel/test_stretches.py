@@ -1,0 +1,97 @@
+"""What the kernel makes of CPU time that a workload reports after the fact."""
+
+import pytest
+
+from perffs.world.workload import Occurrence, Stretch
+from tests.support.machine import MS
+
+
+class Reporting:
+    """A workload with the task's rates, and whatever stretches the test gives it."""
+
+    when_asleep = "waiting for the test"
+
+    def __init__(self, task):
+        self.rate, self.share, self.sites = task.model.rate, task.model.share, task.model.sites
+        self.pending = []
+
+    def stretches(self):
+        while self.pending:
+            yield self.pending.pop(0)
+
+
+@pytest.fixture
+def uses(box):
+    """Takes task 200 off CPU 1's queue. The function lets time pass, and reports its use."""
+    box.spawn(200, cpu=1)
+    world = box.system.world
+    task = world.tasks[200]
+    world.sleep(task)
+    world.set_workload(task, Reporting(task))
+
+    def use(cpu_ms, within_ms, **counts):
+        box.system.time.jump(world.now + within_ms * MS)
+        occurrences = [Occurrence(name.replace("_", "-"), n, True) for name, n in counts.items()]
+        task.workload.pending.append(Stretch(cpu_ms * MS, occurrences))
+        box.kernel.account(task)
+        box.kernel.check_invariants()
+
+    return use
+
+
+def test_it_counts_its_cpu_time_and_not_the_time_that_passed(box, uses):
+    event = box.open("cycles pid=200")
+
+    for _ in range(3):
+        uses(2, within_ms=10)
+
+    assert event.count() == (6 * MS, 6 * MS, 6 * MS)
+
+
+def test_a_change_between_two_stretches_takes_effect(box, uses):
+    leader, sibling = box.group(2, "cycles pid=200")
+    uses(1, within_ms=1)
+    uses(1, within_ms=1)
+
+    sibling.ctl("disable")
+    box.write("tasks/200/rates", "cycles 2e9")
+    uses(1, within_ms=1)
+    uses(1, within_ms=1)
+
+    assert (leader.value, sibling.value) == (6 * MS, 2 * MS)
+
+
+def test_its_events_rotate_however_its_time_is_cut(box, uses):
+    events = [box.open("cycles pid=200") for _ in range(8)]
+
+    for _ in range(32):
+        uses(1, within_ms=1)
+
+    assert [event.ms() for event in events] == [(32, 16)] * 8
+
+
+def test_a_cpu_counts_more_work_than_time_has_passed_but_its_clock_does_not(box, uses):
+    cycles, clock = box.open("cycles cpu=1"), box.open("cpu-clock cpu=1")
+
+    uses(15, within_ms=10)
+
+    assert (cycles.value, clock.value) == (15 * MS, 10 * MS)
+
+
+def test_it_takes_its_time_from_a_simulated_task_on_its_cpu(box, uses):
+    box.spawn(300, cpu=1)
+    simulated = box.open("task-clock pid=300")
+
+    uses(3, within_ms=10)
+    uses(3, within_ms=10)
+
+    assert simulated.value == 14 * MS
+
+
+def test_its_context_switches_happen_in_the_kernel(box, uses):
+    every, user = box.open("context-switches pid=200"), box.open("context-switches:u pid=200")
+
+    uses(1, within_ms=1, context_switches=5)
+    uses(1, within_ms=1, context_switches=2)
+
+    assert (every.value, user.value) == (7, 0)
