@@ -29,8 +29,7 @@ def read_some(tid: int, address: int, size: int) -> bytes:
 
 
 def read(tid: int, address: int, size: int, what: str) -> bytes:
-    ctypes.set_errno(0)
-    data = read_some(tid, address, size)
+    data = ProcessMemory(tid).read(address, size)
     if len(data) < size:
         raise _fault(what, address, "read")
     return data
@@ -38,26 +37,47 @@ def read(tid: int, address: int, size: int, what: str) -> bytes:
 
 def read_text(tid: int, address: int, most: int, what: str) -> bytes:
     """A C string, cut at `most` bytes."""
-    ctypes.set_errno(0)
-    text, end, _ = read_some(tid, address, most).partition(b"\0")
+    text, end, _ = ProcessMemory(tid).read(address, most).partition(b"\0")
     if not end and len(text) < most:
         raise _fault(what, address, "read")
     return text
 
 
 def write(tid: int, address: int, data: bytes, what: str) -> None:
-    """At most 64 KiB."""
-    size = len(data)
-    _data[:size] = data
-    _IOVECS.pack_into(_scratch, 0, _DATA_AT, size, address & U64, size)
-    if (written := libc.process_vm_writev(tid, *_ARGUMENTS)) != size:
-        if written >= 0:
-            ctypes.set_errno(0)
+    if not ProcessMemory(tid).write(address, data):
         raise _fault(what, address, "written")
 
 
-def _fault(what: str, address: int, verb: str) -> PerfError:
+class ProcessMemory:
+    """A thread's memory, as the simulated kernel's `UserMemory`."""
+
+    __slots__ = ("_tid",)
+
+    def __init__(self, tid: int) -> None:
+        self._tid = tid
+
+    def read(self, address: int, size: int) -> bytes:
+        ctypes.set_errno(0)
+        data = read_some(self._tid, address, size)
+        if len(data) < size:
+            _check_allowed()
+        return data
+
+    def write(self, address: int, data: bytes) -> bool:
+        """At most 64 KiB."""
+        size = len(data)
+        _data[:size] = data
+        _IOVECS.pack_into(_scratch, 0, _DATA_AT, size, address & U64, size)
+        if (written := libc.process_vm_writev(self._tid, *_ARGUMENTS)) < 0:
+            _check_allowed()
+        return bool(written == size)
+
+
+def _check_allowed() -> None:
     if ctypes.get_errno() == errno.EPERM:
         reason = f"the host keeps perffs out of the caller's memory: {os.strerror(errno.EPERM)}"
-        return PerfError(errno.EPERM, f"{reason}; see kernel.yama.ptrace_scope")
+        raise PerfError(errno.EPERM, f"{reason}; see kernel.yama.ptrace_scope")
+
+
+def _fault(what: str, address: int, verb: str) -> PerfError:
     return PerfError(errno.EFAULT, f"{what}, at {address:#x}, cannot be {verb}")

@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import trio
 
@@ -18,7 +17,6 @@ from perffs.run.calls.log import CallLog
 from perffs.run.calls.server import CallServer
 from perffs.run.calls.table import filter_for
 from perffs.run.calls.trap import FilterOptions
-from perffs.run.descriptors.table import EventTable
 from perffs.run.family import Family
 from perffs.run.launch.environment import environment
 from perffs.run.launch.mirror import Mirror
@@ -53,8 +51,8 @@ class Runner:
         self._mirrors: list[Mirror] = []
         self._shared_work = trio.Lock()  # held by the program whose nursery runs it
         daemon.after_change.append(self._refresh_mirrors)
-        if step := self._system.core.step:
-            self._system.core.step = partial(self._step, step)
+        if step := self._system.step:
+            step.after_step.append(self._refresh_mirrors)  # for the timed writes on the way
 
     async def run_program(
         self,
@@ -102,7 +100,7 @@ class Runner:
     def _check_host(self, family: Family) -> None:
         if not HOST.calls:
             raise StartError(str(abilities.ARCHITECTURE.lacking(0)))
-        if self._system.core.shared.byte_order != sys.byteorder:
+        if self._system.kernel.byte_order != sys.byteorder:
             raise StartError("a program needs the host's byte order; leave out byte_order")
         if not HOST.tested:
             family.warn(str(abilities.TESTED.lacking(0)))
@@ -153,15 +151,17 @@ class Runner:
     ) -> Iterator[None]:
         daemon, dispatcher = self._daemon, self._dispatcher
         log = None if program.trace is None else CallLog(program.trace, self._system.world)
-        table = EventTable(self._threads, options.first_fd, log)
-        session = Session(daemon, self._threads, self._tracer, dispatcher, family, table)
+        session = Session(
+            daemon, self._threads, self._tracer, dispatcher, family, options.first_fd, log
+        )
+        table = session.table
         family.observers += observers_for(session)
 
         def notice_closes(_: int) -> None:
             daemon.set_time()
             table.notice_closes()
 
-        dispatcher.add(listener.fd, CallServer(session, listener, options, log).serve_next)
+        dispatcher.add(listener.fd, CallServer(session, listener, options).serve_next)
         # Added last and so served first: an open that follows a close must find its counter free.
         dispatcher.add(table.closes.fileno(), notice_closes)
         self._ticker.tables.append(table)
@@ -181,11 +181,7 @@ class Runner:
         if self._system.time.realtime:
             for clock in CLOCK_IDS.values():
                 offset = time.clock_gettime_ns(clock) - time.monotonic_ns() + self._daemon.origin
-                self._system.core.shared.clock_offsets.setdefault(clock, offset)
-
-    def _step(self, step: Callable[[], None]) -> None:
-        step()
-        self._refresh_mirrors()  # for the timed writes on the way
+                self._system.kernel.set_clock_offset(clock, offset)
 
     def _refresh_mirrors(self) -> None:
         for mirror in self._mirrors:

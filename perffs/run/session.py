@@ -3,8 +3,11 @@
 import time
 
 from perffs.machine.daemon import Daemon
+from perffs.run.calls.log import CallLog
 from perffs.run.descriptors.descriptor import Descriptor
 from perffs.run.descriptors.low import LowDescriptors
+from perffs.run.descriptors.numbers import Numbers
+from perffs.run.descriptors.swap import Swaps
 from perffs.run.descriptors.table import EventTable
 from perffs.run.family import Family
 from perffs.run.threads.registry import ThreadRegistry
@@ -24,18 +27,25 @@ class Session:
         tracer: Tracer,
         dispatcher: Dispatcher,
         family: Family,
-        table: EventTable,
+        first_fd: int,
+        log: CallLog | None,
     ) -> None:
+        # Shared by all programs
         self.daemon = daemon
         self.system = daemon.system
-        self.core = daemon.system.core
+        self.kernel = daemon.system.kernel
         self.world = daemon.system.world
         self.threads = threads
         self.tracer = tracer
         self.dispatcher = dispatcher
+        # Its own
         self.family = family
-        self.table = table
-        self.low_descriptors = LowDescriptors(table, tracer)
+        self.first_fd = first_fd
+        self.log = log
+        self.numbers = Numbers(first_fd)
+        self.table = EventTable(threads, self.numbers, log)
+        self.swaps = Swaps(self.table)
+        self.low_descriptors = LowDescriptors(self.table, tracer, first_fd)
         self.uses_epoll = False  # for any event
         self._clock_good_until = 0.0
 
@@ -48,11 +58,12 @@ class Session:
         fd = call.integer(at)
         if not (descriptor := self.table.find(call.tid, fd)):
             return None
-        call.details, event = {"fd": fd, "event": descriptor.slot.name}, descriptor.event
+        call.details = {"fd": fd, "event": descriptor.slot.name}
         # A real task's counts follow its CPU time, so for reading them the clock may lag a little.
-        recent = reading and time.monotonic() < self._clock_good_until
-        if not (recent and event.task and event.task.real and call.tid in self.threads.by_tid):
+        task = descriptor.file.task
+        may_lag = reading and task is not None and task.real and call.tid in self.threads.by_tid
+        if not may_lag or time.monotonic() >= self._clock_good_until:
             self.caller(call)
             self._clock_good_until = time.monotonic() + _LAG_SECONDS
-        self.threads.credit(event)
+        self.threads.credit(descriptor.file)
         return descriptor

@@ -3,7 +3,6 @@
 import trio
 
 from perffs.machine.daemon import Daemon
-from perffs.run.descriptors.descriptor import together
 from perffs.run.descriptors.table import EventTable
 from perffs.run.threads.registry import ThreadRegistry
 from perffs.run.threads.untraced import UntracedThreads
@@ -60,9 +59,7 @@ class Ticker:
     def _sense(self) -> None:
         if not self.tables:
             return
-        lively = [descriptor for table in self.tables for descriptor in table.lively]
-        with together(lively):
+        files = [file for table in self.tables for file in table.lively_files()]
+        with self._system.kernel.publishing_together(files):
             self._untraced.look()
             self._threads.look()
-            for descriptor in lively:
-                self._system.core.state.sync_event(descriptor.event)

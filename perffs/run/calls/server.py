@@ -5,7 +5,6 @@ import os
 import select
 
 from perffs.errors import PerfError
-from perffs.run.calls.log import CallLog
 from perffs.run.calls.table import handlers_for
 from perffs.run.calls.trap import FilterOptions
 from perffs.run.session import Session
@@ -13,14 +12,12 @@ from perffs.run.trap.listener import PASS, Answer, Call, Listener
 
 
 class CallServer:
-    def __init__(
-        self, session: Session, listener: Listener, options: FilterOptions, log: CallLog | None
-    ) -> None:
+    def __init__(self, session: Session, listener: Listener, options: FilterOptions) -> None:
         self._session = session
         self._daemon = session.daemon
         self._listener = listener
         self._handlers = handlers_for(options)
-        self._log = log
+        self._log = session.log
 
     def serve_next(self, poll_bits: int) -> None:
         if poll_bits & select.POLLHUP:  # no process is left
@@ -33,8 +30,8 @@ class CallServer:
     def _serve(self, call: Call) -> Answer:
         refusal = None
         try:
-            if call.tid in self._session.table.displaced:
-                self._session.table.restore_after_mmap(call)
+            if call.tid in self._session.swaps.in_mmap:
+                self._session.swaps.after_mmap(call)
             result: Answer = PASS
             for handler in self._handlers[call.name]:
                 if (result := handler(self._session, call)) is not PASS:

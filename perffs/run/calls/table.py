@@ -7,7 +7,7 @@ traps, in the order of the list, until one gives an answer other than PASS.
 
 from collections import defaultdict
 
-from perffs.run.calls import file, ioctl, task, wait
+from perffs.run.calls import file, ioctl, ring, task, wait
 from perffs.run.calls import open as open_
 from perffs.run.calls.trap import FilterOptions, Handler, Trap
 from perffs.run.trap import seccomp
@@ -16,6 +16,7 @@ _MODULES = (
     file,
     open_,
     ioctl,
+    ring,
     wait,
     task,
 )

@@ -1,15 +1,19 @@
-"""The calls by which a thread changes itself or another: prctl, affinity and ptrace."""
+"""The calls by which a thread changes itself or another: prctl, mapping code, affinity, ptrace."""
 
 import contextlib
+import math
+import mmap
 import os
 
 from perffs.errors import invalid
 from perffs.host import memory, procfs, ptrace, syscalls
+from perffs.run.calls.caller import ThreadCaller
 from perffs.run.calls.trap import FilterOptions, Trap
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
 from perffs.run.trap.listener import LATER, PASS, Answer, Call
 from perffs.text import decode, format_cpu_list
+from perffs.tree.nodes import finish
 
 _NAME_BYTES = 15
 
@@ -26,16 +30,26 @@ def _prctl(session: Session, call: Call) -> Answer:
         return PASS
     enable = call.integer(0) == syscalls.PR_TASK_PERF_EVENTS_ENABLE
     call.details = {"option": f"PR_TASK_PERF_EVENTS_{'ENABLE' if enable else 'DISABLE'}"}
-    for descriptor in list(session.table.by_link.values()):
-        if descriptor.owner is thread.task:
-            session.threads.credit(descriptor.event)
-            (session.core.enable if enable else session.core.disable)(descriptor.event)
-            session.threads.enabled(descriptor.event)
+    files = session.kernel.files_owned_by(thread.task)
+    for file in files:
+        session.threads.credit(file)
+    if (step := session.system.step) and not enable:
+        finish(step.before_disabling_all(thread.task))
+    session.kernel.prctl(ThreadCaller(session, call), enable=enable)
+    for file in files:
+        session.threads.enabled(file)
     return 0
 
 
+def _map_code(session: Session, call: Call) -> Answer:
+    is_code = call.args[2] & mmap.PROT_EXEC and call.details is None  # and no ring
+    if is_code and (thread := session.threads.by_tid.get(call.tid)):
+        thread.await_mapping()
+    return PASS
+
+
 def _mask_bytes(session: Session) -> int:
-    return -(-len(session.world.cpus) // 64) * 8
+    return 8 * math.ceil(len(session.world.cpus) / 64)
 
 
 def _set_affinity(session: Session, call: Call) -> Answer:
@@ -97,6 +111,7 @@ def traps(options: FilterOptions) -> list[Trap]:
     attaching = (syscalls.PTRACE_TRACEME, syscalls.PTRACE_ATTACH, syscalls.PTRACE_SEIZE)
     return [
         Trap("prctl", seccomp.if_among(0, *prctls), _prctl),
+        Trap("mmap", seccomp.if_bits(2, mmap.PROT_EXEC, mmap.PROT_EXEC), _map_code),
         Trap("sched_setaffinity", seccomp.ALWAYS, _set_affinity),
         Trap("sched_getaffinity", seccomp.ALWAYS, _get_affinity),
         Trap("ptrace", seccomp.if_among(0, *attaching), _ptrace),

@@ -1,5 +1,7 @@
-"""poll, select and epoll. Each event's pipe is set as the core says, and the host then waits."""
+"""poll, select and epoll. Each event's pipe is set as the kernel says, and the host then waits."""
 
+import itertools
+import math
 import struct
 from collections.abc import Iterable
 
@@ -29,23 +31,25 @@ def _prepare(session: Session, call: Call, found: Iterable[Descriptor | None]) -
     if descriptors := list(dict.fromkeys(filter(None, found))):
         session.daemon.sync()
         session.table.sweep()
-        descriptors = [descriptor for descriptor in descriptors if descriptor.slot.event]
+        descriptors = [descriptor for descriptor in descriptors if not descriptor.closed]
         ready = {}
         for descriptor in descriptors:
-            if mask := session.core.poll(descriptor.event):
+            if mask := descriptor.file.poll():
                 ready[descriptor.slot.name] = mask
             _show(session, descriptor, mask)
         call.details = {"events": len(descriptors), "ready": ready}
         session.caller(call).awaited = descriptors
-        for descriptor in () if ready else descriptors:
-            descriptor.waiter = call
+        if not ready:
+            for descriptor in descriptors:
+                descriptor.waiter = call
     return PASS
 
 
 def _among(session: Session, call: Call, fds: Iterable[int]) -> Answer:
-    table = session.table
-    lowest = 0 if session.low_descriptors.is_watched(call.tid) else table.first_fd
-    return _prepare(session, call, [table.for_waiting(call, fd) for fd in fds if fd >= lowest])
+    lowest = 0 if session.low_descriptors.is_watched(call.tid) else session.first_fd
+    return _prepare(
+        session, call, [session.swaps.find_as_pipe(call, fd) for fd in fds if fd >= lowest]
+    )
 
 
 def _poll(session: Session, call: Call) -> Answer:
@@ -61,16 +65,17 @@ def _select(session: Session, call: Call) -> Answer:
     count = min(call.integer(0), _MOST_DESCRIPTORS)
     if not session.table.by_link:
         return PASS
-    readable = memory.read_some(call.tid, call.args[1], -(-count // 8))
-    bits = f"{int.from_bytes(readable, 'little'):b}"[::-1][:count]
+    readable = memory.read_some(call.tid, call.args[1], math.ceil(count / 8))
+    lowest_first = reversed(f"{int.from_bytes(readable, 'little'):b}")
+    bits = itertools.islice(lowest_first, max(0, count))
     return _among(session, call, (fd for fd, bit in enumerate(bits) if bit == "1"))
 
 
 def _epoll_ctl(session: Session, call: Call) -> Answer:
-    descriptor = session.table.for_waiting(call, call.integer(2))
+    descriptor = session.swaps.find_as_pipe(call, call.integer(2))
     if descriptor and call.integer(1) != _EPOLL_CTL_DEL:
         session.uses_epoll = True
-        _show(session, descriptor, descriptor.pending)
+        _show(session, descriptor, descriptor.file.revents())
     return PASS
 
 

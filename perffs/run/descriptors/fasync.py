@@ -7,9 +7,9 @@ import socket
 import struct
 from collections.abc import Iterator
 
-F_SETOWN_EX, F_GETOWN_EX = 15, 16
-OWNER_THREAD, OWNER_PROCESS, OWNER_GROUP = range(3)
-OWNER = struct.Struct("ii")
+from perffs.kernel import Band, Fasync
+
+_F_SETOWN_EX = 15
 
 
 @contextlib.contextmanager
@@ -30,26 +30,18 @@ def _numbered(fd: int, number: int) -> Iterator[None]:
             os.close(saved)
 
 
-class Fasync:
+def send(target: Fasync, band: Band) -> None:
     """No process may forge a POLL_IN or POLL_HUP, so we have a socket of our own cause them."""
-
-    def __init__(self) -> None:
-        self.fd: int | None = None  # through which O_ASYNC was set
-        self.owner = (OWNER_THREAD, 0)
-        self.signal = 0
-
-    def send(self, *, last: bool) -> None:
-        if self.fd is None or not self.owner[1]:
-            return
-        near, far = socket.socketpair()
-        with contextlib.suppress(OSError), far, near:  # the owner may have gone
-            fcntl.fcntl(near, F_SETOWN_EX, OWNER.pack(*self.owner))
-            fcntl.fcntl(near, fcntl.F_SETSIG, self.signal)
-            # si_fd is the number that the descriptor has when O_ASYNC is set.
-            same = near.fileno() == self.fd
-            with contextlib.nullcontext() if same else _numbered(near.fileno(), self.fd):
-                fcntl.fcntl(self.fd, fcntl.F_SETFL, os.O_ASYNC)
-            if last:
-                far.close()
-            else:
-                far.send(b"\0")
+    assert target.fd is not None
+    near, far = socket.socketpair()
+    with contextlib.suppress(OSError), far, near:  # the owner may have gone
+        fcntl.fcntl(near, _F_SETOWN_EX, struct.pack("ii", *target.owner))
+        fcntl.fcntl(near, fcntl.F_SETSIG, target.signal)
+        # si_fd is the number that the descriptor has when O_ASYNC is set.
+        same = near.fileno() == target.fd
+        with contextlib.nullcontext() if same else _numbered(near.fileno(), target.fd):
+            fcntl.fcntl(target.fd, fcntl.F_SETFL, os.O_ASYNC)
+        if band is Band.POLL_HUP:
+            far.close()
+        else:
+            far.send(b"\0")

@@ -18,9 +18,10 @@ _NAMES = {HOST.calls[name]: name for name in _BY_DESCRIPTOR if name in HOST.call
 
 
 class LowDescriptors(Observer):
-    def __init__(self, table: EventTable, tracer: Tracer) -> None:
+    def __init__(self, table: EventTable, tracer: Tracer, first_fd: int) -> None:
         self._table = table
         self._tracer = tracer
+        self._first_fd = first_fd
         self._marked: dict[Tracee, tuple[int, int]] = {}  # the register, and its true value
 
     def watch(self, pid: int) -> None:
@@ -37,7 +38,7 @@ class LowDescriptors(Observer):
 
     def at_call_entry(self, tracee: Tracee, number: int, args: list[int]) -> None:
         name, fd = _NAMES.get(number), syscalls.signed(args[0])
-        if name and 0 <= fd < self._table.first_fd and self._table.find(tracee.tid, fd):
+        if name and 0 <= fd < self._first_fd and self._table.find(tracee.tid, fd):
             index, marked = seccomp.mark_to_trap(name, args)
             self._marked[tracee] = (HOST.call_arguments[index], args[index])
             tracee.set_register(HOST.call_arguments[index], marked)

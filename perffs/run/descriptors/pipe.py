@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 
+from perffs.host import procfs
 from perffs.host.syscalls import reopen
 
 
@@ -24,7 +25,7 @@ class EventPipe:
             raise
         finally:
             os.close(reader)
-        self.inode = os.fstat(writer).st_ino
+        self.link = f"pipe:[{os.fstat(writer).st_ino}]"  # as /proc shows it
         self.shown = 0
         self._hold(writer)
 
@@ -41,6 +42,15 @@ class EventPipe:
     def open(self, mode: int = os.O_RDONLY) -> int:
         return reopen(self._handle, mode | os.O_NONBLOCK)
 
+    def copy_from(self, tid: int, fd: int) -> int:
+        """The thread's own read end, which its epoll sets know, or else one like it."""
+        with contextlib.suppress(OSError):
+            copy = procfs.copy_fd(tid, fd)
+            if procfs.fd_link(os.getpid(), copy) == self.link:
+                return copy
+            os.close(copy)
+        return self.open()
+
     def show(self, mask: int) -> None:
         """Make poll say POLLIN, POLLHUP or nothing. Each POLLIN is a new edge."""
         if self.shown == select.POLLIN:
@@ -48,9 +58,10 @@ class EventPipe:
             with contextlib.suppress(BlockingIOError):
                 os.read(reader, 1)
             os.close(reader)
-        if mask == select.POLLHUP != self.shown:
+        was_hung_up = self.shown == select.POLLHUP
+        if mask == select.POLLHUP and not was_hung_up:
             self._let_go()
-        elif self.shown == select.POLLHUP != mask:
+        elif mask != select.POLLHUP and was_hung_up:
             self._hold(self.open(os.O_WRONLY))
         if mask == select.POLLIN:
             with contextlib.suppress(BrokenPipeError, BlockingIOError):

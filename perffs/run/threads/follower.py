@@ -1,6 +1,5 @@
 """Telling the machine of the forks, execs and exits of the threads that are its tasks."""
 
-from perffs.run.descriptors.descriptor import together
 from perffs.run.session import Session
 from perffs.run.threads.thread import Thread
 from perffs.run.trap.observer import Observer
@@ -36,7 +35,8 @@ class TaskFollower(Observer):
 
     def at_exit(self, tracee: Tracee) -> None:
         if thread := self._thread(tracee.tid):
-            with together(list(self._session.table.lively)):  # its last record and the hang-up
+            # Its last record must come with the hang-up.
+            with self._session.kernel.publishing_together(self._session.table.lively_files()):
                 self._threads.exited(thread)
 
     def before_giving_way(self, tracee: Tracee) -> None:

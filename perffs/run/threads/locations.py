@@ -1,15 +1,14 @@
-"""Giving the core's samples the addresses that a sensor saw."""
+"""Giving the kernel's samples the addresses that a sensor saw."""
 
-from perffs.core.samples import splitmix
 from perffs.text import ONE
 from perffs.world.task import Task
-from perffs.world.workload import KERNEL, USER, Location, Modes
+from perffs.world.workload import KERNEL, USER, Location, Modes, splitmix
 
 _MOST_KEPT = 4096
 
 
 class SeenLocations:
-    """A `Trail`. The core decides when a sample is due; this says where the thread then was."""
+    """A `Locator`. The kernel decides when a sample is due; this says where the thread then was."""
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -53,9 +52,9 @@ class SeenLocations:
             real = Location(*real[:4], start + done * duration // cpu_time, *real[5:])
         else:
             real = seen[splitmix(0, runtime) % len(seen)]
-        if self._task.shares[USER] == ONE:
+        if self._task.model.shares[USER] == ONE:
             return real
-        choices = self._task.choices(modes)
+        choices = self._task.model.sites(modes)
         made_up = choices.locations[choices.pick(splitmix(1, runtime))]
         if made_up.mode == USER:
             return real

@@ -3,17 +3,17 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterable
 
 from perffs.abi.constants import NAMESPACES
-from perffs.core.event import Event
 from perffs.errors import PerfError
 from perffs.host import procfs
+from perffs.kernel import EventView
 from perffs.machine.system import System
 from perffs.run import abilities
 from perffs.run.family import Family
 from perffs.run.threads.thread import Thread, mappings_of
 from perffs.run.trap.tracer import Tracer
+from perffs.tree.nodes import finish
 from perffs.world.memory import AddressSpace
 from perffs.world.task import Cpu, Task, TaskState, cgroup_path
 
@@ -38,15 +38,13 @@ class ThreadRegistry:
             return thread if thread.family is family else None
         return self._adopt(tid, family) if family.includes(tid) else None
 
-    def target(self, tid: int, family: Family) -> Thread | None:
-        """The thread that a call names, or None for a simulated task or for none at all."""
-        if thread := self.member(tid, family):
-            return thread
-        task = self.world.tasks.get(tid)
-        if task.real if task else tid > 0 and procfs.stat(tid):
-            reason = f"{tid} is a real process outside the tree of this program"
-            raise PerfError(errno.EACCES, reason)
-        return None
+    def is_outsider(self, tid: int, family: Family) -> bool:
+        """Whether the id is that of a real thread of another program, or of none."""
+        if thread := self.by_tid.get(tid):
+            return thread.family is not family
+        if tid in self.world.tasks or tid <= 0:
+            return False
+        return procfs.stat(tid) is not None and not family.includes(tid)
 
     def follow_all(self, family: Family) -> None:
         if not family.all_are_tasks:
@@ -111,7 +109,6 @@ class ThreadRegistry:
         self._make_way(tid)
         shares_process = procfs.is_thread_of(tid, parent.task.pid)
         task = self.world.copy_task(parent.task, tid, thread=shares_process)
-        self.system.core.check_inheritance(parent.task)
         self.world.start(task, parent.task, runnable=False)
         tracee = self._tracer.tracees.get(tid)
         child = self.by_tid[tid] = Thread(self.system, task, parent.family, tracee, newborn=True)
@@ -138,6 +135,8 @@ class ThreadRegistry:
         del self.by_tid[thread.task.tid]
         try:
             thread.credit()
+            if step := self.system.step:
+                finish(step.before_exit([thread.task]))
             self.world.reap(thread.task)
         finally:
             thread.close()
@@ -148,43 +147,37 @@ class ThreadRegistry:
 
     # Keeping up
 
-    def credit(self, event: Event) -> None:
+    def credit(self, event: EventView) -> None:
         """Bring up to date the threads that this event counts."""
-        if event.task is None:
-            seen: Iterable[Task | None] = self._tasks_on(event.cpu)
-        elif event.leader.children:
-            seen = [copy.task for copy in event.leader.family()]
-        else:
-            seen = (event.task,)
-        for task in seen:
-            if task and (thread := self.by_tid.get(task.tid)) and thread.task is task:
+        for task in event.counted_tasks() if event.task else self._tasks_on(event.cpu):
+            if (thread := self.by_tid.get(task.tid)) and thread.task is task:
                 thread.credit()
 
     def _tasks_on(self, cpu: int) -> list[Task]:
         return [thread.task for thread in self.by_tid.values() if thread.task.cpu.index == cpu]
 
-    def review(self, event: Event) -> None:
+    def review(self, event: EventView) -> None:
         """An event has come or gone."""
         for task in [event.task] if event.task else self._tasks_on(event.cpu):
             if thread := self.by_tid.get(task.tid):
                 thread.review()
 
-    def enabled(self, event: Event) -> None:
+    def enabled(self, event: EventView) -> None:
         """On a manual clock, a task becomes runnable once one of its events is enabled."""
         if not self.system.time.realtime:
-            for copy in event.leader.family():
-                if copy.task and copy.task.state is TaskState.SLEEPING:
-                    self.review(copy)
+            for task in event.counted_tasks():
+                if task.state is TaskState.SLEEPING and (thread := self.by_tid.get(task.tid)):
+                    thread.review()
 
     def look(self) -> None:
         """Catch up with every thread, and with events that have come or gone by the tree."""
-        stats = self.system.core.shared.stats
-        changes = (stats.events, self.system.time.realtime, self.system.core.state.changes)
+        kernel, realtime = self.system.kernel, self.system.time.realtime
+        changed = self._reviewed != (kernel.generation, realtime)
         for thread in list(self.by_tid.values()):
-            if changes != self._reviewed:
+            if changed:
                 thread.review()
             thread.look()
-        self._reviewed = (*changes[:2], self.system.core.state.changes)
+        self._reviewed = (kernel.generation, realtime)
 
 
 def _describe(task: Task) -> None:

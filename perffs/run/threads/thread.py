@@ -6,21 +6,18 @@ import functools
 from perffs import limits
 from perffs.abi import constants as c
 from perffs.config.machine import default_rates
-from perffs.core import real
-from perffs.core.sampler import Sampler
-from perffs.core.sideband import tracks_mappings
 from perffs.host import procfs, ptrace
+from perffs.kernel import EventView
 from perffs.machine.system import System
 from perffs.run.descriptors.descriptor import Descriptor
 from perffs.run.family import Family
 from perffs.run.threads import sensors
-from perffs.run.threads.locations import SeenLocations
 from perffs.run.threads.sensors import ClockSensor, Wants
+from perffs.run.threads.workload import HostWorkload
 from perffs.run.trap.tracee import Tracee
-from perffs.text import NS_PER_S
 from perffs.world.memory import Mapping, parse_mapping
 from perffs.world.task import Task, TaskState
-from perffs.world.workload import USER, Location
+from perffs.world.workload import USER, Location, Occurrence, Stretch
 
 _FINEST_NS, _COARSEST_NS = 250_000, 1_000_000  # between two looks of a sensor
 _SEARCH_NS = 20_000_000  # between two searches for the mapping of an unknown address
@@ -35,19 +32,13 @@ def mappings_of(tid: int) -> list[Mapping]:
     return [_parse_mapping(line) for line in procfs.text(f"{tid}/maps").split("\n") if line]
 
 
-def _interval(sampler: Sampler) -> int:
-    if sampler.frequency:
-        return NS_PER_S // sampler.frequency
-    return sampler.stride // sampler.rate if sampler.rate else _COARSEST_NS
-
-
 class Thread:
     def __init__(
         self, system: System, task: Task, family: Family, tracee: Tracee | None, *, newborn: bool
     ) -> None:
         self.system = system
         self.world = system.world
-        self.state = system.core.state
+        self.kernel = system.kernel
         self.task = task
         self.family = family
         self.tracee = tracee
@@ -61,9 +52,10 @@ class Thread:
         self.stale_mappings = False
         self.host_comm = task.comm  # as last seen
         self.wants: Wants | None = None
-        self._visitor = real.Visitor(system.core, task)
+        self.workload = HostWorkload(task)
+        self.world.set_workload(task, self.workload)
         self._sensor: ClockSensor | None = None
-        self._locations = task.trail = SeenLocations(task)
+        self._locations = self.workload.locations
         self._faults: tuple[int, int] | None = None  # minor and major, while an event counts them
         self._real_faults: list[str] = []
         self._hears_names = self._hears_data = False
@@ -91,35 +83,39 @@ class Thread:
     # What it has done
 
     def credit(self, most: int = limits.TIME_NS) -> bool:
-        """Tell the core what the thread has done since the last time. False if nothing."""
+        """Tell the kernel what the thread has done since the last time. False if nothing."""
         cpu_time, switches = self.files.usage()
         cpu_time = min(cpu_time, self._cpu_time + most)
         used = cpu_time - self._cpu_time
         if used <= 0:
             return False
-        turns, self._cpu_time, self._switches = switches - self._switches, cpu_time, switches
+        self._cpu_time = cpu_time
+        occurrences = self._occurrences(switches)
+        if self._sensor:
+            self.saw(self._sensor.drain())
+        now = self.world.now
+        if self.system.time.realtime and self.task.state is TaskState.SLEEPING:
+            start = max(self._credited_at, now - used)
+            self.workload.report(Stretch(used, occurrences), start, now)
+            self.kernel.account(self.task)
+        self._credited_at = now
+        return True
+
+    def _occurrences(self, switches: int) -> list[Occurrence]:
+        """Its context switches and faults since the last time."""
         if self.tracee:
             self.waits += self.tracee.stops - self._stops
             self._stops = self.tracee.stops
-        ours = min(turns, self.waits)
-        turns, self.waits = turns - ours, min(1, self.waits - ours)
-        if self.system.time.realtime and self._visitor.only_counts(used):
-            return True
-        occurrences = {"context-switches": turns}
-        if self._sensor:
-            self.saw(self._sensor.drain())
+        new, self._switches = switches - self._switches, switches
+        for_us = min(new, self.waits)
+        self.waits = min(1, self.waits - for_us)  # the switch of its latest wait may not show yet
+        found = [Occurrence("context-switches", new - for_us, True)] if new > for_us else []
         if self._faults and (faults := self._count_faults()):
             minor, major = faults[0] - self._faults[0], faults[1] - self._faults[1]
             counts = dict(zip(_FAULTS, (minor + major, minor, major), strict=True))
-            occurrences |= {source: counts[source] for source in self._real_faults}
+            found += [Occurrence(source, counts[source]) for source in self._real_faults]
             self._faults = faults
-        now = self.world.now
-        if self.system.time.realtime and self.task.state is TaskState.SLEEPING:
-            self._locations.begin_stretch(used, max(self._credited_at, now - used), now)
-            self._visitor.run(used, occurrences)
-            self._locations.end_stretch()
-        self._credited_at = now
-        return True
+        return found
 
     def saw(self, locations: list[Location]) -> None:
         now = self.world.now
@@ -166,6 +162,11 @@ class Thread:
             return False
         return (image.code, image.stack) != (self.image.code, self.image.stack)
 
+    def read_uid(self) -> None:
+        """Nothing tells us when a process changes its user."""
+        if status := procfs.status(self.task.tid):
+            self.task.uid = self.family.uid_of(status)
+
     def read_name(self) -> None:
         if (name := procfs.comm(self.task.tid)) not in ("", self.host_comm) and not self._in_exec():
             self.host_comm = name
@@ -203,27 +204,27 @@ class Thread:
 
     @property
     def mappings_heard(self) -> bool:
-        return any(tracks_mappings(event.attr) for event in real.events_of(self.state, self.task))
+        return any(event.tracks_mappings for event in self.kernel.events_seeing(self.task))
 
     def review(self) -> None:
         """Fit the sensors to the events that can now see the thread, and the task to the clock."""
         task, realtime = self.task, self.system.time.realtime
-        context = self.state.contexts.get(task)
         # perf keeps probes open on itself that it never enables, and must not take turns for them.
-        measured = context and any(e.on_exec or e.enabled_at >= 0 for e in context.events)
+        measured = any(event.ever_enabled for event in self.kernel.events_on(task))
         if not realtime and measured:
             self.world.wake(task)
         elif task.state is TaskState.RUNNABLE:
             self.world.sleep(task)
         self._choose_faults(realtime)
-        events = real.events_of(self.state, task)
+        events = self.kernel.events_seeing(task)
         if not any(event.source in self._real_faults for event in events):
             self._faults = None
         elif not self._faults:
             self._faults = self._count_faults()
-        self._hears_names = any(event.attr.comm for event in events)
-        self._hears_data = any(event.attr.mmap_data for event in events)
-        samplers = [e.sampler for e in events if e.sampler and e.source != "dummy"]
+        attrs = [event.attr for event in events if event.makes_records]
+        self._hears_names = any(attr.comm for attr in attrs)
+        self._hears_data = any(attr.mmap_data for attr in attrs)
+        samplers = [event for event in events if event.sampling and event.source != "dummy"]
         self._sense(_wants(samplers) if samplers else None)
 
     def _choose_faults(self, realtime: bool) -> None:
@@ -232,10 +233,14 @@ class Thread:
         wanted = [
             source
             for source in (_FAULTS if realtime else ())
-            if self.world.rates[source] == defaults[source] and not task.rates.get(source)
+            if self.world.rates[source] == defaults[source] and not task.model.rates.get(source)
         ]
         if wanted != self._real_faults:
-            kept = {k: rate for k, rate in task.rates.items() if rate or k not in self._real_faults}
+            kept = {
+                k: rate
+                for k, rate in task.model.rates.items()
+                if rate or k not in self._real_faults
+            }
             self.world.set_rates(task, kept | dict.fromkeys(wanted, 0))
             self._real_faults = wanted
 
@@ -257,11 +262,12 @@ class Thread:
             self.world.log(f"{self.task}: no event of the host ({error.strerror}), so {instead}")
 
 
-def _wants(samplers: list[Sampler]) -> Wants:
-    attrs = [sampler.event.attr for sampler in samplers]
+def _wants(samplers: list[EventView]) -> Wants:
+    attrs = [event.attr for event in samplers]
+    intervals = [event.sample_interval for event in samplers if event.sample_interval is not None]
     stacks = [attr.sample_stack_user for attr in attrs if attr.sample_type & c.SAMPLE_STACK_USER]
     return Wants(
-        max(_FINEST_NS, min(_COARSEST_NS, *map(_interval, samplers))),
+        max(_FINEST_NS, min([_COARSEST_NS, *intervals])),
         any(attr.sample_type & (c.SAMPLE_REGS_USER | c.SAMPLE_REGS_INTR) for attr in attrs),
         max(stacks, default=0),
     )

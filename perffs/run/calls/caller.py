@@ -1,0 +1,86 @@
+"""A real thread, as the kernel sees a caller."""
+
+import mmap
+import os
+import resource
+from functools import cached_property
+
+from perffs.host import portable, procfs, syscalls
+from perffs.host.memory import ProcessMemory
+from perffs.kernel import Caller, EventFile, NotFound, OutOfReach, Owner
+from perffs.run.descriptors.shared_ring import SharedRing
+from perffs.run.session import Session
+from perffs.run.trap.listener import Call
+from perffs.text import U64
+from perffs.world.task import DEFAULT_MEMLOCK, Task, cgroup_path
+
+_F_OWNER_PGRP = 2
+
+
+class ThreadCaller(Caller):
+    """One call's. Making it makes the thread a task, if it was not one yet."""
+
+    def __init__(self, session: Session, call: Call) -> None:
+        super().__init__(ProcessMemory(call.tid))
+        self.thread = session.threads.caller(call.tid, session.family)
+        self._session = session
+        self._tid = call.tid
+
+    # Who it is
+
+    @cached_property
+    def uid(self) -> int:
+        self.thread.read_uid()
+        return self.thread.task.uid
+
+    @property
+    def task(self) -> Task:
+        return self.thread.task
+
+    @property
+    def out_of_turn(self) -> bool:
+        return True
+
+    # What its numbers mean
+
+    def fget(self, fd: int, role: str) -> EventFile:
+        descriptor = self._session.table.find(self._tid, fd)
+        return descriptor.file if descriptor else super().fget(fd, role)
+
+    def is_open(self, fd: int) -> bool:
+        return bool(procfs.fd_link(self._tid, fd))
+
+    def cgroup_of(self, fd: int) -> str:
+        path = procfs.cgroup_of_directory(self._tid, fd)
+        return super().cgroup_of(fd) if path is None else cgroup_path(path)
+
+    def global_tid(self, pid: int) -> int:
+        if self._session.threads.is_outsider(pid, self._session.family):
+            raise OutOfReach(f"{pid} is a real process outside the tree of this program")
+        return pid
+
+    def check_owner(self, owner: Owner) -> None:
+        """The daemon sends the signals, and must not lend a program its reach."""
+        own_group = owner.kind == _F_OWNER_PGRP and owner.id == os.getpgid(self._tid)
+        if not own_group and not self._session.family.includes(owner.id):
+            raise NotFound(f"{owner.id} is not a process in the tree of this program")
+
+    # Mapping a ring
+
+    @property
+    def page_size(self) -> int:
+        return syscalls.PAGE
+
+    @property
+    def memlock(self) -> int:
+        try:
+            self.task.memlock = portable.prlimit(self.task.pid, resource.RLIMIT_MEMLOCK)[0] & U64
+        except OSError:
+            self.task.memlock = DEFAULT_MEMLOCK
+        return self.task.memlock
+
+    def allocate_ring(self, size: int) -> mmap.mmap:
+        return SharedRing.allocate(size)
+
+    def can_map(self, memory: mmap.mmap) -> bool:
+        return isinstance(memory, SharedRing)
