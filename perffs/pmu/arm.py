@@ -1,11 +1,11 @@
 """Arm PMUv3: a cycle counter, chained pairs, and only the events that the hardware advertises."""
 
-import errno
 from collections.abc import Callable, Mapping
 
 from perffs.config.pmus import ArmSpec
-from perffs.errors import PerfError, invalid
+from perffs.errors import invalid
 from perffs.kernel.driver import Event, Platform
+from perffs.pmu.base import unsupported
 from perffs.pmu.counters import FIXED, Need
 from perffs.pmu.cpu import CorePmu, Raw
 from perffs.pmu.masks import mask_text
@@ -39,7 +39,7 @@ _GENERIC = {
 }
 
 
-def _threshold(event: Event) -> int:
+def _threshold(event: Event[Need]) -> int:
     return event.attr.config1 >> 5 & 0xFFF
 
 
@@ -60,28 +60,32 @@ class ArmPmu(CorePmu):
             if code in present
         }
 
-    def check_attr(self, event: Event) -> None:
-        attr = event.attr
+    def check_attr(self, event: Event[Need]) -> None:
+        attr, rule = event.attr, "__armv8_pmuv3_map_event"
         self.refuse_branch_stack(attr)
         if self.code(attr) == _CHAIN:
-            raise invalid(f"event {_CHAIN:#x} only joins two counters; use long=1")
+            raise invalid(f"event {_CHAIN:#x} only joins two counters; use long=1", rule=rule)
         if attr.config1 & _RDPMC:
             if not event.task:
-                raise invalid("rdpmc=1 needs a task")
+                raise invalid("rdpmc=1 needs a task", rule=rule)
             if self._chained(event) and self.code(attr) != _CPU_CYCLES:
-                raise PerfError(errno.EOPNOTSUPP, "rdpmc cannot read a chained pair of counters")
+                raise unsupported("rdpmc cannot read a chained pair of counters", rule)
+        rule = "armv8pmu_set_event_filter"
         if attr.exclude_idle:
-            raise PerfError(errno.EOPNOTSUPP, f"{self.name} cannot honour exclude_idle")
+            raise unsupported(f"{self.name} cannot honour exclude_idle", rule)
         if _threshold(event) > self.threshold_max:
-            raise invalid(f"threshold is above the threshold_max of {self.threshold_max}")
+            reason = f"threshold is above the threshold_max of {self.threshold_max}"
+            raise invalid(reason, rule=rule)
 
-    def _chained(self, event: Event) -> bool:
+    def _chained(self, event: Event[Need]) -> bool:
         return bool(event.attr.config1 & _LONG) and not self.spec.long_counters
 
-    def need(self, event: Event) -> Need:
+    def need(self, event: Event[Need]) -> Need:
+        """armv8pmu_get_event_idx."""
         allowed, pair = super().need(event)
         if self._chained(event):
-            allowed, pair = allowed & (self.pairs() | ~self.general), True
+            cannot_start_a_pair = self.general & ~self.pairs()
+            allowed, pair = allowed & ~cannot_start_a_pair, True
         cycles = self.code(event.attr) == _CPU_CYCLES and not _threshold(event)
         if cycles and self.spec.fixed_counters:
             allowed |= 1 << FIXED

@@ -22,10 +22,16 @@ class DeviceFile(NamedTuple):
     store: Callable[[str], None] | None = None
 
 
+def unsupported(reason: str, rule: str) -> PerfError:
+    return PerfError(errno.EOPNOTSUPP, reason, rule=rule)
+
+
 class Driver(Pmu):
     def __init__(self, spec: PmuSpec, platform: Platform) -> None:
         assert spec.type is not None
-        mux_interval = (spec.mux_interval_ms or 0) * NS_PER_MS or platform.world.tick
+        mux_interval = platform.world.tick
+        if spec.mux_interval_ms:
+            mux_interval = spec.mux_interval_ms * NS_PER_MS
         max_precise = parse_int(spec.caps.get("max_precise", "0"), "max_precise")
         super().__init__(spec.name, spec.type, mux_interval, max_precise)
         self.spec = spec
@@ -43,7 +49,7 @@ class Driver(Pmu):
 
     def refuse_branch_stack(self, attr: Attr) -> None:
         if attr.sample_type & c.SAMPLE_BRANCH_STACK:
-            raise PerfError(errno.EOPNOTSUPP, f"branch stacks are not simulated on {self.name}")
+            raise unsupported(f"branch stacks are not simulated on {self.name}", "has_branch_stack")
 
     # Rates
 
@@ -70,7 +76,8 @@ class Driver(Pmu):
 
     def strings(self) -> PmuStrings:
         """What a tool learns of it from sysfs."""
-        spec, one_of_several = self.spec, self.core and "cpus" in self.cpu_files()
+        spec = self.spec
+        one_of_several = self.core and "cpus" in self.cpu_files()
         return PmuStrings(
             self.type, spec.format, spec.events, self.core, one_of_several, self.max_precise
         )

@@ -16,11 +16,21 @@ from perffs.world.task import Cpu
 FIXED = 32  # the bit of fixed counter 0
 
 
+def _indexes(bits: int) -> list[int]:
+    return [index for index in range(bits.bit_length()) if bits >> index & 1]
+
+
 class Need(NamedTuple):
     """The counters that an event may use, as bits."""
 
     allowed: int
     pair: bool = False  # it takes an even general counter and the next one
+
+    def choices(self) -> list[int]:
+        """The bits that it would occupy on each counter that it may use, fixed counters first."""
+        fixed = [1 << index for index in _indexes(self.allowed) if index >= FIXED]
+        width = 0b11 if self.pair else 0b1
+        return fixed + [width << index for index in _indexes(self.allowed) if index < FIXED]
 
 
 NO_COUNTER = Need(0)  # for a topdown metric, which is read along with its leader
@@ -32,52 +42,51 @@ def counter_name(index: int) -> str:
 
 @lru_cache(maxsize=4096)
 def assign(needs: tuple[Need, ...]) -> tuple[str, ...] | None:
-    """perf_assign_events: the most constrained first; a fixed counter, else the lowest free."""
+    """perf_assign_events: the name of each event's counter, or None if they do not all fit.
+
+    Events with the fewest choices go first. Each takes a fixed counter if it may, and otherwise
+    the lowest free general one.
+    """
     used, names = 0, [""] * len(needs)
-    for at in sorted(range(len(needs)), key=lambda at: needs[at].allowed.bit_count()):
-        allowed, pair = needs[at]
-        if needs[at] == NO_COUNTER:
-            names[at] = "metrics"
+    for position, need in sorted(enumerate(needs), key=lambda pair: pair[1].allowed.bit_count()):
+        if need == NO_COUNTER:
+            names[position] = "metrics"
             continue
-        for index in (*range(FIXED, allowed.bit_length()), *range(FIXED)):
-            wanted = (3 if pair and index < FIXED else 1) << index
-            if allowed >> index & 1 and not used & wanted:
-                used |= wanted
-                names[at] = counter_name(index) + (f"+{index + 1}" if wanted >> index > 1 else "")
-                break
-        else:
+        taken = next((bits for bits in need.choices() if not bits & used), None)
+        if taken is None:
             return None
+        used |= taken
+        names[position] = "+".join(map(counter_name, _indexes(taken)))
     return tuple(names)
 
 
 class CounterPmu(Driver):
-    """A PMU whose events each need a counter. An event's `hw` is its Need."""
+    """A PMU whose events each need a counter."""
 
     spec: CountersSpec
 
     def __init__(self, spec: CountersSpec, platform: Platform) -> None:
         super().__init__(spec, platform)
         self.general = (1 << spec.counters) - 1
-        self._placed: dict[Cpu, list[Event]] = {}
+        self._placed: dict[Cpu, list[Event[Need]]] = {}
+        # x86_pmu_get_event_config drops the config bits that mean nothing to the hardware.
         fields = [parse_format(text) for text in spec.format.values()]
-        # The kernel drops the config bits that mean nothing to the hardware.
-        self.config_mask = (
-            sum({1 << b for f in fields if f.word == "config" for b in f.bits}) or U64
-        )
+        known_bits = {bit for field in fields if field.word == "config" for bit in field.bits}
+        self.config_mask = sum(1 << bit for bit in known_bits) or U64
         for constraint in spec.constraints:
             if constraint.fixed is not None and constraint.fixed >= spec.fixed_counters:
                 raise invalid(f"a constraint names fixed counter {constraint.fixed}, past the last")
 
     def pairs(self) -> int:
-        """The general counters at which a pair can start."""
-        return 0x55555555 & self.general >> 1
+        """The general counters at which a pair can start: the even ones that have a next."""
+        return sum(1 << index for index in range(0, self.spec.counters - 1, 2))
 
     def code(self, attr: Attr) -> int:
         """The raw config that the hardware is given."""
         return attr.config & self.config_mask
 
-    def need(self, event: Event) -> Need:
-        """By the first constraint that matches."""
+    def need(self, event: Event[Need]) -> Need:
+        """x86_get_event_constraints: the first constraint that matches decides."""
         code, allowed, pair = self.code(event.attr), self.general, False
         for constraint in self.spec.constraints:
             if any(code & constraint.mask in codes for codes in constraint.codes):
@@ -89,21 +98,23 @@ class CounterPmu(Driver):
                 if pair := constraint.pair:
                     allowed &= self.pairs()
                 if constraint.fixed is not None:
-                    allowed |= 1 << FIXED + constraint.fixed
+                    allowed |= 1 << (FIXED + constraint.fixed)
                 break
         if not allowed:
-            raise invalid(f"{self.name} has no counter that can count config {code:#x}")
+            reason = f"{self.name} has no counter that can count config {code:#x}"
+            raise invalid(reason, rule="validate_event")
         return Need(allowed, pair)
 
-    def _check_metric(self, event: Event, code: int) -> None:
-        leader = event.leader
+    def _check_metric(self, event: Event[Need], code: int) -> None:
+        leader, rule = event.leader, "intel_pmu_hw_config"
         if leader.pmu is not self or self.code(leader.attr) != code:
-            raise invalid(f"a topdown metric needs a group led by {self.name}/config={code:#x}/")
+            reason = f"a topdown metric needs a group led by {self.name}/config={code:#x}/"
+            raise invalid(reason, rule=rule)
         if event.attr.sample_period or leader.attr.sample_period:
-            raise invalid("neither a topdown metric nor its leader can sample")
+            raise invalid("neither a topdown metric nor its leader can sample", rule=rule)
 
-    def check_group(self, event: Event) -> None:
-        """The group must fit an empty PMU. Disabled siblings do not count."""
+    def check_group(self, event: Event[Need]) -> None:
+        """validate_group: the group must fit an empty PMU. Disabled siblings do not count."""
         others = [] if event.is_leader else event.leader.group()
         members = [m for m in others if m.pmu is self and (m.is_leader or m.state > OFF)]
         if not self.fits([*members, event]):
@@ -111,13 +122,15 @@ class CounterPmu(Driver):
             fixed = f" and {spec.fixed_counters} fixed" if spec.fixed_counters else ""
             raise invalid(
                 f"a group of these {len(members) + 1} events could never fit the"
-                f" {spec.counters} general{fixed} counters of {self.name}"
+                f" {spec.counters} general{fixed} counters of {self.name}",
+                rule="validate_group",
             )
 
-    def fits(self, events: Sequence[Event]) -> bool:
+    def fits(self, events: Sequence[Event[Need]]) -> bool:
         return assign(tuple(event.hw for event in events)) is not None
 
-    def add(self, events: Sequence[Event], cpu: Cpu) -> bool:
+    def add(self, events: Sequence[Event[Need]], cpu: Cpu) -> bool:
+        """x86_schedule_events: events that are already placed may move to other counters."""
         wanted = [*self._placed.get(cpu, ()), *events]
         counters = assign(tuple([event.hw for event in wanted]))
         if counters is None:
@@ -127,11 +140,11 @@ class CounterPmu(Driver):
         self._placed[cpu] = wanted
         return True
 
-    def remove(self, event: Event, cpu: Cpu) -> None:
+    def remove(self, event: Event[Need], cpu: Cpu) -> None:
         self._placed[cpu].remove(event)
         event.counter = None
 
-    def placed(self, cpu: Cpu) -> Sequence[Event]:
+    def placed(self, cpu: Cpu) -> Sequence[Event[Need]]:
         return self._placed.get(cpu, ())
 
     def counting_cpus(self) -> list[Cpu]:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
-from perffs.abi.names import CACHE_LIMITS, GENERIC, GENERIC_NAMES, HARDWARE_EVENTS, generic_event
+from perffs.abi.names import GENERIC, GENERIC_NAMES, HARDWARE_EVENTS, generic_event
 from perffs.abi.syntax import pmu_event
 from perffs.config.pmus import CoreSpec, CpuSpec
 from perffs.errors import PerfError, invalid, unknown
 from perffs.kernel.driver import Event, Platform, not_mine
-from perffs.pmu.base import Driver
-from perffs.pmu.counters import CounterPmu
+from perffs.pmu.base import Driver, unsupported
+from perffs.pmu.counters import CounterPmu, Need
 from perffs.pmu.masks import covered_cpus, mask_text
 from perffs.text import parse_int
 
@@ -30,7 +30,7 @@ class CorePmu(CounterPmu):
         self.cpus = None if spec.cpus is None else covered_cpus(self.world, spec, spec.cpus)
         self.extended_type = self.cpus is not None or self.type == c.TYPE_RAW
         self.generic = self._generic_codes()
-        # Of several names for one code, the first in perf's own order is the key of its rate.
+        # Several generic events may share a code. Its rate goes by the name that perf lists first.
         ranked = sorted(self.generic.items(), reverse=True)
         self._names = {raw: GENERIC_NAMES[event] for event, raw in ranked if raw}
 
@@ -65,24 +65,24 @@ class CorePmu(CounterPmu):
         return self.cpus is None or cpu in self.cpus
 
     def _raw(self, attr: Attr) -> Raw:
+        """x86_setup_perfctr and set_ext_hw_attr: what the hardware is told to count."""
         if attr.type not in (c.TYPE_HARDWARE, c.TYPE_HW_CACHE):
             return attr.config & self.config_mask, attr.config1
         config = attr.config & c.HW_EVENT_MASK
         if attr.type == c.TYPE_HARDWARE and config >= HARDWARE_EVENTS:
-            raise invalid(f"generic hardware events go up to {HARDWARE_EVENTS - 1}, not {config}")
+            reason = f"generic hardware events go up to {HARDWARE_EVENTS - 1}, not {config}"
+            raise invalid(reason, rule="x86_setup_perfctr")
         if attr.type == c.TYPE_HW_CACHE:
             config &= 0xFFFFFF
-            if any(
-                part >= n
-                for part, n in zip(config.to_bytes(3, "little"), CACHE_LIMITS, strict=True)
-            ):
-                raise invalid(f"{config:#x} is not a cache, an operation and a result")
+            if (attr.type, config) not in GENERIC_NAMES:
+                reason = f"{config:#x} is not a cache, an operation and a result"
+                raise invalid(reason, rule="set_ext_hw_attr")
         name = GENERIC_NAMES[attr.type, config]
         if (attr.type, config) not in self.generic:
             raise not_mine(f"{self.name} has no {name} event")
         if raw := self.generic[attr.type, config]:
             return raw
-        raise invalid(f"{name} makes no sense on {self.name}")
+        raise invalid(f"{name} makes no sense on {self.name}", rule="set_ext_hw_attr")
 
     def code(self, attr: Attr) -> int:
         return self._raw(attr)[0]
@@ -93,11 +93,11 @@ class CorePmu(CounterPmu):
         name = self._names.get((code, extra)) or self._names.get((code, 0))
         return name or f"{self.name}/config={code:#x}/"
 
-    def check_attr(self, event: Event) -> None:
+    def check_attr(self, event: Event[Need]) -> None:
         """The architecture's own refusals."""
         raise NotImplementedError
 
-    def event_init(self, event: Event) -> None:
+    def event_init(self, event: Event[Need]) -> None:
         if event.cpu != -1 and not self.covers(event.cpu):
             raise not_mine(f"{self.name} covers CPUs {self.cpu_list()}, not CPU {event.cpu}")
         self.check_attr(event)
@@ -125,11 +125,11 @@ class CpuPmu(CorePmu):
         if spec.max_precise is not None:
             self.max_precise = spec.max_precise
 
-    def check_attr(self, event: Event) -> None:
-        attr = event.attr
+    def check_attr(self, event: Event[Need]) -> None:
+        attr, rule = event.attr, "x86_pmu_hw_config"
         if attr.precise_ip > self.max_precise:
             reason = f"precise_ip {attr.precise_ip} is above the {self.max_precise} of {self.name}"
-            raise PerfError(errno.EOPNOTSUPP, reason)
+            raise unsupported(reason, rule)
         if attr.precise_ip and not attr.sample_period:
-            raise invalid("precise_ip needs a sampling event")
+            raise invalid("precise_ip needs a sampling event", rule=rule)
         self.refuse_branch_stack(attr)

@@ -9,7 +9,7 @@ from perffs.abi.attr import Attr
 from perffs.config.pmus import CpumCfSpec, CpumSfSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, not_mine
-from perffs.pmu.base import DeviceFile
+from perffs.pmu.base import DeviceFile, unsupported
 from perffs.pmu.cpum_sf import is_for_sampler
 from perffs.pmu.cpumf import Facility
 from perffs.world.task import Cpu, Task
@@ -29,6 +29,7 @@ EXTENDED = CounterSet("extended", range(128, 288), 0x01)
 MT_DIAGNOSTIC = CounterSet("MT-diagnostic", range(448, 496), 0x20)
 _SETS = (BASIC, PROBLEM_STATE, CRYPTO, EXTENDED, MT_DIAGNOSTIC)
 
+_INIT = "__hw_perf_event_init"
 _GENERIC = ("cycles", "instructions")  # counters 0 and 1
 _GENERIC_IDS = 7
 _GENERIC_COUNTERS = (0, 1, 32, 33)
@@ -37,8 +38,8 @@ _UNDEFINED_IN_2013 = (range(6, 32), range(38, 64), range(80, 128))
 _LAST_EXTENDED = (127, 159, 175, 255, 255, 255, 287)  # by second version
 
 
-def _unsupported(reason: str) -> PerfError:
-    return PerfError(errno.EOPNOTSUPP, reason)
+def _unsupported(reason: str, rule: str = _INIT) -> PerfError:
+    return unsupported(reason, rule)
 
 
 def _set_of(number: int) -> CounterSet | None:
@@ -46,13 +47,14 @@ def _set_of(number: int) -> CounterSet | None:
 
 
 class CpumCfPmu(Facility):
-    """An event's `hw` is its counter's number."""
+    """An event's state is the number of its counter."""
 
     spec: CpumCfSpec
     unlimited = True
     counter_total = 256
 
     def _number(self, attr: Attr) -> int:
+        """The counter that an attr asks for: cpumf_pmu_event_type and __hw_perf_event_init."""
         number = attr.config
         if attr.type not in (c.TYPE_HARDWARE, c.TYPE_RAW, self.type):
             raise not_mine(f"{self.name} has no cache events")
@@ -81,13 +83,15 @@ class CpumCfPmu(Facility):
             raise invalid(f"counter {number} is the user-mode share of {twin}; set that rate")
         return self._source(number)
 
-    def event_init(self, event: Event) -> None:
+    def event_init(self, event: Event[int]) -> None:
         attr = event.attr
         has_sampler = any(isinstance(pmu, CpumSfSpec) for pmu in self.world.machine.pmu)
-        if attr.sample_period if self.modern else has_sampler and is_for_sampler(attr):
+        for_sampler = attr.sample_period if self.modern else has_sampler and is_for_sampler(attr)
+        if for_sampler:
             raise not_mine(f"{self.name} counts, and does not sample")
         if attr.sample_period and attr.type != c.TYPE_HW_CACHE:
-            raise invalid(f"{self.name} has no interrupt, so it cannot sample")
+            reason = f"{self.name} has no interrupt, so it cannot sample"
+            raise invalid(reason, rule="cpumf_pmu_event_init")
         number = self._number(attr)
         self._check_counter(number)
         event.source = self._source(number - (_TWINS.start if number in _TWINS else 0))
@@ -97,17 +101,20 @@ class CpumCfPmu(Facility):
         spec, counter_set = self.spec, _set_of(number)
         if counter_set is None or (number >= self.counter_total and not self.modern):
             code = errno.ENOENT if self.modern and number > 0xFFFF else errno.EINVAL
-            raise PerfError(code, f"counter {number} is in no counter set")
+            raise PerfError(code, f"counter {number} is in no counter set", rule=_INIT)
         if not self.modern and any(number in gap for gap in _UNDEFINED_IN_2013):
             raise _unsupported(f"the {counter_set.name} set has no counter {number}")
         if not spec.authorization & counter_set.bit:
             code = errno.EPERM if spec.rules == "2013" else errno.ENOENT
             mask = f"the mask is {spec.authorization:04x}"
-            raise PerfError(code, f"the {counter_set.name} counter set is not authorized; {mask}")
+            reason = f"the {counter_set.name} counter set is not authorized; {mask}"
+            raise PerfError(code, reason, rule=_INIT)
+        rule = "validate_ctr_version"
         if not self._in_version(number, counter_set):
-            raise _unsupported(f"counter version {self._version} has no counter {number}")
+            raise _unsupported(f"counter version {self._version} has no counter {number}", rule)
         if counter_set is MT_DIAGNOSTIC and not self.world.machine.topology.has_smt:
-            raise _unsupported("the MT-diagnostic counters need more than one thread to a core")
+            reason = "the MT-diagnostic counters need more than one thread to a core"
+            raise _unsupported(reason, rule)
 
     def _in_version(self, number: int, counter_set: CounterSet) -> bool:
         second = self.spec.second_version
@@ -121,12 +128,12 @@ class CpumCfPmu(Facility):
     def _version(self) -> str:
         return f"{self.spec.first_version}.{self.spec.second_version}"
 
-    def add(self, events: Sequence[Event], cpu: Cpu) -> bool:
+    def add(self, events: Sequence[Event[int]], cpu: Cpu) -> bool:
         for event in events:
             event.counter = str(event.hw)
         return super().add(events, cpu)
 
-    def rate(self, event: Event, task: Task) -> int:
+    def rate(self, event: Event[int], task: Task) -> int:
         """The counter's number, not the exclude bits, says which modes it sees."""
         kernel = () if event.hw in PROBLEM_STATE.numbers else (KERNEL, GUEST_KERNEL)
         return self.task_rate(event, task) * task.workload.share((USER, GUEST_USER, *kernel))
@@ -144,12 +151,14 @@ class CpumCfPmu(Facility):
         return {f"hw/{self.name}/sets": DeviceFile(self._sets)}
 
     def service_level(self) -> list[str]:
+        """sl_print_counter."""
         if self.platform.faults.fires("qctri", self.name):
             return []
         mask = self.spec.authorization
         return [f"Counter facility: version={self._version} authorization={mask:04x}"]
 
     def dump(self, cpu: Cpu) -> list[str]:
+        """print_debug_cf."""
         if self.platform.faults.fires("qctri", self.name):
             return []
         active = sum(one.bit for one in self._active(cpu))

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
@@ -9,7 +10,7 @@ from perffs.abi.syntax import PmuStrings
 from perffs.config.pmus import CpumSfSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import UNIT, Event, Platform, not_mine
-from perffs.pmu.base import DeviceFile
+from perffs.pmu.base import DeviceFile, unsupported
 from perffs.pmu.cpumf import Facility
 from perffs.text import ONE, key_values, parse_int
 from perffs.world.task import Cpu, Task
@@ -34,9 +35,11 @@ def _is_diagnostic(event: Event) -> bool:
     return event.attr.config == DIAGNOSTIC
 
 
-class CpumSfPmu(Facility):
-    """An event's `hw` says whether it was opened with a frequency."""
+class Sampling(NamedTuple):
+    by_frequency: bool  # it was opened with one, so PERF_EVENT_IOC_PERIOD takes one too
 
+
+class CpumSfPmu(Facility):
     spec: CpumSfSpec
     counter_total = 2
 
@@ -45,7 +48,8 @@ class CpumSfPmu(Facility):
         if spec.min_rate > spec.max_rate:
             raise invalid("min_rate is above max_rate")
         self.owner: int | None = None
-        self._events: dict[Event, int] = {}  # each with its count when its interval last changed
+        # The open events, each with its count when its interval last changed.
+        self._events: dict[Event[Sampling], int] = {}
 
     def strings(self) -> PmuStrings:
         hidden = DIAGNOSTIC_ALIAS if self.modern and not self.spec.diagnostic else None
@@ -57,12 +61,13 @@ class CpumSfPmu(Facility):
             raise not_mine(f"{self.name} only samples cycles, as {BASIC:#x} or {DIAGNOSTIC:#x}")
         return "cycles"
 
-    def event_init(self, event: Event) -> None:
-        attr, spec = event.attr, self.spec
+    def event_init(self, event: Event[Sampling]) -> None:
+        """cpumsf_pmu_event_init and __hw_perf_event_init."""
+        attr, spec, rule = event.attr, self.spec, "__hw_perf_event_init"
         self.refuse_branch_stack(attr)
         if self.modern and attr.sample_type & _NEEDS_A_STACK:
             reason = f"an entry of {self.name} holds no callchain, registers or stack"
-            raise PerfError(errno.EOPNOTSUPP, f"{reason}; sample cpu-clock instead")
+            raise unsupported(f"{reason}; sample cpu-clock instead", "cpumsf_pmu_event_init")
         event.source = self.source(attr)
         if not self.modern:
             if event.cpu != -1 and not self.world.cpus[event.cpu].online:
@@ -72,17 +77,18 @@ class CpumSfPmu(Facility):
         if not spec.basic:
             raise not_mine("basic sampling is not authorized")
         if self.modern and not spec.available:
-            raise PerfError(errno.EBUSY, "sampling is temporarily not available")
+            raise PerfError(errno.EBUSY, "sampling is temporarily not available", rule=rule)
         if _is_diagnostic(event) and not spec.diagnostic:
-            raise PerfError(errno.EPERM, "diagnostic sampling is not authorized")
-        event.hw = bool(attr.freq)
-        attr.sample_period = self._interval(attr.sample_period, frequency=event.hw)
+            raise PerfError(errno.EPERM, "diagnostic sampling is not authorized", rule=rule)
+        event.hw = Sampling(by_frequency=bool(attr.freq))
+        attr.sample_period = self._interval(attr.sample_period, frequency=event.hw.by_frequency)
         attr.freq = attr.exclude_hv = attr.exclude_idle = 0
 
     def _interval(self, value: int, *, frequency: bool) -> int:
+        """getrate: the cycles between two samples, for a period or a frequency."""
         spec = self.spec
         if frequency and not value:
-            raise invalid("a frequency cannot be 0")
+            raise invalid("a frequency cannot be 0", rule="__hw_perf_event_init_rate")
         wanted = _US_PER_S // value * spec.cpu_speed if frequency else value
         interval = min(max(wanted, spec.min_rate), spec.max_rate)
         hertz = _US_PER_S * spec.cpu_speed // interval
@@ -90,12 +96,14 @@ class CpumSfPmu(Facility):
         if not frequency and hertz > ceiling:
             raise invalid(
                 f"an interval of {interval} cycles is {hertz} Hz,"
-                f" above perf_event_max_sample_rate, {ceiling}"
+                f" above perf_event_max_sample_rate, {ceiling}",
+                rule="getrate",
             )
         return interval
 
-    def checked_period(self, event: Event, value: int) -> int:
-        interval = self._interval(value, frequency=event.hw)
+    def checked_period(self, event: Event[Sampling], value: int) -> int:
+        """cpumsf_pmu_check_period."""
+        interval = self._interval(value, frequency=event.hw.by_frequency)
         event.settle()
         self._events[event] = event.tally.count = self.value(event)
         return interval
@@ -118,27 +126,27 @@ class CpumSfPmu(Facility):
             self.world.log("perf: The sampling facility is released, but was not reserved")
         self.owner = None
 
-    def opened(self, event: Event) -> None:
+    def opened(self, event: Event[Sampling]) -> None:
         if not self._events:
             self.owner = _DRIVER
         self._events[event] = 0
 
-    def closed(self, event: Event) -> None:
+    def closed(self, event: Event[Sampling]) -> None:
         del self._events[event]
         if not self._events:
             self._release()
 
     # Placing and counting
 
-    def obstacle(self, event: Event) -> str | None:
+    def obstacle(self, event: Event[Sampling]) -> str | None:
         if self.modern and _is_diagnostic(event):
             return "diagnostic sampling runs only with an AUX area, and those are not simulated"
         return None
 
-    def fits(self, events: Sequence[Event]) -> bool:
+    def fits(self, events: Sequence[Event[Sampling]]) -> bool:
         return len(events) <= 1
 
-    def add(self, events: Sequence[Event], cpu: Cpu) -> bool:
+    def add(self, events: Sequence[Event[Sampling]], cpu: Cpu) -> bool:
         if not self.fits([*self.placed(cpu), *events]) or any(map(self.obstacle, events)):
             return False
         for event in events:
@@ -148,22 +156,22 @@ class CpumSfPmu(Facility):
     def modes(self, attr: Attr) -> Modes:
         return (*super().modes(attr), NO_STACK)
 
-    def rate(self, event: Event, task: Task) -> int:
-        """An entry of an excluded mode still counts."""
+    def rate(self, event: Event[Sampling], task: Task) -> int:
+        """The count includes the samples that the exclude bits drop."""
         return self.task_rate(event, task) * ONE
 
-    def sample_rate(self, event: Event, task: Task) -> int:
+    def sample_rate(self, event: Event[Sampling], task: Task) -> int:
         return super().rate(event, task)
 
-    def reset(self, event: Event) -> None:
+    def reset(self, event: Event[Sampling]) -> None:
         self._events[event] = 0
 
-    def value(self, event: Event) -> int:
-        """Each entry adds one whole interval."""
+    def value(self, event: Event[Sampling]) -> int:
+        """The count rises only with each sample, by one whole interval."""
         counted = event.tally.count - self._events.get(event, 0)
         return event.tally.count - counted % (event.attr.sample_period * UNIT)
 
-    def sample_fields(self, event: Event) -> Mapping[str, object]:
+    def sample_fields(self, event: Event[Sampling]) -> Mapping[str, object]:
         if not _is_diagnostic(event):
             return {}
         return {"raw": bytes(_BASIC_BYTES + self.spec.diagnostic_size).hex()}
@@ -185,6 +193,7 @@ class CpumSfPmu(Facility):
         return files
 
     def service_level(self) -> list[str]:
+        """sl_print_sampling."""
         spec = self.spec
         if self.platform.faults.fires("qsi", self.name) or not (spec.basic or spec.diagnostic):
             return []
@@ -196,11 +205,13 @@ class CpumSfPmu(Facility):
         return [f"Sampling facility: {line}" for line in lines]
 
     def dump(self, cpu: Cpu) -> list[str]:
+        """print_debug_sf."""
         spec, prefix = self.spec, f"perf: CPU[{cpu.index}]"
         if self.platform.faults.fires("qsi", self.name):
             return [] if self.modern else [f"{prefix}: CPM_SF: qsi failed"]
         on = len(self.placed(cpu))
-        table, entry = (on * (at + cpu.index * _BUFFER_STRIDE) for at in (_TABLE, _ENTRY))
+        offset = cpu.index * _BUFFER_STRIDE
+        table, entry = (_TABLE + offset, _ENTRY + offset) if on else (0, 0)
         buffers = f"tear={table:016x} dear={entry:016x}"
         limits = f"min={spec.min_rate} max={spec.max_rate} cpu_speed={spec.cpu_speed}"
         bsdes, dsdes = f"bsdes={_BASIC_BYTES}", f"dsdes={spec.diagnostic_size}"

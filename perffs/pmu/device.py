@@ -14,8 +14,10 @@ from perffs.world.task import Cpu, Task
 
 
 def raw_source(name: str, attr: Attr) -> str:
-    words = [word for word in CONFIG_WORDS if word == "config" or getattr(attr, word)]
-    return f"{name}/{','.join(f'{word}={getattr(attr, word):#x}' for word in words)}/"
+    """The event as `name/config=0x1,config1=0x2/`, without the further words that are 0."""
+    words = {word: getattr(attr, word) for word in CONFIG_WORDS}
+    terms = [f"{word}={value:#x}" for word, value in words.items() if value or word == "config"]
+    return f"{name}/{','.join(terms)}/"
 
 
 def stated_rate(pmu: Driver, source: str, rate_of: Callable[[str], int | None]) -> int | None:
@@ -29,35 +31,34 @@ def default_rate(pmu: Driver, source: str) -> int:
     return pmu.spec.default_rate if rate is None else rate
 
 
-def refuse_sampling(pmu: Driver, attr: Attr) -> None:
+def refuse_sampling(pmu: Driver, attr: Attr, rule: str | None = None) -> None:
     if attr.sample_period:
-        raise invalid(f"{pmu.name} has no interrupt, so it cannot sample")
+        raise invalid(f"{pmu.name} has no interrupt, so it cannot sample", rule=rule)
 
 
 class DevicePmu(Driver):
     task_context = False
     collectors: Collectors
     domain = "socket"
+    init_rule = "uncore_pmu_event_init"  # the kernel's event_init, for refusals to name
 
     def source(self, attr: Attr) -> str:
         return raw_source(self.name, attr)
 
     def refuse_excludes(self, attr: Attr) -> None:
         if excludes := attr.excludes():
-            raise invalid(
-                f"{self.name} counts for a whole {self.domain}, so it cannot honour {excludes[0]}"
-            )
+            whole = f"{self.name} counts for a whole {self.domain}"
+            raise invalid(f"{whole}, so it cannot honour {excludes[0]}", rule="perf_try_init_event")
 
     def require_cpu(self, event: Event) -> None:
         if event.cpu < 0:
-            raise invalid(
-                f"{self.name} counts for a {self.domain}; give cpu= from its cpumask, and no pid"
-            )
+            remedy = "give cpu= from its cpumask, and no pid"
+            raise invalid(f"{self.name} counts for a {self.domain}; {remedy}", rule=self.init_rule)
 
     def event_init(self, event: Event) -> None:
-        """An event opened on any CPU goes to that CPU's collector."""
+        """An event moves to the CPU of the cpumask that counts for the one it was opened on."""
         self.require_own_type(event.attr)
-        refuse_sampling(self, event.attr)
+        refuse_sampling(self, event.attr, self.init_rule)
         self.require_cpu(event)
         self.refuse_excludes(event.attr)
         event.source = self.source(event.attr)
@@ -74,7 +75,7 @@ class DevicePmu(Driver):
 
 
 class Watch:
-    """An event's word, and its value when the count and the truth were last brought up."""
+    """The word that an event watches, and its values when the count and the truth last took it."""
 
     def __init__(self, chip: int, address: int) -> None:
         self.chip = chip
@@ -83,7 +84,7 @@ class Watch:
 
 
 class WordPmu(DevicePmu):
-    """Events take deltas of words that count by themselves. An event's `hw` is its Watch."""
+    """Its hardware counts by itself, in words that never stop. An event adds up their changes."""
 
     unlimited = True
     self_counting = True
@@ -92,24 +93,25 @@ class WordPmu(DevicePmu):
     def word(self, chip: int, address: int, time: int) -> int:
         raise NotImplementedError
 
-    def rate(self, event: Event, task: Task) -> int:
+    def rate(self, event: Event[Watch], task: Task) -> int:
         return 0
 
-    def add(self, events: Sequence[Event], cpu: Cpu) -> bool:
+    def add(self, events: Sequence[Event[Watch]], cpu: Cpu) -> bool:
         for event in events:
             hw = event.hw
             hw.baseline = hw.truth_baseline = self.word(hw.chip, hw.address, cpu.time.ns)
         return True
 
-    def remove(self, event: Event, cpu: Cpu) -> None:
+    def remove(self, event: Event[Watch], cpu: Cpu) -> None:
         self.update(event, commit=self.update_on_stop)
 
-    def update(self, event: Event, *, commit: bool) -> None:
+    def update(self, event: Event[Watch], *, commit: bool) -> None:
+        """imc_event_update, rapl_event_update. Differences are modulo 2**64."""
         if event.state is ACTIVE:
             hw = event.hw
             word = self.word(hw.chip, hw.address, event.tally.clock.ns)
-            event.tally.truth += (word - hw.truth_baseline & U64) * UNIT
+            event.tally.truth += ((word - hw.truth_baseline) & U64) * UNIT
             hw.truth_baseline = word
             if commit:
-                event.tally.count += (word - hw.baseline & U64) * UNIT
+                event.tally.count += ((word - hw.baseline) & U64) * UNIT
                 hw.baseline = word

@@ -1,6 +1,7 @@
 """A PMU's `cpus` and `cpumask`, on a machine that may have been resized."""
 
 import bisect
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeGuard
 
@@ -10,7 +11,8 @@ from perffs.text import format_cpu_list, parse_cpu_list
 from perffs.world.task import Cpu
 from perffs.world.world import World
 
-# From the collector, the CPU that came or went and the domain's online CPUs: the next collector.
+# Chooses the next collector, given the present one, the CPU that came or went, and the domain's
+# online CPUs.
 Succession = Callable[[Cpu, Cpu, Sequence[Cpu]], Cpu]
 
 
@@ -19,7 +21,7 @@ def _resized(world: World) -> bool:
 
 
 def mask_text(cpus: Iterable[int], written: str | None) -> str:
-    """The machine file's own spelling, for as long as it is true."""
+    """A CPU list, spelled as in the machine file while that still names these CPUs."""
     listed = sorted(cpus)
     if written is not None and parse_cpu_list(written) == listed:
         return written
@@ -32,10 +34,15 @@ def covered_cpus(world: World, spec: PmuSpec, written: str) -> frozenset[int]:
     if not _resized(world):
         return frozenset(listed)
     cores = [(parse_cpu_list(p.cpus or ""), p) for p in world.machine.pmu if _has_cpus(p)]
-    before, total, start = 0, sum(len(cpus) for cpus, _ in cores), 0
-    for at, (cpus, core) in enumerate(sorted(cores, key=lambda entry: entry[0]), 1):
-        before += len(cpus)
-        end = min(count, max(start + 1, min(-(-before * count // total), count - len(cores) + at)))
+    cores.sort(key=lambda entry: entry[0])
+    total = sum(len(cpus) for cpus, _ in cores)
+    listed_so_far = start = 0
+    for position, (cpus, core) in enumerate(cores, 1):
+        listed_so_far += len(cpus)
+        proportional_end = math.ceil(listed_so_far * count / total)
+        leaving_one_each = count - (len(cores) - position)
+        end = max(start + 1, min(proportional_end, leaving_one_each))
+        end = min(end, count)
         if core is spec or cpus == listed:
             return frozenset(range(start, end))
         start = end
@@ -47,11 +54,15 @@ def _has_cpus(spec: PmuSpec) -> TypeGuard[CoreSpec]:
 
 
 def lowest(collector: Cpu, changed: Cpu, online: Sequence[Cpu]) -> Cpu:
+    """uncore_event_cpu_offline: when the collector leaves, the lowest CPU takes over."""
     return collector if collector.online else online[0]
 
 
 class Collectors:
-    """One CPU for each socket, chip or cache, on which the events of that domain live."""
+    """A PMU's cpumask. Each socket, chip or cache is a domain, whose events live on one CPU.
+
+    That CPU is the domain's collector. A domain is known by the number of its first collector.
+    """
 
     def __init__(self, world: World, written: str | None, succession: Succession = lowest) -> None:
         self._written = None if _resized(world) else written
@@ -97,5 +108,6 @@ def _domains(cpus: Sequence[Cpu], collectors: Sequence[Cpu]) -> dict[Cpu, int]:
     domains = {}
     for cpu in cpus:
         near = by_socket.get(cpu.socket, everywhere)
-        domains[cpu] = near[max(0, bisect.bisect(near, first_thread[cpu.socket, cpu.core]) - 1)]
+        at_or_below = bisect.bisect(near, first_thread[cpu.socket, cpu.core])
+        domains[cpu] = near[max(0, at_or_below - 1)]
     return domains | {cpu: cpu.index for cpu in collectors}

@@ -21,14 +21,17 @@ _SHARED_SETTINGS = ("rules", "region_size", "chips")
 
 
 def _next_higher(collector: Cpu, changed: Cpu, online: Sequence[Cpu]) -> Cpu:
-    """2015: the next CPU up takes over, and the one just below takes the role back."""
+    """The rule of 2015: when the collector leaves, the next higher CPU takes over.
+
+    A CPU that comes back takes the role again if it and the collector are the chip's lowest two.
+    """
     if collector.online:
         return changed if list(online[:2]) == [changed, collector] else collector
     return next((cpu for cpu in online if cpu.index > collector.index), online[0])
 
 
 def _highest(collector: Cpu, changed: Cpu, online: Sequence[Cpu]) -> Cpu:
-    """IMC: the highest CPU takes over or, when that is the one leaving, the lowest."""
+    """ppc_nest_imc_cpu_offline: the highest CPU takes over, or the lowest if that one left."""
     if collector.online:
         return collector
     return online[-1] if online[-1].index > collector.index else online[0]
@@ -37,6 +40,7 @@ def _highest(collector: Cpu, changed: Cpu, online: Sequence[Cpu]) -> Cpu:
 class NestPmu(WordPmu):
     spec: NestSpec
     domain = "chip"
+    init_rule = "nest_imc_event_init"
 
     def __init__(self, spec: NestSpec, platform: Platform) -> None:
         super().__init__(spec, platform)
@@ -71,11 +75,11 @@ class NestPmu(WordPmu):
     def source(self, attr: Attr) -> str:
         return self.memory.source(attr.config & U32)
 
-    def event_init(self, event: Event) -> None:
+    def event_init(self, event: Event[Watch]) -> None:
         """Unlike an uncore event, it stays on the CPU that it was opened on."""
         attr = event.attr
         self.require_own_type(attr)
-        refuse_sampling(self, attr)
+        refuse_sampling(self, attr, self.init_rule)
         if not self.imc:
             self.refuse_excludes(attr)
         self.require_cpu(event)
@@ -83,25 +87,27 @@ class NestPmu(WordPmu):
         self.memory.check_offset(offset)
         chip = self.world.cpus[event.cpu].socket
         if chip >= self.memory.chips:
-            raise PerfError(errno.ENODEV, f"chip {chip} has no counter memory")
+            raise PerfError(errno.ENODEV, f"chip {chip} has no counter memory", rule=self.init_rule)
         if self.imc:
             if not self.memory.engines[chip].users:
                 self.platform.faults.check("engine", self.name)
             self.refuse_excludes(attr)
         event.source, event.hw = self.source(attr), Watch(chip, offset)
 
-    def opened(self, event: Event) -> None:
+    def opened(self, event: Event[Watch]) -> None:
         self.memory.engines[event.hw.chip].hold(event, self.world.now)
 
-    def closed(self, event: Event) -> None:
+    def closed(self, event: Event[Watch]) -> None:
+        """nest_imc_counters_release."""
         self.memory.engines[event.hw.chip].release([event], self.world.now)
 
     def word(self, chip: int, address: int, time: int) -> int:
         return self.memory.word(chip, address, time)
 
     def hotplug(self, cpu: Cpu) -> tuple[Cpu, Cpu] | None:
-        dark = all(other.socket != cpu.socket for other in self.world.online())
-        if dark and cpu.socket < self.memory.chips:
+        """When a chip's last CPU goes, its engine stops."""
+        chip_is_offline = all(other.socket != cpu.socket for other in self.world.online())
+        if chip_is_offline and cpu.socket < self.memory.chips:
             engine = self.memory.engines[cpu.socket]
             engine.release(list(engine.users), self.world.now)
         return super().hotplug(cpu)

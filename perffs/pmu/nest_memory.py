@@ -15,10 +15,11 @@ class Engine:
 
     def __init__(self) -> None:
         self.users: set[Event] = set()
-        self._ran = self._since = 0
+        self._ran = 0  # how long it had run when `users` last changed
+        self._since = 0  # when that was
 
     def run_time(self, time: int) -> int:
-        return self._ran + (time - self._since if self.users else 0)
+        return self._ran + time - self._since if self.users else self._ran
 
     def hold(self, event: Event, now: int) -> None:
         self._ran, self._since = self.run_time(now), now
@@ -57,13 +58,15 @@ class NestMemory:
         if offset % 8 or offset + 8 > self.size:
             raise invalid(
                 f"offset {offset:#x} is not an aligned 64-bit word"
-                f" within the {self.size:#x} bytes of counter memory"
+                f" within the {self.size:#x} bytes of counter memory",
+                rule="nest_imc_event_init",
             )
 
     def word(self, chip: int, offset: int, time: int) -> int:
         rate = self.world.rates.get(self.source(offset), self._default_rates.get(offset, 0))
         time = time if self._always_running else self.engines[chip].run_time(time)
-        return rate * time // (ONE * NS_PER_S) + self._added.get((chip, offset), 0) & U64
+        counted = rate * time // (ONE * NS_PER_S)
+        return (counted + self._added.get((chip, offset), 0)) & U64
 
     def set_word(self, chip: int, offset: int, value: int) -> None:
         self.check_offset(offset)
@@ -73,9 +76,8 @@ class NestMemory:
     def image(self, chip: int) -> bytes:
         """Words are big-endian, whatever the host is."""
         prefix = f"{self._first_unit}/config="
-        stated = [
-            int(key[len(prefix) : -1], 16) for key in self.world.rates if key.startswith(prefix)
-        ]
+        keys = [key for key in self.world.rates if key.startswith(prefix)]
+        stated = [int(key.removeprefix(prefix).removesuffix("/"), 16) for key in keys]
         memory = bytearray(self.size)
         for offset in {*self._sources, *stated, *(offset for _, offset in self._added)}:
             if offset % 8 == 0 and offset + 8 <= self.size:

@@ -18,28 +18,31 @@ class RaplPmu(WordPmu):
     """The kernel's timer reads a register before it can wrap twice, so no tick is ever lost."""
 
     spec: RaplSpec
+    init_rule = "rapl_pmu_event_init"
 
     def __init__(self, spec: RaplSpec, platform: Platform) -> None:
         super().__init__(spec, platform)
         self.collectors = Collectors(self.world, spec.cpumask)
         self.sockets = max(cpu.socket for cpu in self.world.cpus) + 1
         self.domains = {name: attr.config for name, attr in self.strings().encoded().items()}
-        self._added: dict[tuple[int, int], int] = {}
+        self._added: dict[tuple[int, int], int] = {}  # ticks from ctl/set, by socket and domain
 
     def source(self, attr: Attr) -> str:
         if attr.config not in self.domains.values():
             present = ", ".join(self.domains) or "none"
-            raise invalid(f"{self.name} has no energy domain {attr.config:#x}; it has {present}")
+            reason = f"{self.name} has no energy domain {attr.config:#x}; it has {present}"
+            raise invalid(reason, rule=self.init_rule)
         return self._source(attr.config)
 
     def _source(self, domain: int) -> str:
         return f"{self.name}/config={domain:#x}/"
 
-    def event_init(self, event: Event) -> None:
+    def event_init(self, event: Event[Watch]) -> None:
         super().event_init(event)
         event.hw = Watch(self.world.cpus[event.cpu].socket, event.attr.config)
 
     def _shift(self, domain: int) -> int:
+        """rapl_scale: how far a count of ticks is shifted to be in units of 2**-32 J."""
         unit = self.spec.ram_energy_unit if domain == _RAM else None
         return 32 - (self.spec.energy_unit if unit is None else unit)
 
@@ -69,7 +72,8 @@ class RaplPmu(WordPmu):
             self.domains[pairs["event"]],
         )
         value = parse_int(pairs["value"], "value", high=U32)
-        forward = value - self._ticks(*key, self.world.now) & U32
+        # A register only ever rises, so a lower value is reached through a wrap.
+        forward = (value - self._ticks(*key, self.world.now)) & U32
         self._added[key] = self._added.get(key, 0) + forward
 
     def files(self) -> Mapping[str, DeviceFile]:

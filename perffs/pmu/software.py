@@ -27,17 +27,20 @@ class SoftwarePmu(Driver):
         return name
 
     def event_init(self, event: Event) -> None:
+        """perf_swevent_init, cpu_clock_event_init and task_clock_event_init."""
         attr = event.attr
         self.refuse_branch_stack(attr)
         event.source = self.source(attr)
         if event.source in _CLOCKS and attr.freq and attr.sample_period:
-            attr.freq, attr.sample_period = 0, NS_PER_S // attr.sample_period or 1
+            # perf_swevent_init_hrtimer: a clock's frequency becomes a fixed period.
+            attr.freq = 0
+            attr.sample_period = max(1, NS_PER_S // attr.sample_period)
 
     def overflow(self, event: Event) -> Overflow:
         return Overflow.TIMER if event.source in _CLOCKS else Overflow.OCCURRENCE
 
     def modes(self, attr: Attr) -> Modes:
-        """Software knows nothing of exclude_host and exclude_guest."""
+        """perf_exclude_event knows nothing of exclude_host and exclude_guest."""
         user = () if attr.exclude_user else (USER, GUEST_USER)
         return user + (() if attr.exclude_kernel else (KERNEL, GUEST_KERNEL))
 

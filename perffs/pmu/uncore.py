@@ -3,7 +3,7 @@
 from perffs.abi.attr import Attr
 from perffs.config.pmus import UncoreSpec
 from perffs.kernel.driver import Event, Platform
-from perffs.pmu.counters import CounterPmu
+from perffs.pmu.counters import CounterPmu, Need
 from perffs.pmu.device import DevicePmu
 from perffs.pmu.masks import Collectors
 from perffs.world.task import Cpu
@@ -17,7 +17,8 @@ class UncorePmu(DevicePmu, CounterPmu):
     def source(self, attr: Attr) -> str:
         return super().source(attr.copy(config=self.code(attr)))
 
-    def event_init(self, event: Event) -> None:
+    def event_init(self, event: Event[Need]) -> None:
+        """uncore_pmu_event_init."""
         super().event_init(event)
         event.hw = self.need(event)
         self.check_group(event)

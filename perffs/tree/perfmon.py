@@ -11,7 +11,7 @@ from perffs.perfmon.buffer import Buffer
 from perffs.perfmon.commands import PLAIN_COMMANDS, Call, Request
 from perffs.perfmon.context import Context, Flag, Signals
 from perffs.perfmon.monitor import Monitor
-from perffs.perfmon.registers import PMDS, Pmc
+from perffs.perfmon.registers import PMDS, Pmc, numbers_in
 from perffs.text import (
     U64,
     format_cpu_list,
@@ -34,10 +34,14 @@ _CREATE_KEYS = ("pid", "caller", "entries", "pmds", "flags", "notify", "cpus", "
 
 
 def _words(text: str, keys: Collection[str]) -> tuple[list[str], dict[str, str]]:
-    """The words that stand alone, and the keyed ones."""
-    words = split_words(text)
-    alone = [word for word in words if "=" not in word and word not in keys]
-    return alone, parse_pairs([word for word in words if "=" in word or word in keys], keys)
+    """A line's plain words, and its key=value pairs. A key by itself is a pair, as `notify` is."""
+    alone, keyed = [], []
+    for word in split_words(text):
+        if "=" in word or word in keys:
+            keyed.append(word)
+        else:
+            alone.append(word)
+    return alone, parse_pairs(keyed, keys)
 
 
 def _call(monitor: Monitor, pid: int, pairs: Mapping[str, str]) -> Call:
@@ -63,11 +67,10 @@ def _mask(text: str, what: str) -> int:
 
 
 def _cpus(text: str) -> list[int]:
-    """A list, or in hex or binary a mask."""
+    """A CPU list such as 0-3, or a mask that starts with 0x or 0b."""
     if not text.lower().startswith(("0x", "0b")):
         return parse_cpu_list(text, "cpus")
-    mask = parse_int(text, "cpus")
-    return [cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1]
+    return numbers_in(parse_int(text, "cpus"))
 
 
 def _create(monitor: Monitor, text: str) -> None:
@@ -85,7 +88,7 @@ def _create(monitor: Monitor, text: str) -> None:
 
 
 def _command(monitor: Monitor, context: Context | None, text: str) -> None:
-    """For this context, or with none, for the task that pid= names."""
+    """A line of a context's ctl or, with no context, of perfmon/ctl, where pid= names the task."""
     alone, pairs = _words(text, ("caller",) if context else ("pid", "caller"))
     name, *rest = alone or [""]
     if name != "read" and name not in PLAIN_COMMANDS:
@@ -132,7 +135,7 @@ def _write_pmd(entry: Entry, text: str) -> None:
 
 
 def _signed(value: int) -> int:
-    return value - (value >> 63 << 64)
+    return value - 2**64 if value >= 2**63 else value
 
 
 def _pmcs(context: Context) -> str:
@@ -169,7 +172,8 @@ def _samples(buffer: Buffer) -> str:
 
 def _status(entry: Entry) -> str:
     monitor, context = entry
-    buffer, notified = context.buffer, context.notify if context.can_notify else None
+    buffer = context.buffer
+    notified = context.notify if context.can_notify else None
     return key_values(
         {
             "enabled": int(context.enabled),
@@ -207,6 +211,8 @@ def _buffers(monitor: Monitor) -> str:
 
 
 def _current(monitor: Monitor, show: Callable[[], Content]) -> Callable[[], Content]:
+    """`show`, after the counters have been brought up to now."""
+
     def synced() -> Content:
         monitor.sync()
         return show()
@@ -219,6 +225,8 @@ def _buffer_file(monitor: Monitor, buffer: Buffer) -> File:
 
 
 class SignalReader:
+    """An open `notify` file. It tells `consumed` of each read, for the journal."""
+
     def __init__(self, signals: Signals, consumed: Callable[[int], None]) -> None:
         self._signals = signals
         self._consumed = consumed
@@ -232,7 +240,9 @@ class SignalReader:
         signals = self._signals
         if waiter:
             signals.waiters[self] = waiter
-        return (select.POLLIN if signals.unread else 0) | (select.POLLHUP if signals.closed else 0)
+        readable = select.POLLIN if signals.unread else 0
+        hung_up = select.POLLHUP if signals.closed else 0
+        return readable | hung_up
 
     def close(self) -> None:
         self._signals.waiters.pop(self, None)
@@ -243,6 +253,7 @@ def _notify_path(context: Context) -> str:
 
 
 def consume_signals(monitor: Monitor, path: str, length: int) -> str:
+    """Replay a journal's read of a `notify` file. Returns the path that the journal notes."""
     pid = parse_int(path.removeprefix("perfmon/contexts/").removesuffix("/notify"), "the pid")
     context = monitor.contexts.get(monitor.world.task(pid))
     if context is None:
