@@ -4,9 +4,8 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from perffs.abi.arch import Arch
 from perffs.text import encode
-
-MACHINES = {"x86_64": 62, "aarch64": 183, "ppc64le": 21, "ppc64": 21, "s390x": 22, "ia64": 50}
 
 _ET_EXEC, _ET_DYN = 2, 3
 _PROGBITS, _SYMTAB, _STRTAB, _NOTE = 1, 2, 3, 7
@@ -32,7 +31,7 @@ def _string_table(names: Iterable[str]) -> tuple[bytes, list[int]]:
     return bytes(table) + bytes(-len(table) % 8), offsets
 
 
-def symbol_file(symbols: list[Symbol], arch: str, build_id: bytes = b"", base: int = 0) -> bytes:
+def symbol_file(symbols: list[Symbol], arch: Arch, build_id: bytes = b"", base: int = 0) -> bytes:
     """A shared object whose addresses are its file offsets, or with `base`, a kernel image."""
     end = max((symbol.address + symbol.size for symbol in symbols), default=base)
     strings, offsets = _string_table(symbol.name for symbol in symbols)
@@ -47,6 +46,7 @@ def symbol_file(symbols: list[Symbol], arch: str, build_id: bytes = b"", base: i
     names, name_at = _string_table(_SECTION_NAMES)
 
     def section(index: int, kind: int, flags: int, *rest: int) -> bytes:
+        """An Elf64_Shdr. The rest is addr, offset, size, link, info, addralign and entsize."""
         return struct.pack("<IIQQQQIIQQ", name_at[index], kind, flags, *rest)
 
     sections = bytes(64)
@@ -57,7 +57,8 @@ def symbol_file(symbols: list[Symbol], arch: str, build_id: bytes = b"", base: i
         link, first_global, entry = (3, 1, 24) if kind == _SYMTAB else (0, 0, 0)
         sections += section(index, kind, 0, 0, at, len(data), link, first_global, 4, entry)
         at += len(data)
-    identity = (b"\x7fELF\2\1\1", _ET_EXEC if base else _ET_DYN, MACHINES.get(arch, 0), 1)
+    # Elf64_Ehdr, then the one Elf64_Phdr.
+    identity = (b"\x7fELF\2\1\1", _ET_EXEC if base else _ET_DYN, arch.elf_machine, 1)
     header = struct.pack("<16sHHIQQQIHHHHHH", *identity, base, 64, at, 0, 64, 56, 1, 64, 6, 5)
     span = end - base
     segment = struct.pack("<IIQQQQQQ", _PT_LOAD, _READ_EXECUTE, 0, base, base, span, span, 4096)

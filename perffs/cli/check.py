@@ -13,7 +13,7 @@ from perffs.config.machine import Machine
 from perffs.config.options import Options
 from perffs.config.scenario import ScenarioFile
 from perffs.errors import StartError
-from perffs.machine.system import REFUSED_STEP, System
+from perffs.machine.system import System
 from perffs.text import format_duration, format_fixed
 
 _TRIAL_SECONDS = 2
@@ -74,9 +74,8 @@ def _warn_of_refused_steps(system: System, file: Path) -> None:
             reached = format_duration(system.world.now)
             click.echo(f"perffs: {file}: steps after {reached} were not tried", err=True)
             break
-    for message in system.world.messages:
-        if refusal := message.partition(f"] {REFUSED_STEP}")[2]:
-            click.echo(f"perffs: {file}: warning: {refusal}", err=True)
+    for refused in system.refused_steps:
+        click.echo(f"perffs: {file}: warning: {refused}", err=True)
 
 
 @click.command("check")

@@ -9,6 +9,7 @@ import math
 import os
 import socket
 import subprocess
+import warnings
 import weakref
 from functools import partial
 from typing import Any
@@ -127,8 +128,10 @@ class Link:
 
     async def boot(self, options: dict[str, Any], mount: str | bool) -> None:
         try:
-            self.daemon.mount = await self.ask("boot", options, mount)
+            self.daemon.mount, doubts = await self.ask("boot", options, mount)
             self.daemon.temporary = mount is True
+            for doubt in doubts:
+                warnings.warn(doubt, stacklevel=4)
         except BaseException:
             await self.stop()
             raise

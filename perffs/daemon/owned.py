@@ -57,10 +57,11 @@ def _boot(door: socket.socket, owner: int, first: socket.socket) -> None:
             os.chdir("/")
             services: list[Service] = [until_signalled, partial(_until_orphaned, owner)]
             services.append(partial(control.serve, door=door))
+            ready = partial(reply, "done", (path, system.setup.warnings()))
             if path:
-                services.append(fuse_service(path, partial(reply, "done", path)))
+                services.append(fuse_service(path, ready))
             else:
-                reply("done", None)
+                ready()
             serve(system, services)
     except StartError as error:
         hint = "\n  Or pass mount=False, with which all but box.path works."

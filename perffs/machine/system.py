@@ -1,8 +1,10 @@
 """Booting a machine from its description."""
 
 import posixpath
+from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from perffs import limits
 from perffs.abi.releases import RELEASES
@@ -27,8 +29,15 @@ from perffs.tree.tree import Tree
 from perffs.world.spawn import keyed_rates, spawn
 from perffs.world.world import World
 
-REFUSED_STEP = "scenario: "  # how its line in the log starts
 _OPTION = "bad option"
+
+
+class RefusedStep(NamedTuple):
+    step: Step
+    error: PerfError
+
+    def __str__(self) -> str:
+        return f"{self.step.action} {self.step.path} was refused: {self.error}"
 
 
 class System:
@@ -37,6 +46,7 @@ class System:
     def __init__(self, setup: Setup) -> None:
         options = setup.options
         self.setup = setup
+        self.refused_steps: deque[RefusedStep] = deque(maxlen=limits.REFUSALS)
         with located(_OPTION, "--cpus"):
             if options.cpus is not None:
                 parse_int(str(options.cpus), "the number of CPUs", 1, limits.CPUS)
@@ -139,7 +149,8 @@ class System:
                 data = encode(step.value or "")
                 finish(files.write(step.path, data, append=step.action == "append"))
         except PerfError as error:
-            self.world.log(f"{REFUSED_STEP}{step.action} {step.path} was refused: {error}")
+            self.refused_steps.append(refused := RefusedStep(step, error.with_traceback(None)))
+            self.world.log(f"scenario: {refused}")
 
     def _consume(self, path: str, length: int) -> None:
         consume = self._consumers.get(path.partition("/")[0], self._consume_ring)

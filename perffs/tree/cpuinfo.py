@@ -91,18 +91,11 @@ def _ia64(world: World, identity: Identity) -> str:
     return "".join(_block({"processor": c.index} | fields, label) + "\n" for c in world.online())
 
 
-_FORMS = {
-    "aarch64": _arm,
-    "ppc64le": _power,
-    "ppc64": _power,
-    "s390x": _s390,
-    "s390": _s390,
-    "ia64": _ia64,
-}
+_FORMS = {"x86": _x86, "arm": _arm, "power": _power, "s390": _s390, "ia64": _ia64}
 
 
 def cpuinfo(world: World) -> str:
-    return _FORMS.get(world.machine.arch, _x86)(world, world.machine.cpu)
+    return _FORMS[world.machine.architecture.family](world, world.machine.cpu)
 
 
 def sysinfo(world: World) -> str:

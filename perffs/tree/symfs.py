@@ -48,7 +48,7 @@ class _Programs:
         directory.entries.setdefault(parts[-1], File(partial(self._program, path), mappable=True))
 
     def _kernel(self) -> bytes:
-        symbols, arch = self.world.symbols, self.world.machine.arch
+        symbols, arch = self.world.symbols, self.world.machine.architecture
         return symbol_file(list(symbols.kernel.values()), arch, base=symbols.kernel_text)
 
     def _program(self, path: str) -> bytes:
@@ -56,7 +56,7 @@ class _Programs:
         spaces = (task.memory for task in self.world.tasks.values() if task.memory)
         build_id = next((one.build_ids[path] for one in spaces if path in one.build_ids), b"")
         functions = list(symbols.files[path].values())
-        return symbol_file(functions, self.world.machine.arch, build_id)
+        return symbol_file(functions, self.world.machine.architecture, build_id)
 
 
 def symfs_dir(world: World) -> Dir:

@@ -93,7 +93,7 @@ def _cpu_dir(world: World, cpu: Cpu) -> Dir:
         "online": lambda: line(lambda: int(cpu.online), set_online),
         "topology": lambda: _topology_dir(world, cpu),
     }
-    if world.machine.arch == "aarch64":
+    if world.machine.architecture.family == "arm":
         nodes["regs"] = registers
 
     def names() -> list[str]:

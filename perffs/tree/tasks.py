@@ -75,7 +75,7 @@ def _frames(entry: Entry) -> ListFile:
 
     def apply(added: Sequence[Line], replace: bool) -> None:
         wanted = [*(() if replace else lines()), *added]
-        frames = Frames(world.machine.arch, world.symbols, wanted)
+        frames = Frames(world.machine.architecture, world.symbols, wanted)
         world.set_frames(entry.simulated, frames if wanted else None)
 
     return ListFile(lines, lambda text: parse_line(world.symbols, text), apply)

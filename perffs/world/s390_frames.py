@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from perffs import limits
+from perffs.abi.arch import Arch
 from perffs.errors import invalid, quoted
 from perffs.text import U64, parse_int, parse_pairs, split_words
 from perffs.world.symbols import SIE_EXIT, Symbols
 from perffs.world.workload import GUEST_IPS, GUEST_KERNEL, GUEST_USER, KERNEL, Location
 
-ADDRESS_MASKS = {"s390x": U64, "s390": 0x7FFFFFFF}
 _FRAME_BYTES, _REGISTERS_BYTES, _STACK_BYTES = 160, 176, 16 * limits.KIB
 _REGISTER_KEYS = ("r15", "ip", "guest_user", "guest_kernel", "async_stack", "thread_stack")
 
@@ -65,12 +65,12 @@ def parse_line(symbols: Symbols, line: str) -> Line:
 class Frames:
     """Memory that no line describes reads as zero. A later line replaces an earlier one."""
 
-    def __init__(self, arch: str, symbols: Symbols, lines: Sequence[Line]) -> None:
-        if arch not in ADDRESS_MASKS:
-            raise invalid(f"frames are the kernel stacks of s390, and this machine is {arch}")
+    def __init__(self, arch: Arch, symbols: Symbols, lines: Sequence[Line]) -> None:
+        if arch.family != "s390":
+            raise invalid(f"frames are the kernel stacks of s390, and this machine is {arch.name}")
         limits.check(len(lines), limits.FRAMES, "frames")
         self.lines = tuple(lines)
-        self._mask = ADDRESS_MASKS[arch]
+        self._mask = arch.address_mask
         self._sie_exit = symbols.kernel[SIE_EXIT].address
         registers = [line for line in lines if isinstance(line, Registers)]
         self._registers = registers[-1] if registers else Registers()

@@ -113,7 +113,7 @@ def _describe_thread(
     if spec.frames is not None:
         with located(source, f"{key}.frames"):
             lines = [parse_line(world.symbols, line) for line in spec.frames]
-            frames = Frames(world.machine.arch, world.symbols, lines)
+            frames = Frames(world.machine.architecture, world.symbols, lines)
             task.model.frames = frames if lines else None
 
 

@@ -3,18 +3,10 @@
 from collections.abc import Iterable
 
 from perffs import limits
+from perffs.abi.arch import BY_NAME, X86_64
 from perffs.abi.elf import Symbol
 from perffs.world.memory import Mapping
 
-KERNEL_TEXT = {
-    "x86_64": 0xFFFFFFFF81000000,
-    "aarch64": 0xFFFF800080000000,
-    "ppc64le": 0xC000000000000000,
-    "ppc64": 0xC000000000000000,
-    "s390x": 0x100000,
-    "s390": 0x100000,
-    "ia64": 0xA000000100000000,
-}
 KERNEL_TEXT_BYTES = 1 << 28
 _KERNEL_FUNCTION_BYTES = 0x100
 
@@ -30,8 +22,9 @@ _ROOMY = 1 << 20
 class Symbols:
     """Tables only grow, so a sample that is already in a ring keeps its name."""
 
-    def __init__(self, arch: str) -> None:
-        self.kernel_text = KERNEL_TEXT.get(arch, KERNEL_TEXT["x86_64"])
+    def __init__(self, arch_name: str) -> None:
+        arch = BY_NAME.get(arch_name, X86_64)
+        self.kernel_text = arch.kernel_text
         self.kernel: dict[str, Symbol] = {}
         self.files: dict[str, dict[int, Symbol]] = {}  # path -> file offset -> symbol
         self._placed: dict[tuple[str, int, int], dict[str, Symbol]] = {}
@@ -39,7 +32,7 @@ class Symbols:
         self._count = 0
         for name in ("_text", *SYSCALL_STACK, *IDLE_STACK):
             self.kernel_address(name)
-        if arch.startswith("s390"):
+        if arch.family == "s390":
             self.kernel_address(SIE_EXIT)
 
     def kernel_address(self, name: str) -> int:
