@@ -1,6 +1,13 @@
 """A naive perf core: it visits every event at every step, and skips nothing.
 
-It shares no logic with perffs. Only the addresses of a task's stacks are borrowed.
+Agreeing with it proves that perffs's short cuts change no result. Those are lazy time, runs of
+overflows, batches, counted losses, leaps, and the passes that are left out.
+
+It does not prove that perffs follows Linux. The two share no code, and only the addresses of a
+task's stacks are borrowed, but both were written from the same reading of the kernel, so a rule
+that was misread is wrong in both. The probes that run on a real kernel check that. Nor does it
+cover what it lacks: the drivers other than one x86 core PMU, most refusals, most sideband
+records, faults, --step and real tasks.
 """
 
 import itertools
