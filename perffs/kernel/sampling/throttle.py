@@ -4,6 +4,10 @@ The limit is perf_event_max_sample_rate over HZ. The overflow that reaches it is
 behind a THROTTLE record. The counter then stops, though the event stays active, until the next
 tick, placement or new period lifts the throttle with an UNTHROTTLE record. Software events that
 count occurrences take no interrupt, and are never throttled.
+
+Every rule is here. Others only call in at the right moments: the sampler for `deadline` and
+`account`, then delivery for `log_engaged`, the engine for `stop_counter`, and later the scheduler
+for `lift`.
 """
 
 from __future__ import annotations
@@ -44,7 +48,7 @@ class Throttle:
     # Looking ahead
 
     def _max_samples_per_tick(self) -> int:
-        """update_perf_cpu_limits."""
+        """perf_event_max_sample_rate_handler."""
         return ceil_div(self._sysctls.perf_event_max_sample_rate, self._hz)
 
     def _room(self, tick_end: int) -> int:

@@ -34,7 +34,6 @@ def tracks_tasks(attr: Attr) -> bool:
 
 
 def wants_sideband(attr: Attr) -> bool:
-    """is_sb_event."""
     return tracks_tasks(attr) or bool(attr.namespaces or attr.context_switch or attr.cgroup)
 
 

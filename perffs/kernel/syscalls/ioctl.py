@@ -95,7 +95,7 @@ class Ioctl:
             raise PerfError(errno.EINVAL, "a counting event has no period to change", rule=rule)
         if not value:
             raise PerfError(errno.EINVAL, "a sample period cannot be 0", rule=rule)
-        check_period(self._core, event.attr, value)
+        check_period(self._core, event.attr, value, rule)
         value = event.pmu.checked_period(event, value)
         event.attr.sample_period = value
         event.sampler.change_period(value)

@@ -104,13 +104,14 @@ def _check_attr_is_allowed(core: Core, caller: Caller, attr: Attr) -> None:
         raise _denied(core, "sample physical addresses", "lower it to 1", "perf_allow_kernel")
 
 
-def check_period(core: Core, attr: Attr, value: int) -> None:
+def check_period(core: Core, attr: Attr, value: int, rule: str = "perf_event_open") -> None:
     """PERF_EVENT_IOC_PERIOD has the same two rules."""
     ceiling = core.sysctls.perf_event_max_sample_rate
     if attr.freq and value > ceiling:
-        raise _invalid(f"a frequency of {value} is above perf_event_max_sample_rate, {ceiling}")
+        reason = f"a frequency of {value} is above perf_event_max_sample_rate, {ceiling}"
+        raise _invalid(reason, rule)
     if value >> 63:
-        raise _invalid("a sample period must not have bit 63 set")
+        raise _invalid("a sample period must not have bit 63 set", rule)
 
 
 def _check_target_is_allowed(core: Core, caller: Caller, event: Event) -> None:
