@@ -14,7 +14,7 @@ from perffs.kernel.file import EventFile
 from perffs.kernel.kernel import Kernel
 from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import Piece, RingReader
-from perffs.kernel.ring.wakeups import Band, Fasync, Owner
+from perffs.kernel.ring.wakeups import Band, Fasync, Owner, Signaller
 from perffs.kernel.views import CpuStatus, EventStatus, EventView, TaskStatus
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "Piece",
     "Profile",
     "RingReader",
+    "Signaller",
     "TaskStatus",
     "UserMemory",
 ]

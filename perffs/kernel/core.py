@@ -29,7 +29,7 @@ class Core:
         delivery = Delivery(plans, self.output, self.stats)
         self.contexts = Contexts(len(self.world.cpus))
         self.time = LazyTime(self.world, self.contexts, self.output, delivery, self.stats)
-        self.stretches = Stretches(self.time)
         self.membership = Membership(platform, self.contexts, self.time, self.output, self.stats)
+        self.stretches = Stretches(self.time, self.contexts, self.membership)
         self.announcer = Announcer(self.contexts, self.output, cgroup_ids)
         self.rings = Rings(platform, self.time, self.stats)

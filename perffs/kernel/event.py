@@ -173,6 +173,8 @@ class Event(Generic[Hw]):
         self.enable_on_exec = bool(attr.enable_on_exec)
         self.enabled_at = -1
         self.read_at = -1
+        # Its time_enabled, with its copies', at those two moments.
+        self.age_when_enabled = self.age_when_read = -1
         self.detached = False  # out of its context for good
         self.counter: str | None = None
         self.tally = Tally()
@@ -286,6 +288,14 @@ class Event(Generic[Hw]):
         """__perf_event_read_value: summed over the live copies and those that have exited."""
         live = [copy.own_totals() for copy in self.family()]
         return Totals(*map(sum, zip(self.exited, *live, strict=True)))
+
+    def age(self) -> int:
+        """The time_enabled that a read would give."""
+        total = self.exited.time_enabled
+        for copy in self.family():
+            copy.settle()
+            total += copy.tally.time_enabled
+        return total
 
     def reading(self, *, copies: bool) -> Reading:
         if copies and (self.children or self.exited is not _NOTHING):

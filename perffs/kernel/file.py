@@ -9,7 +9,6 @@ Each method brings the event's CPUs up to the present before it does anything el
 
 import errno
 import mmap
-from collections.abc import Callable
 
 from perffs.abi import record_json
 from perffs.abi.readformat import Reading
@@ -20,7 +19,7 @@ from perffs.kernel.event import Event
 from perffs.kernel.ring.output import no_space, sample_id
 from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import RingReader
-from perffs.kernel.ring.wakeups import Band, Fasync, Waiter
+from perffs.kernel.ring.wakeups import Signaller, Waiter
 from perffs.kernel.syscalls import read as reading
 from perffs.kernel.syscalls.fcntl import FLAG_IOCTLS, FileControl
 from perffs.kernel.syscalls.ioctl import Ioctl
@@ -70,10 +69,7 @@ class EventFile(EventView):
 
     def would_read(self, room: int | None) -> bool:
         """Whether `read` with this room, or with None `read_value`, would give a reading."""
-        event = self._present()
-        if room is not None and (event.in_error or room < reading.read_size(event)):
-            return False
-        return not self._core.faults.would_fire("read", event.pmu.name)
+        return reading.would_read(self._core, self._present(), room)
 
     def write(self) -> None:
         raise PerfError(errno.EINVAL, "an event cannot be written to", rule="vfs_write")
@@ -162,14 +158,13 @@ class EventFile(EventView):
         waitq = self._event.waitq
         waitq.waiters = tuple(other for other in waitq.waiters if other != waiter)
 
-    def send_signals_with(self, send: Callable[[Fasync, Band], None]) -> None:
-        """`send` is called for each signal that is due, and must not call the kernel."""
-        self._event.waitq.send_signal = send
+    def send_signals_with(self, signaller: Signaller) -> None:
+        self._event.waitq.signaller = signaller
 
     @property
     def wants_signals(self) -> bool:
-        """Whether O_ASYNC is set."""
-        return self._event.waitq.wants_signals
+        """Whether O_ASYNC or sigtrap is set."""
+        return self._event.waitq.signals_overflows
 
     # Closing
 

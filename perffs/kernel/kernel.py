@@ -94,6 +94,32 @@ class Kernel:
         """Count the stretches that the task's workload has to report."""
         self._core.stretches.account(task)
 
+    def run_alone(self, task: Task, cpu_time: int) -> None:
+        """Give a task that is not on the run queue one turn of this length, which ends now."""
+        self.report_switch(task, 0, max(0, self.world.now - cpu_time))
+        self._core.stretches.run_alone(task, cpu_time)
+        self.report_switch(task, c.MISC_SWITCH_OUT | c.MISC_SWITCH_OUT_PREEMPT, self.world.now)
+
+    def report_switch(self, task: Task, misc: int, time: int) -> None:
+        """perf_event_switch, for a task that ran out of turn. The other one is the idle task."""
+        announcer, idle = self._core.announcer, task.cpu.idle
+        with self.backdated(task, time), self.backdated(idle, time):
+            if misc & c.MISC_SWITCH_OUT:
+                announcer.announce_switch(task, idle, misc)
+                announcer.announce_switch(idle, task, 0)
+            else:
+                announcer.announce_switch(idle, task, c.MISC_SWITCH_OUT | c.MISC_SWITCH_OUT_PREEMPT)
+                announcer.announce_switch(task, idle, misc)
+
+    @contextmanager
+    def backdated(self, task: Task, time: int) -> Iterator[None]:
+        """What the world is told of the task in the body happened then, and its records say so."""
+        self._core.output.backdated[task] = time
+        try:
+            yield
+        finally:
+            del self._core.output.backdated[task]
+
     @contextmanager
     def publishing_together(self, files: Sequence[EventFile]) -> Iterator[None]:
         """When the body ends, these files' rings and waiters get all that is due, at once."""
@@ -111,6 +137,11 @@ class Kernel:
     def generation(self) -> int:
         """Rises with every call and every change of the world, but not as time passes."""
         return self._core.time.generation
+
+    @property
+    def event_generation(self) -> int:
+        """Rises with every call that opens, changes or closes an event."""
+        return self._core.time.event_generation
 
     @property
     def samples_by_frequency(self) -> bool:

@@ -118,6 +118,10 @@ class EventView:
         return self._event.pmu.reads_matter
 
     @property
+    def tells_modes_apart(self) -> bool:
+        return self._event.attr.exclude_user != self._event.attr.exclude_kernel
+
+    @property
     def makes_records(self) -> bool:
         attr = self._event.attr
         return bool(attr.sample_period or attr.inherit_stat) or wants_sideband(attr)
@@ -131,7 +135,7 @@ class EventView:
         return self._event.sampler is not None
 
     def counted_tasks(self) -> list[Task]:
-        """The tasks that its group counts, through inherited copies too. None if CPU-wide."""
+        """The tasks that its group counts, through inherited copies too. Empty if CPU-wide."""
         event = self._event
         if event.leader.children:
             return [copy.task for copy in event.leader.family() if copy.task]
@@ -166,6 +170,29 @@ class EventView:
     def read_at(self) -> int:
         """When it was last read, by itself or with its group. -1 if never."""
         return self._event.read_at
+
+    @property
+    def idle_since_enabled(self) -> bool:
+        """Whether it is enabled, and none of its tasks has run since it, or its leader, was."""
+        event = self._present()
+        latest = (event, event.leader)
+        return event.enabled and any(one.age() == one.age_when_enabled for one in latest)
+
+    @property
+    def idle_since_read(self) -> bool:
+        """Whether it is enabled, and none of its tasks has run since it was last read."""
+        event = self._present()
+        return event.enabled and event.age() == event.age_when_read
+
+    @property
+    def signals_overflows(self) -> bool:
+        return self._event.sampler is not None and self._event.waitq.signals_overflows
+
+    @property
+    def time_to_overflow(self) -> int | None:
+        """How much more its task has to run. None if that would bring no overflow."""
+        event = self._event
+        return event.sampler.time_to_overflow if event.sampler and event.enabled else None
 
     def truth(self) -> int:
         """What it would have counted had it never lacked a counter."""

@@ -1,10 +1,11 @@
 """Moving the world's time, in pieces small enough that requests are answered in between."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from perffs.kernel import Kernel
 from perffs.tree.nodes import Work, finish
+from perffs.world.task import Task
 
 
 class Timekeeper:
@@ -14,6 +15,8 @@ class Timekeeper:
         self.in_timed_step = False
         self.realtime = realtime
         self.on_mode_change: Callable[[], None] = lambda: None
+        # The tasks that an advance runs though they are on no run queue. See `step`.
+        self.running_alone: Callable[[], Sequence[Task]] = tuple
         self._promised = 0  # where the advances under way will end
 
     def set_realtime(self, realtime: bool) -> None:
@@ -24,7 +27,7 @@ class Timekeeper:
         """Advances that overlap add up."""
         self._promised = target = max(self._promised, self.world.now) + duration
         try:
-            yield from self.advance_to(target)
+            yield from self.advance_to(target, self.running_alone())
         finally:
             if self._promised == target:
                 self._promised = 0
@@ -51,8 +54,20 @@ class Timekeeper:
             yield
         world.now = max(world.now, time)
 
-    def advance_to(self, target: int) -> Work:
-        """Simulate every CPU up to the target."""
+    def advance_to(self, target: int, alone: Sequence[Task] = ()) -> Work:
+        """Simulate every CPU up to the target. Each of the tasks in `alone` runs all that time."""
+        world = self.world
+        while alone and world.now < target:
+            # What a timer does must find them where they are at its time.
+            end = min(target, max(world.now, world.timers[0][0])) if world.timers else target
+            elapsed, world.now = end - world.now, end
+            for task in alone:
+                if task.alive and elapsed:
+                    self._kernel.run_alone(task, elapsed)
+            yield from self._simulate_to(end)
+        yield from self._simulate_to(target)
+
+    def _simulate_to(self, target: int) -> Work:
         world, pace = self.world, self._kernel.pace()
         while True:
             end = pace.next_end(target)

@@ -82,41 +82,83 @@ def ordinary_mappings(path: str, inode: int) -> list[Mapping]:
     ]
 
 
+def _start(mapping: Mapping) -> int:
+    return mapping.start
+
+
+def _end(mapping: Mapping) -> int:
+    return mapping.end
+
+
+def _holds_functions(mapping: Mapping) -> bool:
+    return mapping.executable and mapping.is_file
+
+
+def _overlay(mappings: list[Mapping], new: Mapping, *, keep: bool = True) -> bool:
+    """Cut the range of `new` out of a sorted list, and put `new` there if `keep`.
+
+    Returns whether the list has changed.
+    """
+    first = bisect.bisect_right(mappings, new.start, key=_end)
+    last = bisect.bisect_left(mappings, new.end, key=_start)
+    pieces = [new] if keep else []
+    if first < last and (old := mappings[first]).start < new.start:
+        pieces.insert(0, old.cut(old.start, new.start))
+    if first < last and (old := mappings[last - 1]).end > new.end:
+        pieces.append(old.cut(new.end, old.end))
+    changed = mappings[first:last] != pieces
+    mappings[first:last] = pieces
+    return changed
+
+
 class AddressSpace:
     """A process's mappings, by ascending address. Its threads share it."""
 
     def __init__(self, mappings: Iterable[Mapping] = ()) -> None:
-        # Replaced, never changed, so that a sample can keep the mappings of its time.
-        self.mappings: tuple[Mapping, ...] = ()
-        self.text: tuple[Mapping, ...] = ()  # those that can hold named functions
+        self.text: list[Mapping] = []  # those that can hold named functions
+        self.text_version = object()  # another object whenever `text` changes
         self.build_ids: dict[str, bytes] = {}
         self.pinned_pages = 0
+        self._all: list[Mapping] = []
+        self._snapshot: tuple[Mapping, ...] | None = None
         self.add(mappings)
+
+    @property
+    def mappings(self) -> tuple[Mapping, ...]:
+        """The same object until the next change, so that a sample can keep those of its time."""
+        if self._snapshot is None:
+            self._snapshot = tuple(self._all)
+        return self._snapshot
+
+    def find(self, address: int) -> Mapping | None:
+        at = bisect.bisect_right(self._all, address, key=_end)
+        return self._all[at] if at < len(self._all) and self._all[at].start <= address else None
 
     def copy(self) -> "AddressSpace":
         child = AddressSpace()
-        child.mappings, child.build_ids = self.mappings, dict(self.build_ids)
-        child.text = self.text
+        child._all, child.text = self._all.copy(), self.text.copy()
+        child.build_ids = dict(self.build_ids)
         return child
 
     def add(self, new: Iterable[Mapping], *, replace: bool = False) -> None:
         """Map each over whatever was there, as MAP_FIXED does."""
-        mappings = [] if replace else list(self.mappings)
-        touches_code = replace
+        new = list(new)
+        mappings = [] if replace else self._all
+        # Each can split an old one in two. A refusal must leave everything as it was.
+        if len(mappings) + 2 * len(new) > limits.MAPPINGS:
+            mappings = mappings.copy()
         for mapping in new:
-            first = bisect.bisect_right(mappings, mapping.start, key=lambda old: old.end)
-            last = bisect.bisect_left(mappings, mapping.end, key=lambda old: old.start)
-            pieces = [mapping]
-            if first < last and (old := mappings[first]).start < mapping.start:
-                pieces.insert(0, old.cut(old.start, mapping.start))
-            if first < last and (old := mappings[last - 1]).end > mapping.end:
-                pieces.append(old.cut(mapping.end, old.end))
-            touches_code |= any(one.executable for one in (mapping, *mappings[first:last]))
-            mappings[first:last] = pieces
+            _overlay(mappings, mapping)
         limits.check(len(mappings), limits.MAPPINGS, "mappings")
-        self.mappings = tuple(mappings)
-        if touches_code:
-            self.text = tuple(one for one in mappings if one.executable and one.is_file)
+        self._all, self._snapshot = mappings, None
+        if replace:
+            text = [mapping for mapping in mappings if _holds_functions(mapping)]
+            changed, self.text = text != self.text, text
+        else:
+            changes = [_overlay(self.text, one, keep=_holds_functions(one)) for one in new]
+            changed = any(changes)
+        if changed:
+            self.text_version = object()
 
     def remove(self, mapping: Mapping) -> None:
-        self.add([other for other in self.mappings if other != mapping], replace=True)
+        self.add([other for other in self._all if other != mapping], replace=True)

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from perffs.world.memory import Mapping
 from perffs.world.s390_frames import Frames
 from perffs.world.stacks import DEFAULT_STACKS, KERNEL_MARK, Stack, choices_of
 from perffs.world.symbols import SYSCALL_STACK, Symbols
@@ -31,7 +30,7 @@ class RateWorkload:
         self.frames: Frames | None = None
         self._task = task
         self._symbols = symbols
-        self._text: tuple[Mapping, ...] = ()
+        self._text_version: object = None  # of the mappings that the addresses lie in
         self._addresses: dict[str, int] = {}
         self._choices: dict[Modes, Choices] = {}
 
@@ -68,9 +67,9 @@ class RateWorkload:
         at the first sample, so that addresses depend on the order of the changes alone.
         """
         self._choices = {}
-        text = self._task.memory.text if self._task.memory else ()
-        if added is None or text != self._text:
-            self._text, self._addresses, added = text, {}, self.stacks
+        version = self._task.memory.text_version if self._task.memory else None
+        if added is None or version is not self._text_version:
+            self._text_version, self._addresses, added = version, {}, self.stacks
         without_room = 0
         for name in itertools.chain(*(stack.frames for stack in added), _ALWAYS_NAMED):
             if name not in self._addresses:
@@ -84,7 +83,7 @@ class RateWorkload:
         if self._task.memory is None or name.endswith(KERNEL_MARK):
             return self._symbols.kernel_address(name.removesuffix(KERNEL_MARK))
         # A real program's files have symbols of their own, so none is made up in them.
-        return self._symbols.user_address(name, () if self._task.real else self._text)
+        return self._symbols.user_address(name, () if self._task.real else self._task.memory.text)
 
     def _kernel_thread_stacks(self) -> list[Stack]:
         """Every frame of a task with no address space is the kernel's, marked or not."""

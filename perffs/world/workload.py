@@ -58,6 +58,7 @@ class Location(NamedTuple):
     time: int | None = None
     registers: Mapping[int, int] | None = None  # by perf_regs number
     stack: bytes = b""
+    addr: int = 0  # of the data, such as a page that faulted
 
 
 class Choices:
@@ -85,6 +86,7 @@ class Occurrence(NamedTuple):
     source: str
     times: int
     in_kernel: bool = False
+    location: Location | None = None  # for its samples, in place of the workload's sites
 
 
 class Stretch(NamedTuple):
@@ -92,6 +94,8 @@ class Stretch(NamedTuple):
 
     cpu_time: int
     occurrences: Sequence[Occurrence] = ()
+    new_shares: bool = False  # `Workload.share` has other answers from this stretch on
+    overhead: int = 0  # how much of the time went on being simulated
 
 
 class Workload(Protocol):

@@ -122,7 +122,7 @@ class World:
             for observer in self.observers:
                 observer.before_fork(parent)
         self._before_change(task.cpu, (parent or task).cpu)
-        if task.tid == self.free_pid():
+        if not task.real and task.tid == self.free_pid():
             self._last_pid = task.tid
         self.tasks[task.tid] = task.threads[task.tid] = task
         self._parents.add(task.ppid)
@@ -272,18 +272,23 @@ class World:
         for observer in self.observers:
             observer.renamed(task)
 
-    def map(self, task: Task, mappings: Sequence[Mapping], *, replace: bool = False) -> None:
+    def map(
+        self, task: Task, mappings: Sequence[Mapping], *, replace: bool = False, quiet: bool = False
+    ) -> None:
         """Add mappings. When replacing them all, only those that are new are announced."""
         self._alive(task)
         if task.memory is None:
             raise invalid(f"task {task.tid} is a kernel thread, which has no address space")
-        self._before_change(*{thread.cpu: None for thread in task.threads.values()})
+        # No address is made up in a real program's files, so its other threads notice nothing.
+        rebound = [] if task.real else task.threads.values()
+        self._before_change(*{thread.cpu: None for thread in rebound or [task]})
         known = set(task.mappings) if replace else set()
         task.memory.add(mappings, replace=replace)
-        for thread in task.threads.values():
+        for thread in rebound:
             self._bind(thread, ())
+        news = [] if quiet else [mapping for mapping in mappings if mapping not in known]
         for observer in self.observers:
-            observer.mapped(task, [mapping for mapping in mappings if mapping not in known])
+            observer.mapped(task, news)
 
     def set_stacks(self, task: Task, stacks: Sequence[Stack], *, replace: bool = False) -> None:
         kept = [] if replace else task.model.stacks
@@ -328,8 +333,11 @@ class World:
         self._changed(task)
 
     def unshare(self, task: Task, names: Iterable[str]) -> None:
+        self.set_namespaces(task, {name: next(self._namespaces) for name in names})
+
+    def set_namespaces(self, task: Task, inodes: dict[str, int]) -> None:
         self._before_change(self._alive(task).cpu)
-        task.namespaces = task.namespaces | {name: next(self._namespaces) for name in names}
+        task.namespaces = task.namespaces | inodes
         for observer in self.observers:
             observer.unshared(task)
 

@@ -45,6 +45,12 @@ class Program(Caller):
         if owner.id not in self.kernel.world.tasks:
             raise NotFound("no such process")
 
+    def kill_fasync(self, fasync, band, times):
+        self.signals += [(fasync.fd, band.name)] * times
+
+    def send_sig_perf(self, task, addr, times):
+        self.signals += [(task.tid, "TRAP_PERF")] * times
+
     def put(self, data):
         assert self.memory.write(DATA, data)
         return DATA
@@ -56,7 +62,7 @@ class Program(Caller):
         with self.kernel.perf_event_open(self, address, pid, cpu, group_fd, flags) as file:
             fd = 3 + len(self.files)
             self.files[fd] = file
-            file.send_signals_with(lambda to, band: self.signals.append((to.fd, band.name)))
+            file.send_signals_with(self)
         return fd
 
     def open(self, pid=0, cpu=-1, group_fd=-1, flags=0, size=attrs.SIZE, tail=b"", **fields):

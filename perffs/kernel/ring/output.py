@@ -39,6 +39,7 @@ class Output:
     def __init__(self, faults: Faults, stats: Stats) -> None:
         self._faults = faults
         self._stats = stats
+        self.backdated: dict[Task, int] = {}  # the time of these tasks' records, if it is not now
 
     @property
     def counts_every_record(self) -> bool:
@@ -77,6 +78,7 @@ class Output:
         if event.root.ring is None:
             return False
         cpu = cpu or task.cpu
-        trailer = sample_id(event, task, cpu, cpu.time.ns)
+        time = self.backdated.get(task, cpu.time.ns)
+        trailer = sample_id(event, task, cpu, time)
         record = event.layout.encode(kind, misc, {"time": trailer["time"], **fields}, trailer)
-        return self.write(event, record, task, cpu, cpu.time.ns)
+        return self.write(event, record, task, cpu, time)

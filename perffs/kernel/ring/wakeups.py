@@ -12,9 +12,11 @@ import select
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from perffs.abi.attr import Attr
+from perffs.world.task import Task
 
 if TYPE_CHECKING:
     from perffs.kernel.event import Event
@@ -22,8 +24,6 @@ if TYPE_CHECKING:
 # Is told what poll would now say, and must not call the kernel. It returns True if a thread that
 # sleeps in poll takes this wake-up, which is then consumed.
 Waiter = Callable[[int], bool]
-
-_MOST_SIGNALS = 32  # for one run of overflows
 
 
 class Band(Enum):
@@ -46,6 +46,23 @@ class Fasync(NamedTuple):
     fd: int | None = None  # through which O_ASYNC was set; None while it is not
     owner: Owner = Owner()
     signal: int = 0  # 0 is SIGIO, with no siginfo
+
+
+class Signaller(Protocol):
+    """A door's way to send one event's signals. It must not call the kernel."""
+
+    def kill_fasync(self, fasync: Fasync, band: Band, times: int) -> None:
+        """To the file's owner."""
+
+    def send_sig_perf(self, task: Task, addr: int, times: int) -> None:
+        """SIGTRAP with TRAP_PERF, to the task in which the event overflowed."""
+
+
+class Overflows(NamedTuple):
+    task: Task
+    times: int
+    last: bool  # the refresh budget ends with them
+    addr: int
 
 
 class RingWakeups:
@@ -85,20 +102,25 @@ class RingWakeups:
 class WaitQueue:
     """Who waits on one opened event. Its inherited copies share it."""
 
-    __slots__ = ("_event", "_held", "_signalled_at", "fasync", "send_signal", "waiters")
+    __slots__ = ("_event", "_held", "_signalled_at", "fasync", "signaller", "waiters")
 
     def __init__(self, event: Event) -> None:
         self._event = event
         self.waiters: tuple[Waiter, ...] = ()
         self.fasync = Fasync()
-        self.send_signal: Callable[[Fasync, Band], None] | None = None
+        self.signaller: Signaller | None = None
         self._signalled_at = 0  # the ring's position at the latest wake-up
-        self._held: list[Band | None] | None = None  # see `together`; None in it is a wake-up
+        # See `together`. None in the list is a wake-up.
+        self._held: list[Callable[[], None] | None] | None = None
 
     @property
     def wants_signals(self) -> bool:
-        """Then no overflow may be skipped over."""
         return self.fasync.fd is not None
+
+    @property
+    def signals_overflows(self) -> bool:
+        """Then no overflow may be skipped over."""
+        return self.wants_signals or bool(self._event.attr.sigtrap and self.signaller)
 
     def revents(self) -> int:
         """What poll would say."""
@@ -128,26 +150,29 @@ class WaitQueue:
         if ring and has_news and not self._event.sampler:
             # A sampling event signals at its overflows instead.
             self._signalled_at = ring.written
-            self._signal(Band.POLL_IN)
+            self._signal(Band.POLL_IN, 1)
         for waiter in self.waiters:
             revents = self.revents()
             if waiter(revents) and revents == select.POLLIN:
                 self._consume()
 
-    def overflowed(self, overflows: int, *, last: bool) -> None:
+    def overflowed(self, overflows: Overflows) -> None:
         """__perf_event_overflow: POLL_IN for each, but POLL_HUP for the last of a budget."""
-        if self.wants_signals:
-            for _ in range(min(overflows - last, _MOST_SIGNALS)):
-                self._signal(Band.POLL_IN)
-            if last:
-                self._signal(Band.POLL_HUP)
+        task, times, last, addr = overflows
+        if self.signaller and self._event.attr.sigtrap:
+            self._send(partial(self.signaller.send_sig_perf, task, addr, times))
+        self._signal(Band.POLL_IN, times - last)
+        self._signal(Band.POLL_HUP, last)
 
-    def _signal(self, band: Band) -> None:
-        """kill_fasync."""
-        if self._held is not None:
-            self._held.append(band)
-        elif self.send_signal and self.wants_signals and self.fasync.owner.id:
-            self.send_signal(self.fasync, band)
+    def _signal(self, band: Band, times: int) -> None:
+        if times and self.signaller and self.wants_signals and self.fasync.owner.id:
+            self._send(partial(self.signaller.kill_fasync, self.fasync, band, times))
+
+    def _send(self, send: Callable[[], None]) -> None:
+        if self._held is None:
+            send()
+        else:
+            self._held.append(send)
 
     def hold(self) -> None:
         self._held = []
@@ -157,8 +182,8 @@ class WaitQueue:
         held, self._held = self._held or [], None
         if None in held:
             self.wake()
-        for band in filter(None, held):
-            self._signal(band)
+        for send in filter(None, held):
+            send()
 
 
 @contextmanager

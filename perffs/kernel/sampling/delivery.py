@@ -13,10 +13,12 @@ from perffs.kernel.arithmetic import NEVER
 from perffs.kernel.event import Event
 from perffs.kernel.ring.buffer import Ring
 from perffs.kernel.ring.output import Output
+from perffs.kernel.ring.wakeups import Overflows
 from perffs.kernel.sampling.plan import Plan, Plans
 from perffs.kernel.sampling.sampler import Run, Sampler
 from perffs.kernel.stats import Stats
 from perffs.world.task import Task
+from perffs.world.workload import Location
 
 FEW = 32  # below this many, records are made one by one
 _MOST_ONE_BY_ONE = 1024  # in a segment
@@ -31,6 +33,7 @@ class Segment(NamedTuple):
     start: int
     end: int
     runtime: int  # the task's, at the start
+    location: Location | None = None  # of all its samples, if an occurrence has said
 
 
 def _ring_of(sampler: Sampler) -> Ring | None:
@@ -104,7 +107,10 @@ class Delivery:
                 else:
                     self._write_merged(sharing, segment)
         for run in runs:
-            run.sampler.event.waitq.overflowed(run.count, last=run.last)
+            waitq = run.sampler.event.waitq
+            if waitq.signals_overflows:
+                addr = segment.location.addr if segment.location else 0
+                waitq.overflowed(Overflows(segment.task, run.count, run.last, addr))
 
     def _write_merged(self, runs: Sequence[Run], segment: Segment) -> None:
         """Several writers: in order of time, then of event id."""
@@ -154,7 +160,8 @@ class Delivery:
         delay = run.delay(nth)
         time = min(segment.start + delay, segment.end)
         plan = self._plans.of(sampler, task)
-        if made := plan.record(run.index + nth, time, run.period, segment.runtime + delay):
+        runtime = segment.runtime + delay
+        if made := plan.record(run.index + nth, time, run.period, runtime, segment.location):
             record, time = made
             self._stats.samples_built += 1
             if self._output.write(event, record, task, task.cpu, time):

@@ -72,8 +72,13 @@ class Plan:
         self.min_size = len(self._encode(shallowest, 0, 0))
         self.max_size = self.min_size + 8 * (max(depths) - min(depths))
 
-    def record(self, index: int, time: int, period: int, runtime: int) -> tuple[bytes, int] | None:
+    def record(
+        self, index: int, time: int, period: int, runtime: int, location: Location | None
+    ) -> tuple[bytes, int] | None:
         """The event's sample number `index`, and its time. None if its mode is excluded."""
+        if location:
+            time = time if location.time is None else location.time
+            return self._encode(location, time, period), time
         if isinstance(self._sites, Choices):
             choice = self._sites.pick(splitmix(self.key, index))
             if self._reads:
@@ -136,6 +141,7 @@ class Plan:
         fields = sample_id(event, task, task.cpu, time)
         fields.update(
             ip=location.ip,
+            addr=location.addr,
             period=period,
             ips=self._callchain(location),
             data_src=c.MEM_NA,

@@ -160,7 +160,7 @@ class Sampler:
         return not (
             self.uneven
             or self.budget
-            or self.event.waitq.wants_signals
+            or self.event.waitq.signals_overflows
             or self.throttle.is_possible(self.peak_rate, self.stride)
         )
 
@@ -169,6 +169,11 @@ class Sampler:
         if not self.rate or self.throttle.engaged:
             return NEVER
         return now + ceil_div(self.due + nth * self.stride - self.progress, self.rate)
+
+    @property
+    def time_to_overflow(self) -> int | None:
+        """How long it has to run, at the present rate. None if that is 0."""
+        return ceil_div(self.due - self.progress, self.rate) if self.rate else None
 
     def deadline(self, now: int) -> int:
         """The latest time up to which its overflows are one run."""

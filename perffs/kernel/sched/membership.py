@@ -149,7 +149,7 @@ class Membership:
         if event.state >= INACTIVE or event.detached:
             return False
         event.change(Cause.ENABLE)
-        event.enabled_at = self._platform.world.now
+        event.enabled_at, event.age_when_enabled = self._platform.world.now, event.age()
         return True
 
     def enable(self, event: Event) -> None:

@@ -20,6 +20,13 @@ def read_size(event: Event) -> int:
     return readformat.read_size(event.attr.read_format, len(event.leader.siblings) + 1)
 
 
+def would_read(core: Core, event: Event, room: int | None) -> bool:
+    """Whether `read` would give a reading. With no room given, whether `read_value` would."""
+    if room is not None and (event.in_error or room < read_size(event)):
+        return False
+    return not core.faults.would_fire("read", event.pmu.name)
+
+
 def read(core: Core, event: Event, room: int) -> bytes:
     """__perf_read, with a buffer of this size."""
     if event.in_error:
@@ -47,7 +54,9 @@ def read_value(core: Core, event: Event) -> Reading:
     event.read_at = core.world.now
     if event.pmu.self_counting:
         event.pmu.update(event, commit=True)
-    return event.reading(copies=True)
+    reading = event.reading(copies=True)
+    event.age_when_read = reading.time_enabled
+    return reading
 
 
 def read_into(core: Core, event: Event, memory: UserMemory, address: int, room: int) -> bytes:

@@ -22,6 +22,7 @@ from perffs.kernel.sched.scheduler import Scheduler
 from perffs.kernel.stats import Stats
 from perffs.kernel.time.leap import Leaper
 from perffs.world.task import Task
+from perffs.world.workload import Occurrence
 from perffs.world.world import World
 
 
@@ -52,7 +53,7 @@ class Engine:
             if self.work == timer:
                 self.tick()
                 self.rotate()
-                if timer % self.world.tick == 0 and not self.out_of_turn:
+                if timer % self.world.tick == 0:
                     self.work += self.leaper.at_tick(timer, until - timer)
 
     # Looking ahead
@@ -132,16 +133,17 @@ class Engine:
             if event.cgroup is None and not counts_time:
                 event.credit(event.tally.rate * excess)
 
-    def count_now(self, events: Sequence[Event], count: int) -> None:
+    def count_now(self, events: Sequence[Event], occurrence: Occurrence) -> None:
         """perf_swevent_event: count occurrences at this instant, in the running task."""
         runs: list[Run] = []
+        amount = occurrence.times * UNIT
         for event in sorted(events, key=lambda event: event.id):
-            event.credit(count * UNIT)
+            event.credit(amount)
             if event.sampler and event.state is ACTIVE:
-                runs += event.sampler.advance(self.work, count * UNIT, 0, self.world.tick)
+                runs += event.sampler.advance(self.work, amount, 0, self.world.tick)
         if runs:
             task, now = self.cpu.current, self.cpu.time.ns
-            self._overflow(runs, Segment(task, now, now, task.runtime.ns))
+            self._overflow(runs, Segment(task, now, now, task.runtime.ns, occurrence.location))
 
     def _overflow(self, runs: Sequence[Run], segment: Segment) -> None:
         self._delivery.deliver(runs, segment)

@@ -44,6 +44,7 @@ class LazyTime:
     ) -> None:
         self.world = world
         self.generation = 0  # rises with every change from outside the simulation
+        self.event_generation = 0  # rises with those changes that are made to an event
         self.engines: list[Engine] = []
         capacity = max(_FEWEST_CHANGES, limits.TIMELINE_CHANGES // len(world.cpus))
         for cpu in world.cpus:
@@ -83,6 +84,7 @@ class LazyTime:
         self.engines[cpu.index].leaper.forget()
 
     def before_changing(self, event: Event) -> None:
+        self.event_generation += 1
         for cpu in self._cpus_behind(event):
             self.before_change(cpu)
 
@@ -132,7 +134,7 @@ class LazyTime:
 
     def occur(self, task: Task, occurrence: Occurrence) -> None:
         """do_perf_sw_event: the running task has done something that software events count."""
-        source, times, in_kernel = occurrence
+        source, in_kernel = occurrence.source, occurrence.in_kernel
         events = [
             event
             for event in self._contexts.watching(task, lambda ctx: ctx.swevents)
@@ -141,4 +143,4 @@ class LazyTime:
             and not (event.attr.exclude_kernel if in_kernel else event.attr.exclude_user)
         ]
         if events:
-            self._engine(task.cpu).count_now(events, times)
+            self._engine(task.cpu).count_now(events, occurrence)

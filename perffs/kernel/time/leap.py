@@ -111,7 +111,9 @@ class Leaper:
             self._patience = 2 * self._wait
 
     def _tasks(self) -> list[Task]:
-        return list(self._cpu.queue) or [self._cpu.idle]
+        """Those that take turns. One that has borrowed the CPU has it alone."""
+        cpu = self._cpu
+        return list(cpu.queue) if cpu.queue and cpu.queue[0] is cpu.current else [cpu.current]
 
     def _contexts(self) -> list[Context]:
         of_tasks = [self._task_ctxs[task] for task in self._tasks() if task in self._task_ctxs]

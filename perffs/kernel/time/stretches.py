@@ -6,19 +6,27 @@ runs for the stretch's CPU time, and whoever had the CPU gets it back. So multip
 and CPU-wide events all come from the same code as for a simulated task.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from perffs.kernel.event import ACTIVE, SCHED_IN, SCHED_OUT, Event
+from perffs.kernel.sched.context import Contexts
+from perffs.kernel.sched.membership import Membership
 from perffs.kernel.sched.scheduler import Scheduler
+from perffs.kernel.time.arrears import Arrears
+from perffs.kernel.time.engine import Engine
 from perffs.kernel.time.lazy import LazyTime
 from perffs.world.task import Task
 from perffs.world.workload import Stretch
 
 
 class Stretches:
-    def __init__(self, time: LazyTime) -> None:
+    def __init__(self, time: LazyTime, contexts: Contexts, membership: Membership) -> None:
         self._time = time
+        self._contexts = contexts
+        self._membership = membership
+        self._arrears = Arrears(contexts)
         # For tasks whose latest stretch only made some events count: those events. That stays
         # true until the next change from outside, so until then the scheduler can be spared.
         self._only_counting: dict[Task, list[Event]] = {}
@@ -29,18 +37,40 @@ class Stretches:
             if self._known_at != self._time.generation:
                 self._known_at = self._time.generation
                 self._only_counting.clear()
-            if task in self._only_counting:
+            if stretch.new_shares and (ctx := self._contexts.by_task.get(task)):
+                self._follow_shares(ctx.events)
+            if task in self._only_counting and task not in self._arrears.owed:
                 self._count(task, stretch.cpu_time)
             else:
-                self._run(task, stretch)
+                with self._arrears.over(task, stretch):
+                    self._run(task, stretch)
+
+    def _follow_shares(self, events: Iterable[Event]) -> None:
+        """A CPU's events need no such help: they look their rates up at each switch."""
+        for event in events:
+            if event.attr.exclude_user or event.attr.exclude_kernel:
+                self._membership.update_rate(event)
+
+    def run_alone(self, task: Task, cpu_time: int) -> None:
+        """Ticks and rotations fall by the task's own time, so they depend on no other task."""
+        with self._lending(task, cpu_time) as engine:
+            intervals = [pmu_ctx.pmu.mux_interval for pmu_ctx in engine.scheduler.pmu_ctxs()]
+            cycle = math.lcm(self._time.world.tick, *intervals)
+            shift = (task.runtime.ns - engine.work) % cycle
+            engine.work += shift
+            self._work(engine, cpu_time)
+            engine.work += -shift % cycle  # the CPU's own phase again
 
     @contextmanager
     def borrow_cpu(self, task: Task, cpu_time: int = 0) -> Iterator[None]:
-        """Run the task for this much CPU time that ends about now, and leave it on the CPU.
+        """Run the task for this much CPU time that ends about now, and leave it on the CPU."""
+        with self._lending(task, cpu_time) as engine:
+            self._work(engine, cpu_time)
+            yield
 
-        That takes the place of the latest time that the CPU has not simulated yet. Any excess is
-        worked with the CPU's time standing still.
-        """
+    @contextmanager
+    def _lending(self, task: Task, cpu_time: int) -> Iterator[Engine]:
+        """The task's time will take the place of the latest that the CPU has not simulated yet."""
         time, cpu = self._time, task.cpu
         engine = time.engines[cpu.index]
         if time.coupled:
@@ -51,11 +81,18 @@ class Stretches:
         displaced, engine.out_of_turn = cpu.current, True
         engine.switch_to(task)
         try:
-            engine.run(cpu_time)
-            yield
+            yield engine
         finally:
             engine.switch_to(displaced)
             engine.out_of_turn = False
+
+    def _work(self, engine: Engine, cpu_time: int) -> None:
+        """Any more than has passed is worked with the CPU's time standing still."""
+        passing = min(cpu_time, self._time.world.now - engine.cpu.time.ns)
+        for part in (passing, cpu_time - passing):
+            if part:
+                engine.run(part)
+                engine.leaper.forget()  # a cycle holds only while the CPU's time does the same
 
     def _run(self, task: Task, stretch: Stretch) -> None:
         with self.borrow_cpu(task, stretch.cpu_time):

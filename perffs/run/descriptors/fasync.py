@@ -8,8 +8,10 @@ import struct
 from collections.abc import Iterator
 
 from perffs.kernel import Band, Fasync
+from perffs.world.task import Task
 
 _F_SETOWN_EX = 15
+_MOST_AT_ONCE = 1024
 
 
 @contextlib.contextmanager
@@ -30,7 +32,7 @@ def _numbered(fd: int, number: int) -> Iterator[None]:
             os.close(saved)
 
 
-def send(target: Fasync, band: Band) -> None:
+def _send(target: Fasync, band: Band) -> None:
     """No process may forge a POLL_IN or POLL_HUP, so we have a socket of our own cause them."""
     assert target.fd is not None
     near, far = socket.socketpair()
@@ -45,3 +47,15 @@ def send(target: Fasync, band: Band) -> None:
             far.close()
         else:
             far.send(b"\0")
+
+
+class _Signaller:
+    def kill_fasync(self, fasync: Fasync, band: Band, times: int) -> None:
+        for _ in range(min(times, _MOST_AT_ONCE)):
+            _send(fasync, band)
+
+    def send_sig_perf(self, task: Task, addr: int, times: int) -> None:
+        raise NotImplementedError("perf_event_open refuses sigtrap")
+
+
+send = _Signaller()

@@ -211,7 +211,7 @@ class Thread:
         task, realtime = self.task, self.system.time.realtime
         # perf keeps probes open on itself that it never enables, and must not take turns for them.
         measured = any(event.ever_enabled for event in self.kernel.events_on(task))
-        if not realtime and measured:
+        if not realtime and measured and not self.system.step:
             self.world.wake(task)
         elif task.state is TaskState.RUNNABLE:
             self.world.sleep(task)

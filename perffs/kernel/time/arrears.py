@@ -1,0 +1,80 @@
+"""Making up to a one-shot event for the time that its signal was late.
+
+A profiler that re-arms its event in the signal's handler loses only the handler's own time on
+Linux. Here an overflow is found only when the stretch that holds it is reported, and until then
+the task has run on with the event off. The handler's calls are slow too. Neither is the program's
+doing, so that time is owed to the event's group. It is paid once the event is armed again, by
+shortening its next periods.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from weakref import WeakKeyDictionary
+
+from perffs.kernel.event import Event
+from perffs.kernel.sched.context import Contexts
+from perffs.world.task import Task
+from perffs.world.workload import Stretch
+
+_MOST_OWED_NS = 100_000_000
+
+
+class _Debt:
+    def __init__(self) -> None:
+        self.ns = 0
+        self.payable = False  # the event has overflowed since the last payment
+
+
+class Arrears:
+    def __init__(self, contexts: Contexts) -> None:
+        self._contexts = contexts
+        self.owed: WeakKeyDictionary[Task, dict[Event, _Debt]] = WeakKeyDictionary()
+
+    @contextmanager
+    def over(self, task: Task, stretch: Stretch) -> Iterator[None]:
+        """The body runs the stretch."""
+        ctx = self._contexts.by_task.get(task)
+        armed = {event: event.age() for event in ctx.events if _is_armed(event)} if ctx else {}
+        if not armed and task not in self.owed:
+            yield
+            return
+        debts = self.owed.pop(task, {})
+        for event, debt in list(debts.items()):
+            if event in armed:
+                _pay(event, debt)
+                armed[event] = event.age()
+            elif event.enabled or event.detached:
+                del debts[event]  # it is no longer used that way
+            else:
+                debt.ns = min(_MOST_OWED_NS, debt.ns + stretch.overhead)
+        yield
+        for event, age in armed.items():
+            if not event.enabled:
+                debt, late = debts.setdefault(event, _Debt()), stretch.cpu_time - event.age() + age
+                debt.ns, debt.payable = min(_MOST_OWED_NS, debt.ns + late), True
+        if debts:
+            self.owed[task] = debts
+
+
+def _is_armed(event: Event) -> bool:
+    """Whether an overflow will turn it off, and a signal say so."""
+    has_budget = event.sampler is not None and event.sampler.budget > 0
+    return has_budget and event.enabled and event.waitq.signals_overflows
+
+
+def _pay(event: Event, debt: _Debt) -> None:
+    """A quarter of the period is left to be run, so that the program always gets on."""
+    sampler = event.sampler
+    assert sampler is not None
+    if not debt.payable:
+        return
+    paid = min(debt.ns, (sampler.time_to_overflow or 0) * 3 // 4)
+    debt.ns, debt.payable = debt.ns - paid, False
+    sampler.progress += sampler.rate * paid
+    for member in event.group() if event.is_leader else [event]:
+        if member.enabled:
+            tally = member.tally
+            tally.count += tally.rate * paid
+            tally.truth += tally.rate * paid
+            tally.time_enabled += paid
+            tally.time_running += paid
