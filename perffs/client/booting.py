@@ -27,7 +27,7 @@ class BootOptions(TypedDict, total=False):
     kernel: str
     byte_order: Literal["little", "big"]
     seed: int
-    mount: bool | File
+    mount: bool | File | None
 
 
 class Boot(Protocol):
@@ -48,7 +48,9 @@ def _assignments(given: dict[str, Any], name: str, example: str) -> list[str]:
     return [f"{key}={os.fsdecode(spelling.content(value))}" for key, value in table.items()]
 
 
-def _request(machine: File | None, options: BootOptions) -> tuple[dict[str, Any], str | bool]:
+def _request(
+    machine: File | None, options: BootOptions
+) -> tuple[dict[str, Any], str | bool | None]:
     """The options as the command line would give them, and where to mount."""
     known = BootOptions.__annotations__
     if unknown := options.keys() - known.keys():
@@ -62,9 +64,9 @@ def _request(machine: File | None, options: BootOptions) -> tuple[dict[str, Any]
         given["step"] = spelling.word(given["step"])
     given["rate"] = _assignments(given, "rates", "{'cycles': 1e9}")
     given["set"] = _assignments(given, "set", "{'proc/sys/kernel/nmi_watchdog': 1}")
-    mount = given.pop("mount", True)
-    if not isinstance(mount, bool | str):
-        raise TypeError(f"mount must be True, False or a directory, not {mount!r}")
+    mount = given.pop("mount", None) if "mount" in options else True
+    if not isinstance(mount, bool | str | None):
+        raise TypeError(f"mount must be True, False, None or a directory, not {mount!r}")
     for name, value in given.items():
         if type(value) not in (str, int, float, list):
             raise TypeError(f"{name} cannot be {value!r}")
@@ -80,7 +82,8 @@ def boot(machine: File | None = None, **options: Unpack[BootOptions]) -> Box:
     """Start a machine, with a manual clock and no tasks unless the options say otherwise.
 
     The options are those of `perffs mount`. `mount` is True for a temporary directory, a
-    directory of your choice, or False. Close the box, or use it in a `with` statement.
+    directory of your choice, False, or None to mount only if the host can. Close the box, or use
+    it in a `with` statement.
     """
     given, mount = _request(machine, options)
     link = BlockingLink()

@@ -23,7 +23,7 @@ class Directory:
     def path(self) -> Path:
         """Where this is in the mount."""
         if self._link.daemon.mount is None:
-            raise RuntimeError("a box that was booted with mount=False has no path")
+            raise RuntimeError(f"this box has no path: {self._link.daemon.why_unmounted}")
         return Path(self._link.daemon.mount, self._place)
 
     async def _ask(self, verb: str, path: TreePath, *arguments: object) -> Any:

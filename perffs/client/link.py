@@ -32,6 +32,7 @@ class _Daemon:
     def __init__(self) -> None:
         self.owner = os.getpid()
         self.mount: str | None = None
+        self.why_unmounted = ""
         self.temporary = False
         self.stopped = False
         self.stand_ins: list[Any] = []  # each a Popen or a trio.Process
@@ -126,10 +127,11 @@ class Link:
             await self.tell(connection, *request, seconds=seconds)
             return await self.hear(connection, seconds)
 
-    async def boot(self, options: dict[str, Any], mount: str | bool) -> None:
+    async def boot(self, options: dict[str, Any], mount: str | bool | None) -> None:
         try:
-            self.daemon.mount, doubts = await self.ask("boot", options, mount)
-            self.daemon.temporary = mount is True
+            answer = await self.ask("boot", options, mount)
+            self.daemon.mount, self.daemon.why_unmounted, doubts = answer
+            self.daemon.temporary = mount is True or mount is None
             for doubt in doubts:
                 warnings.warn(doubt, stacklevel=4)
         except BaseException:

@@ -5,7 +5,7 @@ import os
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import msgspec
@@ -29,8 +29,8 @@ async def _until_orphaned(owner: int, _: Pacer) -> None:
 
 
 @contextlib.contextmanager
-def _mount_point(wanted: str | bool) -> Iterator[str | None]:
-    if wanted is True:
+def _mount_point(wanted: str | bool | None) -> Iterator[str | None]:
+    if wanted is True or wanted is None:
         made = tempfile.mkdtemp(prefix="perffs-")
         try:
             yield mounts.absolute(made)
@@ -39,6 +39,18 @@ def _mount_point(wanted: str | bool) -> Iterator[str | None]:
                 os.rmdir(made)
     else:
         yield mounts.prepare(wanted) if wanted else None
+
+
+async def _serve_mount(
+    path: str, ready: Callable[[str | None, str], None], pacer: Pacer, *, optional: bool
+) -> None:
+    try:
+        await fuse_service(path, partial(ready, path, ""))(pacer)
+    except MountError as error:
+        if not optional:
+            raise
+        ready(None, str(error))
+        await trio.sleep_forever()
 
 
 def _boot(door: socket.socket, owner: int, first: socket.socket) -> None:
@@ -57,14 +69,17 @@ def _boot(door: socket.socket, owner: int, first: socket.socket) -> None:
             os.chdir("/")
             services: list[Service] = [until_signalled, partial(_until_orphaned, owner)]
             services.append(partial(control.serve, door=door))
-            ready = partial(reply, "done", (path, system.setup.warnings()))
+
+            def ready(path: str | None, why_not: str) -> None:
+                reply("done", (path, why_not, system.setup.warnings()))
+
             if path:
-                services.append(fuse_service(path, ready))
+                services.append(partial(_serve_mount, path, ready, optional=mount is None))
             else:
-                ready()
+                ready(None, "it was booted with mount=False")
             serve(system, services)
     except StartError as error:
-        hint = "\n  Or pass mount=False, with which all but box.path works."
+        hint = "\n  Or pass mount=None or mount=False, with which all but box.path works."
         reply("not started", f"{error}{hint * isinstance(error, MountError)}")
 
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from perffs import boot
 from tests.support.commands import PERFFS, missing, perffs, require, run
 
 WITHOUT_DEVICE = [
@@ -61,6 +62,21 @@ def test_python_is_told_too_and_works_without_the_mount(lack):
     assert done.stdout == "0\n"
     assert words in done.stderr
     assert "mount=False" in done.stderr.splitlines()[-1]
+
+
+def test_with_mount_none_only_the_path_fails_and_it_says_why(lack):
+    wrapper, words = lack
+    script = "import perffs; box = perffs.boot(mount=None); print(box.now()); box.path"
+
+    done = run(*wrapper, sys.executable, "-c", script, check=False)
+
+    assert done.stdout == "0\n"
+    assert "RuntimeError: this box has no path" in done.stderr and words in done.stderr
+
+
+def test_with_mount_none_a_host_that_can_mount_does(fuse):
+    with boot(mount=None) as box:
+        assert (box.path / "clock/now").read_text() == "0\n"
 
 
 def test_a_second_listener_is_missing_under_perffs_run():

@@ -57,14 +57,14 @@ def module_of(page):
     return "".join("\n" * (p.count("\n") + 1) + c for p, c in zip(prose, code, strict=False))
 
 
-def check_python(page, counters_c, directory):
+def check_python(page, counters_c, directory, under=()):
     """`counters_c` is the cookbook's program, which its examples look for beside themselves."""
     require("cc", "perf")
     source = module_of(page)
     (directory / f"test_{page.stem}.py").write_text(source)
     shutil.copy(counters_c, directory)
 
-    command = [sys.executable, "-m", "pytest", "-q", "--basetemp", directory / "base"]
+    command = [*under, sys.executable, "-m", "pytest", "-q", "--basetemp", directory / "base"]
     done = run(*command, cwd=directory, env={"TMPDIR": directory}, check=False, timeout=110)
 
     assert done.returncode == 0, done.stdout + done.stderr
