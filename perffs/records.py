@@ -11,6 +11,8 @@ import msgspec
 from perffs.abi import record_types
 from perffs.abi.constants import RecordType
 from perffs.abi.record_types import (
+    BranchEntry,
+    BranchStack,
     Cgroup,
     Comm,
     Exit,
@@ -33,9 +35,12 @@ from perffs.abi.record_types import (
     Throttle,
     Unthrottle,
     UserStack,
+    WeightStruct,
 )
 
 __all__ = [
+    "BranchEntry",
+    "BranchStack",
     "Cgroup",
     "Comm",
     "Exit",
@@ -59,6 +64,7 @@ __all__ = [
     "Throttle",
     "Unthrottle",
     "UserStack",
+    "WeightStruct",
     "parse",
 ]
 

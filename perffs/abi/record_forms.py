@@ -7,8 +7,8 @@ form here and name it in `record_types`.
 import struct
 from typing import Any, ClassVar, NamedTuple
 
-from perffs.abi import readformat
-from perffs.errors import invalid, quoted
+from perffs.abi import branches, readformat
+from perffs.errors import invalid, quoted, unknown
 from perffs.text import encode
 
 
@@ -19,6 +19,7 @@ class Shape(NamedTuple):
     read_format: int
     user_registers: int
     interrupt_registers: int
+    hw_index: bool  # a branch stack has one
 
     def pack_words(self, words: list[int]) -> bytes:
         return struct.pack(f"{self.order}{len(words)}Q", *words)
@@ -116,6 +117,53 @@ class Callchain(Form):
 
     def take(self, shape: Shape, cursor: Cursor) -> Any:
         return cursor.words(cursor.word())
+
+
+class BranchEntries(Form):
+    """struct perf_branch_stack: a count, perhaps `hw_idx`, then three words for each branch."""
+
+    json_type = dict
+    _WIDTHS: ClassVar = {"from": 64, "to": 64, **branches.FLAG_WIDTHS}
+
+    def pack(self, shape: Shape, value: Any) -> bytes:
+        stack = value or {}
+        entries = stack.get("entries", ())
+        words = [len(entries)]
+        if shape.hw_index:
+            words.append(stack.get("hw_idx", branches.NO_HW_INDEX))
+        for entry in entries:
+            words += (entry["from"], entry["to"], branches.pack_flags(entry, shape.order))
+        return shape.pack_words(words)
+
+    def take(self, shape: Shape, cursor: Cursor) -> Any:
+        count = cursor.word()
+        index = {"hw_idx": cursor.word()} if shape.hw_index else {}
+        triples = [cursor.words(3) for _ in range(count)]
+        entries = [
+            {"from": source, "to": target, **branches.unpack_flags(flags, shape.order)}
+            for source, target, flags in triples
+        ]
+        return {"nr": count, **index, "entries": entries}
+
+    def check(self, name: str, value: Any) -> Any:
+        keys = ("nr", "hw_idx", "entries")
+        for key in super().check(name, value).keys() - set(keys):
+            raise unknown(f"field of {name}:", key, keys)
+        entries = value.get("entries", [])
+        if not isinstance(entries, list) or not all(isinstance(one, dict) for one in entries):
+            raise invalid(f"the entries of {name} must be a list of objects")
+        for entry in entries:
+            self._check_entry(entry)
+        return value
+
+    def _check_entry(self, entry: dict[str, Any]) -> None:
+        if not {"from", "to"} <= entry.keys():
+            raise invalid("a branch needs from and to")
+        for key, number in entry.items():
+            if key not in self._WIDTHS:
+                raise unknown("field of a branch:", key, self._WIDTHS)
+            if type(number) is not int or not 0 <= number < 1 << self._WIDTHS[key]:
+                raise invalid(f"a branch's {key} is an unsigned {self._WIDTHS[key]}-bit number")
 
 
 class ReadValues(Form):
@@ -219,6 +267,19 @@ class RawData(Form):
     def take(self, shape: Shape, cursor: Cursor) -> Any:
         size = U32.take(shape, cursor)
         return cursor.take(f"{size}s")[0].hex()
+
+
+class AuxData(Form):
+    """A 64-bit size, then that many of an AUX area's latest bytes."""
+
+    json_type = str
+
+    def pack(self, shape: Shape, value: Any) -> bytes:
+        data = _padded(bytes.fromhex(value or ""))
+        return U64.pack(shape, len(data)) + data
+
+    def take(self, shape: Shape, cursor: Cursor) -> Any:
+        return cursor.take(f"{cursor.word()}s")[0].hex()
 
 
 class Remainder(Form):

@@ -13,6 +13,7 @@ import msgspec
 from perffs.abi import constants as c
 from perffs.abi import record_forms as forms
 from perffs.abi.constants import RecordType
+from perffs.abi.data_source import split_weight
 from perffs.abi.record_forms import U16, U32, U64, Form
 
 PADDING = "res"  # the reserved half of the word that holds `cpu`
@@ -92,6 +93,34 @@ class UserStack(_Fields, frozen=True, kw_only=True):
     dyn_size: int
 
 
+class BranchEntry(_Fields, frozen=True, kw_only=True):
+    from_: int = msgspec.field(name="from")
+    to: int
+    mispred: int = 0
+    predicted: int = 0
+    in_tx: int = 0
+    abort: int = 0
+    cycles: int = 0
+    type: int = 0
+    spec: int = 0
+    new_type: int = 0
+    priv: int = 0
+
+
+class BranchStack(_Fields, frozen=True, kw_only=True):
+    """The latest branch comes first."""
+
+    nr: int
+    hw_idx: int | None = None
+    entries: tuple[BranchEntry, ...]
+
+
+class WeightStruct(NamedTuple):
+    var1_dw: int
+    var2_w: int
+    var3_w: int
+
+
 class NamespaceLink(_Fields, frozen=True, kw_only=True):
     dev: int
     inode: int
@@ -125,6 +154,9 @@ class Sample(Record, frozen=True, kw_only=True):
         tuple[int, ...] | None, Wire(forms.Callchain(), c.SAMPLE_CALLCHAIN, counted_by="nr")
     ] = None
     raw: Annotated[bytes | None, Wire(forms.RawData(), c.SAMPLE_RAW)] = None
+    branch_stack: Annotated[
+        BranchStack | None, Wire(forms.BranchEntries(), c.SAMPLE_BRANCH_STACK)
+    ] = None
     regs_user: Annotated[
         Registers | None, Wire(forms.RegisterDump(user=True), c.SAMPLE_REGS_USER)
     ] = None
@@ -139,6 +171,12 @@ class Sample(Record, frozen=True, kw_only=True):
     cgroup: Annotated[int | None, Wire(U64, c.SAMPLE_CGROUP)] = None
     data_page_size: Annotated[int | None, Wire(U64, c.SAMPLE_DATA_PAGE_SIZE)] = None
     code_page_size: Annotated[int | None, Wire(U64, c.SAMPLE_CODE_PAGE_SIZE)] = None
+    aux: Annotated[bytes | None, Wire(forms.AuxData(), c.SAMPLE_AUX)] = None
+
+    @property
+    def weight_struct(self) -> WeightStruct | None:
+        """`weight`, as PERF_SAMPLE_WEIGHT_STRUCT divides it."""
+        return None if self.weight is None else WeightStruct(*split_weight(self.weight))
 
 
 class _OfTask(Record, frozen=True, kw_only=True):

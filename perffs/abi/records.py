@@ -35,11 +35,12 @@ class Layout:
         sample_id_all: bool,
         regs: tuple[int, int],
         order: c.ByteOrder,
+        hw_index: bool = False,
     ) -> None:
         self.read_format = read_format
         self.byte_order = order
         self.order = c.STRUCT_ORDER[order]
-        self._shape = Shape(self.order, read_format, *regs)
+        self._shape = Shape(self.order, read_format, *regs, hw_index)
         self.sample = record_types.selected(record_types.Sample, sample_type)
         trailer_type = sample_type if sample_id_all else 0
         self.trailer = record_types.selected(record_types.SampleId, trailer_type)
@@ -140,7 +141,9 @@ _shared_layout = lru_cache(maxsize=256)(Layout)
 
 def layout_of(attr: Attr, order: c.ByteOrder) -> Layout:
     regs = (attr.sample_regs_user.bit_count(), attr.sample_regs_intr.bit_count())
-    return _shared_layout(attr.sample_type, attr.read_format, bool(attr.sample_id_all), regs, order)
+    hw_index = bool(attr.branch_sample_type & c.BRANCH_BITS["hw_index"])
+    trailer = bool(attr.sample_id_all)
+    return _shared_layout(attr.sample_type, attr.read_format, trailer, regs, order, hw_index)
 
 
 def record_size(data: bytes, at: int, order: c.ByteOrder) -> int:
