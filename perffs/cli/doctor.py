@@ -1,6 +1,7 @@
 """perffs doctor"""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -11,6 +12,7 @@ from perffs.errors import StartError
 from perffs.host import fuse_needs
 
 _COLOURS = {"limited": "yellow", "missing": "red"}
+_TRIAL_SECONDS = 60
 
 
 class _Finding(NamedTuple):
@@ -42,16 +44,42 @@ def _for_mount() -> Iterator[_Finding]:
         yield _Finding("mount", name, "missing" if remedy else "ok", found, remedy)
 
 
+def _trial_event() -> _Finding:
+    import subprocess
+
+    from perffs.client.booting import boot
+    from perffs.host.channel import python_calling
+    from perffs.run import trial
+
+    name, command = "a trial event", python_calling(trial.__name__)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),  # they would repeat the other findings
+            boot(step=trial.STEP, rates=trial.RATES, mount=False) as box,
+        ):
+            done = box.run(command, capture_output=True, text=True, timeout=_TRIAL_SECONDS)
+        if not done.returncode:
+            return _Finding("run", name, "ok", "opens, maps and counts")
+        complaint = done.stderr.strip().rpartition("\n")[2] or f"its status was {done.returncode}"
+    except (StartError, OSError, subprocess.TimeoutExpired) as error:
+        complaint = str(error)
+    remedy = "mend what is limited above; perffs run --trace - gives the reason for each refusal"
+    return _Finding("run", name, "missing", complaint, remedy)
+
+
 def _for_run() -> Iterator[_Finding]:
     from perffs.run import abilities
 
-    for one in abilities.probe():
+    tried = abilities.probe()
+    for one in tried:
         if one.ok:
             yield _Finding("run", one.name, "ok")
             continue
         vital = one.essential or one.name == abilities.PERF_EVENT_OPEN.name
         found = f"{one.error}, so {one.lost}" if one.error else one.lost
         yield _Finding("run", one.name, "missing" if vital else "limited", found, one.remedy)
+    if all(one.ok for one in tried if one.essential):
+        yield _trial_event()
 
 
 _CHECKS = {"mount": _for_mount, "run": _for_run}
@@ -63,6 +91,7 @@ _CHECKS = {"mount": _for_mount, "run": _for_run}
 def command(only: str | None, as_json: bool) -> None:
     """Try what mount and run need of this host, and give the remedies.
 
+    Each ends with a real trial: a mount, and a program that opens, maps and reads an event.
     Exits with 1 if something is missing. Where a result is "limited", run works but loses
     something.
 
