@@ -2,6 +2,7 @@
 
 import struct
 from mmap import mmap
+from typing import Protocol, runtime_checkable
 
 from perffs.abi import constants as c
 from perffs.abi import records
@@ -12,6 +13,14 @@ from perffs.text import U32, U64
 from perffs.world.task import Task
 
 _HEAD, _TAIL = c.PAGE_DATA_HEAD // 8, c.PAGE_DATA_TAIL // 8
+
+
+@runtime_checkable
+class SharedMemory(Protocol):
+    """A ring's memory that a program reads on another CPU, while we write."""
+
+    def barrier(self) -> None:
+        """Nothing that we read or write crosses this call."""
 
 
 class Ring:
@@ -32,6 +41,7 @@ class Ring:
         self.wakeups = RingWakeups(owner.attr, self.size)
         self.provenance = Provenance()
         self.reading_back: tuple[int, int] | None = None  # see `reader`
+        self._barrier = memory.barrier if isinstance(memory, SharedMemory) else lambda: None
         self._data_at = page_size
         self._words = memoryview(memory)[:page_size].cast("Q")
         self._intact = 0  # overwrite: the oldest unread record that is still whole
@@ -56,9 +66,11 @@ class Ring:
         """Under the page's sequence lock, which is odd while the fields change."""
         (lock,) = struct.unpack_from("=I", self.memory, c.PAGE_LOCK)
         struct.pack_into("=I", self.memory, c.PAGE_LOCK, lock + 1 & U32)
+        self._barrier()
         self._words[c.PAGE_OFFSET // 8] = count & U64
         self._words[c.PAGE_TIME_ENABLED // 8] = time_enabled & U64
         self._words[c.PAGE_TIME_RUNNING // 8] = time_running & U64
+        self._barrier()
         struct.pack_into("=I", self.memory, c.PAGE_LOCK, lock + 2 & U32)
 
     def withhold_head(self) -> None:
@@ -68,6 +80,7 @@ class Ring:
     def show_head(self) -> None:
         """perf_output_put_handle."""
         self._head_withheld = False
+        self._barrier()  # the records before the head that announces them
         self._words[_HEAD] = self.head
 
     # Positions
@@ -128,6 +141,7 @@ class Ring:
         if self.overwrite and self._intact < end - self.size:
             self._give_up(end - self.size)
         at, before_wrap = self._locate(self.written, end)
+        self._barrier()  # data_tail was read before we write over what it freed
         self.memory[at : at + before_wrap] = data[:before_wrap]
         if wrapped := len(data) - before_wrap:
             self.memory[self._data_at : self._data_at + wrapped] = data[before_wrap:]
