@@ -6,6 +6,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "boot": "client.booting",
     "boot_async": "client.booting",
+    "machines": "client.booting",
     "Boot": "client.booting",
     "Box": "client.box",
     "AsyncBox": "client.box",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from perffs.client.booting import Boot as Boot
     from perffs.client.booting import boot as boot
     from perffs.client.booting import boot_async as boot_async
+    from perffs.client.booting import machines as machines
     from perffs.client.box import AsyncBox as AsyncBox
     from perffs.client.box import Box as Box
     from perffs.client.event import AsyncEvent as AsyncEvent

@@ -80,7 +80,7 @@ def _warn_of_refused_steps(system: System, file: Path) -> None:
 
 @click.command("check")
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--machine", metavar="NAME|FILE", help="Check a scenario against this machine.")
+@click.option("-m", "--machine", metavar="NAME|FILE", help="Check a scenario against this machine.")
 @click.option("--cpus", type=int, metavar="N", help="Resize the machine.")
 @json_option
 def command(file: Path, machine: str | None, cpus: int | None, as_json: bool) -> None:

@@ -29,6 +29,7 @@ def _complete_rate(_context: object, _parameter: object, typed: str) -> list[str
 
 _OPTIONS = (
     click.option(
+        "-m",
         "--machine",
         metavar="NAME|FILE",
         shell_complete=complete_from(machine.builtin_names),
@@ -36,6 +37,7 @@ _OPTIONS = (
     ),
     click.option("--cpus", type=int, metavar="N", help="Resize the machine."),
     click.option(
+        "-s",
         "--scenario",
         metavar="demo|idle|FILE",
         shell_complete=complete_from(lambda: list(scenario.BUILTIN_NAMES)),
@@ -68,6 +70,14 @@ _OPTIONS = (
         "--kernel",
         type=click.Choice(list(RELEASES)),
         help=f"Refuse what this release's uapi header lacks. Default: {DEFAULT_RELEASE}.",
+    ),
+    click.option("--counters", type=int, metavar="N", help="General counters of each core PMU."),
+    click.option("--paranoid", type=int, metavar="N", help="perf_event_paranoid. Default: 2."),
+    click.option("--offline", metavar="LIST", help="CPUs that start offline, such as 1,4-7."),
+    click.option(
+        "--watchdog/--no-watchdog",
+        default=None,
+        help="Whether the NMI watchdog holds a counter. Default: as the machine has it.",
     ),
     click.option("--seed", type=int, metavar="N", help="Of every random choice. Default: 0."),
 )

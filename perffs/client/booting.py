@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Literal, Protocol, TypedDict, Unpack
 
 from perffs.client import spelling
@@ -27,6 +27,10 @@ class BootOptions(TypedDict, total=False):
     kernel: str
     byte_order: Literal["little", "big"]
     seed: int
+    counters: int | None
+    paranoid: int | None
+    offline: str | int | Iterable[int] | None
+    watchdog: bool | None
     mount: bool | File | None
 
 
@@ -62,15 +66,24 @@ def _request(
         if given["clock"] == "realtime":
             raise StartError("step is a manual clock, so it cannot go with clock='realtime'")
         given["step"] = spelling.word(given["step"])
+    if "offline" in given:
+        given["offline"] = spelling.word(given["offline"])
     given["rate"] = _assignments(given, "rates", "{'cycles': 1e9}")
     given["set"] = _assignments(given, "set", "{'proc/sys/kernel/nmi_watchdog': 1}")
     mount = given.pop("mount", None) if "mount" in options else True
     if not isinstance(mount, bool | str | None):
         raise TypeError(f"mount must be True, False, None or a directory, not {mount!r}")
     for name, value in given.items():
-        if type(value) not in (str, int, float, list):
+        if type(value) not in (str, int, float, bool, list):
             raise TypeError(f"{name} cannot be {value!r}")
     return given, mount
+
+
+def machines() -> list[str]:
+    """The names of the built-in machines, to parametrize a test over."""
+    from perffs.config.machine import builtin_names
+
+    return builtin_names()
 
 
 def _title(options: dict[str, Any]) -> str:

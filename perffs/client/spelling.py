@@ -26,7 +26,7 @@ def word(value: object) -> str:
         return str(value // timedelta(microseconds=1) * 1000)
     if isinstance(value, bytes):
         return os.fsdecode(value)
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | range):
         return ",".join(map(word, value))
     return str(value)
 

@@ -1,5 +1,6 @@
 """The options that `mount`, `run` and `perffs.boot` share, and the files that they name."""
 
+import posixpath
 import shlex
 import sys
 from pathlib import Path
@@ -12,9 +13,33 @@ from perffs.abi.releases import DEFAULT_RELEASE
 from perffs.config import machine as machines
 from perffs.config import scenario as scenarios
 from perffs.config.machine import Machine
+from perffs.config.pmus import CoreSpec
 from perffs.config.scenario import Scenario
-from perffs.errors import BadSetting, StartError
-from perffs.text import readable
+from perffs.config.schema import located
+from perffs.errors import BadSetting, StartError, invalid, quoted
+from perffs.text import parse_cpu_list, parse_int, readable
+
+BAD_OPTION = "bad option"  # in a message, it stands where a file's name would
+_MOST_COUNTERS = 32
+
+
+class Setting(NamedTuple):
+    """A write to the tree, and the option that asked for it."""
+
+    option: str
+    path: str
+    value: str
+
+
+def _setting(text: str) -> Setting:
+    path, equals, value = text.partition("=")
+    if not equals:
+        raise BadSetting(BAD_OPTION, f"--set {quoted(text)}", "must be PATH=VALUE")
+    path = posixpath.normpath("/" + path.strip()).strip("/")
+    if path.startswith("clock/"):
+        reason = "the clock starts at 0; use --clock for its mode"
+        raise BadSetting(BAD_OPTION, f"--set {path}", reason)
+    return Setting(f"--set {path}", path, value)
 
 
 class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -30,12 +55,34 @@ class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
     kernel: str = DEFAULT_RELEASE
     byte_order: ByteOrder = sys.byteorder
     seed: int = 0
+    paranoid: int | None = None
+    offline: str | None = None
+    watchdog: bool | None = None
+    counters: int | None = None
+
+    def settings(self) -> list[Setting]:
+        """The writes to make before the start. `set` comes last, and so has the last word."""
+        settings = []
+        if self.paranoid is not None:
+            path = "proc/sys/kernel/perf_event_paranoid"
+            settings.append(Setting("--paranoid", path, str(self.paranoid)))
+        if self.watchdog is not None:
+            path = "proc/sys/kernel/nmi_watchdog"
+            settings.append(Setting("--watchdog", path, str(int(self.watchdog))))
+        with located(BAD_OPTION, "--offline"):
+            for cpu in parse_cpu_list(self.offline or "", "the list"):
+                path = f"sys/devices/system/cpu/cpu{cpu}/online"
+                settings.append(Setting(f"--offline {cpu}", path, "0"))
+        return settings + [_setting(text) for text in self.set]
 
     def replay_flags(self) -> str:
         """The command-line flags that a journal of this run must be replayed with."""
         words = []
         for name, value in msgspec.to_builtins(self).items():
             if name in ("scenario", "clock"):
+                continue
+            if isinstance(value, bool):
+                words.append(f"--{name}" if value else f"--no-{name}")
                 continue
             repeats = value if isinstance(value, tuple | list) else [value]
             for one in repeats:
@@ -69,4 +116,17 @@ def load(options: Options) -> Setup:
         # A journal is saved elsewhere, where a relative path would find nothing.
         builtin = path.parent == machines.BUILTIN
         scenario.start["machine"] = path.stem if builtin else readable(str(path.absolute()))
-    return Setup(options, machines.load(path), str(path), scenario)
+    machine = machines.load(path)
+    if options.counters is not None:
+        with located(BAD_OPTION, "--counters"):
+            _set_counters(machine, options.counters)
+    return Setup(options, machine, str(path), scenario)
+
+
+def _set_counters(machine: Machine, counters: int) -> None:
+    parse_int(str(counters), "the number of counters", 0, _MOST_COUNTERS)
+    cores = [pmu for pmu in machine.pmu if isinstance(pmu, CoreSpec)]
+    if not cores:
+        raise invalid(f"{machine.name} has no core PMU with general counters")
+    for pmu in cores:
+        pmu.counters = counters

@@ -1,6 +1,5 @@
 """Booting a machine from its description."""
 
-import posixpath
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -9,10 +8,10 @@ from typing import NamedTuple
 from perffs import limits
 from perffs.abi.releases import RELEASES
 from perffs.config.machine import default_rates
-from perffs.config.options import Setup
+from perffs.config.options import BAD_OPTION, Setup
 from perffs.config.scenario import Step
 from perffs.config.schema import located
-from perffs.errors import PerfError, StartError, invalid, quoted, unknown
+from perffs.errors import PerfError, invalid, unknown
 from perffs.kernel import Kernel
 from perffs.machine.files import Files
 from perffs.machine.journal import Journal
@@ -21,15 +20,13 @@ from perffs.machine.timekeeper import Timekeeper
 from perffs.perfmon import fault_points
 from perffs.pmu import registry
 from perffs.pmu.base import Driver
-from perffs.text import U64, encode, parse_duration, parse_fixed, parse_int
+from perffs.text import U64, encode, parse_cpu_list, parse_duration, parse_fixed, parse_int
 from perffs.tree.faults import faults_file
 from perffs.tree.nodes import Dir, finish
 from perffs.tree.root import root_dir
 from perffs.tree.tree import Tree
 from perffs.world.spawn import keyed_rates, spawn
 from perffs.world.world import World
-
-_OPTION = "bad option"
 
 
 class RefusedStep(NamedTuple):
@@ -47,10 +44,10 @@ class System:
         options = setup.options
         self.setup = setup
         self.refused_steps: deque[RefusedStep] = deque(maxlen=limits.REFUSALS)
-        with located(_OPTION, "--cpus"):
+        with located(BAD_OPTION, "--cpus"):
             if options.cpus is not None:
                 parse_int(str(options.cpus), "the number of CPUs", 1, limits.CPUS)
-        with located(_OPTION, "--kernel"):
+        with located(BAD_OPTION, "--kernel"):
             if options.kernel not in RELEASES:
                 raise unknown("release", options.kernel, RELEASES)
         self.world = World(setup.machine, options.cpus)
@@ -64,8 +61,11 @@ class System:
         self.journal = Journal(setup, self.world)
         self.tree = Tree(self.kernel, self.drivers, self.time, self.step, self.journal.text)
 
-        settings = [_setting(text) for text in options.set]
-        self._register_pmus([value for path, value in settings if path == "faults"])
+        with located(BAD_OPTION, "--offline"):
+            for cpu in parse_cpu_list(options.offline or "", "the list"):
+                self.world.cpu(cpu)
+        settings = options.settings()
+        self._register_pmus([one.value for one in settings if one.path == "faults"])
         self._set_rates()
         root = root_dir(self.tree)
         # For a `consume` step, by top directory. Each returns the path as the journal spells it.
@@ -76,9 +76,9 @@ class System:
         source = setup.scenario.source
         for index, task in enumerate(setup.scenario.tasks):
             spawn(self.world, task, self.tree.source_of, source, f"task[{index}]")
-        for path, value in settings:
+        for option, path, value in settings:
             if path != "faults":
-                with located(_OPTION, f"--set {path}"):
+                with located(BAD_OPTION, option):
                     finish(self.files.write(path, encode(value)))
 
         self.journal.recording = True
@@ -87,7 +87,7 @@ class System:
         self.time.jump(self.world.now)
 
     def _step_policy(self, text: str) -> StepPolicy:
-        with located(_OPTION, "--step"):
+        with located(BAD_OPTION, "--step"):
             if not (duration := parse_duration(text, "a step")):
                 raise invalid("a step cannot be 0")
         return StepPolicy(self.kernel, self.time, duration)
@@ -95,7 +95,7 @@ class System:
     def _register_pmus(self, fault_rules: list[str]) -> None:
         """Faults come first, since a driver's registration can be made to fail."""
         faults = faults_file(self.kernel)
-        with located(_OPTION, "--set faults"):
+        with located(BAD_OPTION, "--set faults"):
             lines = [line for rules in fault_rules for line in rules.splitlines() if line.strip()]
             faults.apply([faults.parse(line) for line in lines], False)
         machine, source = self.setup.machine, self.setup.machine_source
@@ -128,7 +128,7 @@ class System:
                 }
                 rates.update(keyed_rates(wanted, self.tree.source_of))
         for text in setup.options.rate:
-            with located(_OPTION, f"--rate {text}"):
+            with located(BAD_OPTION, f"--rate {text}"):
                 event, _, rate = text.rpartition("=")
                 if not event:
                     raise invalid("must be EVENT=N, as in cycles=1e9")
@@ -161,15 +161,3 @@ class System:
         if ring := self.tree.slot(name, "consume").opened().ring():
             ring.discard(length)
         return f"events/{name}/ring"
-
-
-def _setting(text: str) -> tuple[str, str]:
-    path, equals, value = text.partition("=")
-    if not equals:
-        raise StartError(f"{_OPTION}: --set {quoted(text)}: must be PATH=VALUE")
-    path = posixpath.normpath("/" + path.strip()).strip("/")
-    if path.startswith("clock/"):
-        raise StartError(
-            f"{_OPTION}: --set {path}: the clock starts at 0; use --clock for its mode"
-        )
-    return path, value
