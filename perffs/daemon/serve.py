@@ -8,6 +8,7 @@ import trio
 
 from perffs.daemon.pacer import Pacer
 from perffs.errors import StartError
+from perffs.host import mounts
 from perffs.machine.system import System
 
 Service = Callable[[Pacer], Awaitable[None]]
@@ -27,7 +28,9 @@ class MountError(StartError):
         super().__init__(fuse_needs.with_advice(complaint))
 
 
-def fuse_service(path: str, ready: Callable[[], None], *, allow_other: bool = False) -> Service:
+def fuse_service(
+    path: str, ready: Callable[[], None], *, allow_other: bool = False, for_a_program: bool = False
+) -> Service:
     """`path` comes from `host.mounts.prepare`. `ready` is called once the mount answers."""
     try:
         from perffs.fuse import mount
@@ -36,7 +39,8 @@ def fuse_service(path: str, ready: Callable[[], None], *, allow_other: bool = Fa
 
     async def service(pacer: Pacer) -> None:
         try:
-            await mount.serve(pacer, path, ready, allow_other=allow_other)
+            source = mounts.own_source(for_a_program=for_a_program)
+            await mount.serve(pacer, path, source, ready, allow_other=allow_other)
         except StartError as error:
             raise MountError(str(error)) from None
 

@@ -1,74 +1,92 @@
-"""The daemon of one `perffs run`, which stands where its program would: signals pass through."""
+"""The daemon of one `perffs run`. With its front, it stands where the program would."""
 
+import os
 import signal
-import sys
 from collections.abc import AsyncIterator
 
 import trio
 
+from perffs.daemon import streams
+from perffs.daemon.front import Front, relayed_signals
 from perffs.daemon.pacer import Pacer
 from perffs.daemon.serve import Service, fuse_service, serve
-from perffs.host import procfs
 from perffs.machine.system import System
 from perffs.run.launch.process import Process
 from perffs.run.program import Program
 from perffs.run.runner import Runner
 
-_NAMES = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "WINCH", "CONT", "TSTP")
-_RELAYED = [signal.Signals[f"SIG{name}"] for name in _NAMES]
-_STOPPING_SECONDS = 1
-
-
-def _warn(message: str) -> None:
-    print(f"perffs: warning: {message}", file=sys.stderr, flush=True)
-
-
-async def _stop_with(process: Process) -> None:
-    """After Ctrl-Z the shell waits for us to stop, but the program may need us until it has."""
-    with trio.move_on_after(_STOPPING_SECONDS):
-        while True:
-            await trio.sleep(0.02)
-            if procfs.state(process.pid) in "Tt":
-                handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-                signal.raise_signal(signal.SIGTSTP)
-                signal.signal(signal.SIGTSTP, handler)
-                return
+_WAKING_SECONDS = 1
 
 
 async def _relay(signals: AsyncIterator[int], process: Process) -> None:
     async for number in signals:
         process.send_signal(number, relayed=True)
-        if number == signal.SIGTSTP:
-            await _stop_with(process)
+
+
+class _JobControl:
+    """Keeps the front stopped while the program is."""
+
+    def __init__(self, front: Front, nursery: trio.Nursery) -> None:
+        self._front = front
+        self._nursery = nursery
+        self._waking = trio.CancelScope()
+
+    def follow(self, status: int) -> None:
+        self._waking.cancel()
+        if os.WIFSTOPPED(status):
+            self._front.stop(os.WSTOPSIG(status))
+        else:
+            self._waking = trio.move_on_after(_WAKING_SECONDS)
+            self._nursery.start_soon(self._wake, self._waking)
+
+    async def _wake(self, scope: trio.CancelScope) -> None:
+        """The front may not have obeyed the order to stop yet, so keep trying for a while."""
+        with scope:
+            while not self._front.wake():
+                await trio.sleep(0.01)
 
 
 def run_wrapped(system: System, program: Program, mount: str | None) -> int:
-    """Serve the machine, on `mount` too if given, while the program runs. Gives its wait status."""
+    """Serve the machine, on `mount` too if given, while the program runs. Gives its wait status.
+
+    This takes over the program's descriptors, and returns in a child of the calling process.
+    """
+    front, stderr = Front(program.fds.values()), streams.StandardError()
     statuses, mounted = [], trio.Event()
 
     async def run(pacer: Pacer) -> None:
-        # One that we were told to ignore, as by nohup, stays ignored in the program.
-        relayed = [number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN]
-        with trio.open_signal_receiver(*relayed) as signals:
+        def started(process: Process) -> None:
+            # From now on, what is sent to the job's process group reaches us only by the front.
+            os.setpgid(0, 0)
+            streams.let_go(program.fds.values())
+            nursery.start_soon(_relay, signals, process)
+            nursery.start_soon(stderr.follow, process.pid)
+
+        # Outside the terminal's foreground, we could not write to it with SIGTTOU unblocked.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
+        with trio.open_signal_receiver(*relayed_signals()) as signals:
             if mount:
                 await mounted.wait()
             async with trio.open_nursery() as nursery:
+                job = _JobControl(front, nursery)
                 status = await Runner(pacer).run_program(
-                    program,
-                    started=lambda process: nursery.start_soon(_relay, signals, process),
-                    warn=_warn,
+                    program, started=started, stopped_or_continued=job.follow, warn=stderr.warn
                 )
                 statuses.append(status)
                 nursery.cancel_scope.cancel()
 
     services: list[Service] = [run]
     if mount:
-        tree = fuse_service(mount, mounted.set)
+        tree = fuse_service(mount, mounted.set, for_a_program=True)
 
         async def serve_tree(pacer: Pacer) -> None:
             await tree(pacer)
             await trio.sleep_forever()  # the program outlives an unmount
 
         services.append(serve_tree)
-    serve(system, services)
+    try:
+        serve(system, services)
+    finally:
+        front.wake()
+        stderr.take_back()
     return statuses[0]

@@ -32,8 +32,8 @@ def _stderr_into(fd: int) -> Iterator[None]:
         os.close(saved)
 
 
-def _mount(operations: Operations, path: str, *, allow_other: bool) -> None:
-    options = {f"fsname={mounts.own_source()}", "subtype=perffs"}
+def _mount(operations: Operations, path: str, source: str, *, allow_other: bool) -> None:
+    options = {f"fsname={source}", "subtype=perffs"}
     if allow_other:
         options |= {"allow_other", "default_permissions"}
     with os.fdopen(os.memfd_create("libfuse"), "r", errors="replace") as said:
@@ -44,10 +44,12 @@ def _mount(operations: Operations, path: str, *, allow_other: bool) -> None:
     raise StartError(f"cannot mount on {path}: {complaint}")
 
 
-async def serve(daemon: Daemon, path: str, ready: Callable[[], None], *, allow_other: bool) -> None:
+async def serve(
+    daemon: Daemon, path: str, source: str, ready: Callable[[], None], *, allow_other: bool
+) -> None:
     """Returns when someone else unmounts it. Unmounts when cancelled. Once for each process."""
-    with mounts.janitor(path):
-        _mount(Operations(daemon, ready), path, allow_other=allow_other)
+    with mounts.janitor(path, source):
+        _mount(Operations(daemon, ready), path, source, allow_other=allow_other)
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, _UNSTICK_SECONDS, _UNSTICK_SECONDS)
         try:

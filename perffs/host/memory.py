@@ -6,6 +6,7 @@ import os
 import struct
 
 from perffs.errors import PerfError
+from perffs.host import procfs
 from perffs.host.syscalls import libc
 from perffs.text import U64
 
@@ -19,13 +20,45 @@ _ONE = ctypes.c_ulong(1)
 _ARGUMENTS = (ctypes.byref(_scratch), _ONE, ctypes.byref(_scratch, 16), _ONE, ctypes.c_ulong(0))
 
 
+def _has_process_vm() -> bool:
+    """Docker 20.10 refuses those calls to all, so ask about our own memory."""
+    _IOVECS.pack_into(_scratch, 0, _DATA_AT, 1, _DATA_AT, 1)
+    return bool(libc.process_vm_readv(os.getpid(), *_ARGUMENTS) == 1)
+
+
+def _through_proc(tid: int, address: int, size: int, *, writing: bool) -> int:
+    """/proc/TID/mem ignores the pages' protection, so we mind it ourselves."""
+    size = procfs.accessible_bytes(tid, address, size, "w" if writing else "r")
+    try:
+        with open(f"/proc/{tid}/mem", "r+b", buffering=0) as file:
+            transfer = os.pwritev if writing else os.preadv
+            return transfer(file.fileno(), [_data[:size]], address) if size else 0
+    except OSError as error:
+        ctypes.set_errno(errno.EPERM if error.errno == errno.EACCES else errno.EFAULT)
+        return -1
+
+
+def _transfer(tid: int, address: int, size: int, *, writing: bool) -> int:
+    """Between `_data` and the thread. Gives the bytes moved, or -1 with the C errno set."""
+    if not _HAS_PROCESS_VM:
+        return _through_proc(tid, address & U64, size, writing=writing)
+    _IOVECS.pack_into(_scratch, 0, _DATA_AT, size, address & U64, size)
+    moved: int = (libc.process_vm_writev if writing else libc.process_vm_readv)(tid, *_ARGUMENTS)
+    return moved
+
+
+_HAS_PROCESS_VM = _has_process_vm()
+
+
 def read_some(tid: int, address: int, size: int) -> bytes:
     """As much as is mapped."""
-    piece = min(size, _CHUNK)
-    _IOVECS.pack_into(_scratch, 0, _DATA_AT, piece, address & U64, piece)
-    data = bytes(_data[: max(0, libc.process_vm_readv(tid, *_ARGUMENTS))])
-    more = len(data) == _CHUNK < size
-    return data + read_some(tid, address + _CHUNK, size - _CHUNK) if more else data
+    data = b""
+    while (piece := min(size - len(data), _CHUNK)) > 0:
+        moved = _transfer(tid, address + len(data), piece, writing=False)
+        data += _data[: max(0, moved)]
+        if moved < piece:
+            break
+    return data
 
 
 def read(tid: int, address: int, size: int, what: str) -> bytes:
@@ -67,10 +100,9 @@ class ProcessMemory:
         """At most 64 KiB."""
         size = len(data)
         _data[:size] = data
-        _IOVECS.pack_into(_scratch, 0, _DATA_AT, size, address & U64, size)
-        if (written := libc.process_vm_writev(self._tid, *_ARGUMENTS)) < 0:
+        if (written := _transfer(self._tid, address, size, writing=True)) < 0:
             _check_allowed()
-        return bool(written == size)
+        return written == size
 
 
 def _check_allowed() -> None:

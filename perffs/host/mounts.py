@@ -26,13 +26,17 @@ def _started_at(pid: int) -> int | None:
     return stat.start_time if stat and not stat.dead else None
 
 
-def own_source() -> str:
-    """The source field of this daemon's mount, by which `unmount` finds it."""
-    return f"perffs:{os.getpid()}:{_started_at(os.getpid())}"
+def own_source(*, for_a_program: bool) -> str:
+    """The source field of this daemon's mount, by which `unmount` finds the daemon to stop.
+
+    A daemon that runs a program outlives its mount, so it goes by another name.
+    """
+    kind = "perffs-run" if for_a_program else "perffs"
+    return f"{kind}:{os.getpid()}:{_started_at(os.getpid())}"
 
 
 @contextlib.contextmanager
-def janitor(path: str) -> Iterator[None]:
+def janitor(path: str, source: str) -> Iterator[None]:
     """Keep a small process that clears this daemon's mount if the daemon is killed.
 
     libfuse's auto_unmount misses about one kill in twelve, and AppArmor may forbid it.
@@ -40,7 +44,7 @@ def janitor(path: str) -> Iterator[None]:
     import subprocess
 
     with subprocess.Popen(
-        ["/bin/sh", "-c", _JANITOR, "perffs-janitor", path, f" {FS_TYPE} {own_source()} "],
+        ["/bin/sh", "-c", _JANITOR, "perffs-janitor", path, f" {FS_TYPE} {source} "],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -4,7 +4,7 @@ import errno
 import os
 from collections import namedtuple
 
-from perffs.host import syscalls
+from perffs.host import fd_limit, syscalls
 
 HIDDEN = "?"  # the link of a descriptor that the host does not let us see
 _PF_FORKNOEXEC = 0x40
@@ -132,6 +132,19 @@ def vdso_address(tid: int) -> int:
     return auxiliary_vector(tid).get(_AT_SYSINFO_EHDR, 0)
 
 
+def accessible_bytes(tid: int, address: int, size: int, permission: str) -> int:
+    """How many of these bytes, from the first on, are mapped with "r" or with "w"."""
+    reached = address
+    for line in data(f"{tid}/maps").splitlines():
+        extent, permissions, _ = line.split(b" ", 2)
+        start, end = (int(bound, 16) for bound in extent.split(b"-"))
+        if start <= reached < end and permission.encode() in permissions:
+            reached = end
+        if start > reached or reached >= address + size:
+            break
+    return min(size, reached - address)
+
+
 def comm(tid: int) -> str:
     return text(f"{tid}/comm").removesuffix("\n")
 
@@ -229,31 +242,38 @@ def cgroup_of_directory(tid: int, fd: int) -> str | None:
 
 
 class ThreadFiles:
-    """The two files that are needed for every read of a counter, held open from first use."""
+    """The two files that are needed for every read of a counter, held open while there is room."""
 
     def __init__(self, tid: int) -> None:
         self._tid = tid
         self._held: dict[str, int] = {}
 
-    def _open(self, name: str) -> int:
-        self._held[name] = fd = os.open(f"/proc/{self._tid}/{name}", os.O_RDONLY)
+    def _hold(self, name: str) -> int | None:
+        fd = os.open(f"/proc/{self._tid}/{name}", os.O_RDONLY)
+        if not fd_limit.may_cache(fd):
+            os.close(fd)
+            return None
+        self._held[name] = fd
         return fd
 
     def fd_link(self, fd: int) -> str:
         try:
-            return os.readlink(str(fd), dir_fd=self._held.get("fd") or self._open("fd"))
+            if directory := self._held.get("fd") or self._hold("fd"):
+                return os.readlink(str(fd), dir_fd=directory)
         except PermissionError:
-            return fd_link(self._tid, fd)
+            pass
         except OSError:
             return ""
+        return fd_link(self._tid, fd)
 
     def usage(self) -> tuple[int, int]:
         """CPU time, and turns on a CPU. Zeros once the thread has gone."""
         try:
-            fd = self._held.get("schedstat") or self._open("schedstat")
-            cpu_time, _, turns = os.pread(fd, 128, 0).split()
+            fd = self._held.get("schedstat") or self._hold("schedstat")
+            line = os.pread(fd, 128, 0) if fd else data(f"{self._tid}/schedstat")
+            cpu_time, _, turns = line.split()
             return int(cpu_time), int(turns)
-        except OSError:  # a kernel may be built without schedstat
+        except (OSError, ValueError):  # a kernel may be built without schedstat
             found = stat(self._tid)
             return found.user_ns + found.system_ns if found else 0, 0
 

@@ -31,6 +31,7 @@ _ANY_REPORT = os.WEXITED | os.WSTOPPED | _WCLONE
 _SYSCALL_INFO = struct.Struct("B3xI16xq6Q")  # kind of stop, ABI, number or result, arguments
 _ENTRY = 1
 _SIGINFO = struct.Struct("i4xi4xQ104x")  # number, code, address
+_QUICK_TRIES = 20
 _NAP_SECONDS = 0.00005
 
 
@@ -107,10 +108,14 @@ def await_stop(tid: int, *, leads_others: bool) -> Report | None:
     """
     options = _ANY_REPORT | os.WNOWAIT | (os.WNOHANG if leads_others else 0)
     try:
+        tries = 0
         while not (info := os.waitid(os.P_PID, tid, options)):
-            time.sleep(_NAP_SECONDS)
-            if procfs.is_dead(tid):
+            if (tries := tries + 1) < _QUICK_TRIES:
+                os.sched_yield()
+            elif procfs.is_dead(tid):
                 return None
+            else:
+                time.sleep(_NAP_SECONDS)
         if info.si_code != os.CLD_TRAPPED or info.si_status >> 8 in (EXIT, EXEC):
             return None
         return _take_stop(tid)

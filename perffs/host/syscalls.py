@@ -35,7 +35,7 @@ def syscall(name: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char]) ->
 
 
 def prctl(option: int, value: int) -> None:
-    syscall("prctl", option, value, 0, 0, 0)
+    checked(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
 def signed(word: int) -> int:

@@ -1,9 +1,12 @@
 """The processes of one program: all that descend from its keeper."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from perffs.host import procfs
 from perffs.run.trap.observer import Observer
+
+ObserverT = TypeVar("ObserverT", bound=Observer)
 
 
 class Family:
@@ -20,6 +23,10 @@ class Family:
         if message not in self._warnings:
             self._warnings.add(message)
             self._warn(message)
+
+    def observer(self, kind: type[ObserverT]) -> ObserverT:
+        """For a call's handler, the observer that it works with."""
+        return next(observer for observer in self.observers if isinstance(observer, kind))
 
     def includes(self, tid: int) -> bool:
         return procfs.is_descendant(tid, self.keeper)

@@ -1,6 +1,8 @@
 """Who hears of a program's ptrace stops, in order."""
 
-from perffs.run.calls.interrupted import InterruptedCalls
+from perffs.run.calls.interrupted import InterruptedSleeps, InterruptedTraps
+from perffs.run.calls.passing import EventsInFlight
+from perffs.run.calls.ring import DataPageFaults
 from perffs.run.session import Session
 from perffs.run.threads.follower import TaskFollower
 from perffs.run.trap.observer import Observer
@@ -8,7 +10,10 @@ from perffs.run.trap.observer import Observer
 
 def observers_for(session: Session) -> list[Observer]:
     return [
-        InterruptedCalls(session),
-        session.low_descriptors,
+        session.low_descriptors,  # first, since it takes its marks out of the registers
+        InterruptedTraps(session),
+        InterruptedSleeps(),
+        EventsInFlight(session),
+        DataPageFaults(session),
         TaskFollower(session),  # last, so that another can hide an exec from the machine
     ]

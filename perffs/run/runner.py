@@ -10,6 +10,7 @@ import trio
 
 from perffs.abi.constants import CLOCK_IDS
 from perffs.errors import StartError
+from perffs.host import fd_limit, procfs
 from perffs.host.arch import HOST
 from perffs.machine.daemon import Daemon
 from perffs.run import abilities
@@ -20,7 +21,7 @@ from perffs.run.calls.trap import FilterOptions
 from perffs.run.family import Family
 from perffs.run.launch.environment import environment
 from perffs.run.launch.mirror import Mirror
-from perffs.run.launch.process import Process, first_event_fd, raise_file_limit
+from perffs.run.launch.process import Process, first_event_fd
 from perffs.run.observers import observers_for
 from perffs.run.program import Program
 from perffs.run.session import Session
@@ -47,7 +48,7 @@ class Runner:
         self._tracer = Tracer(daemon, self._dispatcher)
         self._threads = ThreadRegistry(daemon.system, self._tracer)
         self._ticker = Ticker(daemon, self._threads)
-        self._file_limit = raise_file_limit()
+        self._file_limit = fd_limit.raise_limit()
         self._mirrors: list[Mirror] = []
         self._shared_work = trio.Lock()  # held by the program whose nursery runs it
         daemon.after_change.append(self._refresh_mirrors)
@@ -59,6 +60,7 @@ class Runner:
         program: Program,
         *,
         started: Callable[[Process], object] = lambda process: None,
+        stopped_or_continued: Callable[[int], object] = lambda status: None,
         warn: Callable[[str], object] = lambda message: None,
     ) -> int:
         """Run a program to its end, and return its wait status, as from `os.waitpid`.
@@ -76,18 +78,17 @@ class Runner:
         family = Family(program.uid, log_and_warn)
         self._check_host(family)
         self._system.journal.stop("a real program started")
-        options = FilterOptions(first_event_fd(self._file_limit))
         env = environment(self._system.world.machine, program.env)
-        process = Process(program, env, self._file_limit, filter_for(options))
+        process = Process(program, env, self._file_limit)
         failure = None
         with self._tracer.listening(), contextlib.ExitStack() as cleanup:
             try:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._do_shared_work)
                     try:
-                        await self._start(program, process, family, options, cleanup)
+                        await self._start(program, process, family, cleanup)
                         started(process)
-                        status = await process.wait()
+                        status = await process.wait(stopped_or_continued)
                     except StartError as error:
                         failure = error
                     nursery.cancel_scope.cancel()
@@ -115,17 +116,21 @@ class Runner:
         program: Program,
         process: Process,
         family: Family,
-        options: FilterOptions,
         cleanup: contextlib.ExitStack,
     ) -> None:
         """Our half of `keeper._become_program`."""
         await process.send_orders()
-        family.keeper, directory = await process.expect("files", family.warn)
+        process.pid, directory = await process.expect("files", family.warn)
+        family.keeper = procfs.parent(process.pid)
         self._daemon.set_time()
         cleanup.enter_context(self._mirroring(directory))
-        process.proceed()
+        traced = self._tracer.follow(process.pid, process.pid, family) is not None
+        if not traced:
+            family.warn(str(abilities.PTRACE.lacking(0)))
+        options = FilterOptions(first_event_fd(self._file_limit), traced)
+        process.proceed(filter_for(options))
 
-        process.pid, listener = await process.expect("listener", family.warn)
+        _, listener = await process.expect("listener", family.warn)
         self._daemon.set_time()
         cleanup.enter_context(self._serving(program, family, Listener(listener), options))
         self._share_host_clocks()
@@ -150,10 +155,10 @@ class Runner:
         self, program: Program, family: Family, listener: Listener, options: FilterOptions
     ) -> Iterator[None]:
         daemon, dispatcher = self._daemon, self._dispatcher
-        log = None if program.trace is None else CallLog(program.trace, self._system.world)
-        session = Session(
-            daemon, self._threads, self._tracer, dispatcher, family, options.first_fd, log
-        )
+        log = None
+        if program.trace is not None:
+            log = CallLog(program.trace, self._system.world, family.warn)
+        session = Session(daemon, self._threads, self._tracer, dispatcher, family, options, log)
         table = session.table
         family.observers += observers_for(session)
 
@@ -161,7 +166,7 @@ class Runner:
             daemon.set_time()
             table.notice_closes()
 
-        dispatcher.add(listener.fd, CallServer(session, listener, options).serve_next)
+        dispatcher.add(listener.fd, CallServer(session, listener).serve_next)
         # Added last and so served first: an open that follows a close must find its counter free.
         dispatcher.add(table.closes.fileno(), notice_closes)
         self._ticker.tables.append(table)

@@ -1,7 +1,10 @@
 """One running program, as its call handlers and its observers see it."""
 
+import errno
 import time
 
+from perffs.errors import PerfError
+from perffs.host import fd_limit
 from perffs.machine.daemon import Daemon
 from perffs.run.calls.log import CallLog
 from perffs.run.descriptors.descriptor import Descriptor
@@ -14,6 +17,7 @@ from perffs.run.threads.registry import ThreadRegistry
 from perffs.run.threads.thread import Thread
 from perffs.run.trap.dispatcher import Dispatcher
 from perffs.run.trap.listener import Call
+from perffs.run.trap.options import FilterOptions
 from perffs.run.trap.tracer import Tracer
 
 _LAG_SECONDS = 0.001
@@ -27,7 +31,7 @@ class Session:
         tracer: Tracer,
         dispatcher: Dispatcher,
         family: Family,
-        first_fd: int,
+        options: FilterOptions,
         log: CallLog | None,
     ) -> None:
         # Shared by all programs
@@ -40,18 +44,25 @@ class Session:
         self.dispatcher = dispatcher
         # Its own
         self.family = family
-        self.first_fd = first_fd
+        self.options = options
+        self.first_fd = options.first_fd
         self.log = log
-        self.numbers = Numbers(first_fd)
-        self.table = EventTable(threads, self.numbers, log)
+        self.table = EventTable(threads, log)
         self.swaps = Swaps(self.table)
-        self.low_descriptors = LowDescriptors(self.table, tracer, first_fd)
+        self.low_descriptors = LowDescriptors(self.table, tracer, self.first_fd)
+        self.numbers = Numbers(self.table, self.low_descriptors, self.first_fd)
         self.uses_epoll = False  # for any event
         self._clock_good_until = 0.0
 
     def caller(self, call: Call) -> Thread:
         self.daemon.set_time()
         return self.threads.caller(call.tid, self.family)
+
+    def check_room(self) -> None:
+        """Before we take on descriptors for an event or a ring."""
+        if not fd_limit.has_room():
+            self.family.warn(fd_limit.SHORTAGE)
+            raise PerfError(errno.ENFILE, fd_limit.SHORTAGE)
 
     def event_of(self, call: Call, at: int = 0, *, reading: bool = False) -> Descriptor | None:
         """The event that a call is made on, brought up to date. None for any other file."""

@@ -75,6 +75,7 @@ def test_scribbling_on_a_ring_disturbs_no_other_event(me):
             fd = tracker(bits)
             Ring(fd, 1, writable=False)
             address = Ring(fd, 1).address
+            libc("mprotect", address, 2 * PAGE, mmap.PROT_READ | mmap.PROT_WRITE)
             for _ in range(200):
                 ctypes.memmove(address, random.randbytes(2 * PAGE), 2 * PAGE)
                 rename("scribbled")

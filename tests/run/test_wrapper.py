@@ -110,6 +110,45 @@ def test_the_terminal_passes_through_with_job_control(me):
             shell.kill()
 
 
+@pytest.mark.parametrize("stop", [signal.SIGTSTP, signal.SIGSTOP])
+def test_a_program_that_stops_itself_stops_the_job(me, stop):
+    with me.start("sh", "-c", f"kill -{int(stop)} $$; echo woken", process_group=0) as process:
+        assert os.WSTOPSIG(os.waitpid(process.pid, os.WUNTRACED)[1]) == stop
+
+        os.killpg(process.pid, signal.SIGCONT)
+
+        assert (process.stdout.read(), process.wait()) == ("woken\n", 0)
+
+
+def test_a_stopped_program_can_be_continued_by_its_own_child(me):
+    waker = "until grep -qi 'State:.t' /proc/$$/status; do :; done; sleep 0.2; kill -CONT $$"
+
+    done = me.run("sh", "-c", f"({waker}) & kill -STOP $$; echo woken", process_group=0)
+
+    assert done.stdout == "woken\n"
+
+
+def test_a_stream_ends_when_the_program_closes_it(me):
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+
+    with me.start("sh", "-c", "echo bye; exec >&- 2>&-; read line; exit $line", **pipes) as process:
+        assert (process.stdout.read(), process.stderr.read()) == ("bye\n", "")
+
+        process.communicate("7\n")
+
+    assert process.returncode == 7
+
+
+def test_the_program_outlives_an_unmount(me, fuse):
+    with me.start("--mount", "tree", "sh", "-c", "echo; cat", stdin=subprocess.PIPE) as process:
+        process.stdout.readline()
+
+        me.native(*me.perffs, "unmount", "tree")
+
+        assert not mounts_under(me.home)
+        assert (process.communicate("alive")[0], process.returncode) == ("alive", 0)
+
+
 def test_what_the_program_leaves_behind_ends_with_it(anyone):
     pids = anyone.run("sh", "-c", FAMILY).stdout.split()
 

@@ -17,6 +17,7 @@ class Architecture:
     audit = 0  # AUDIT_ARCH_*, by which a seccomp filter tells one ABI from another
     calls: Mapping[str, int] = {}
     call_instruction = b""
+    foreign_calls_from = 0  # the numbers from here up are another ABI's, if there is one
     compat_perf_event_open = 0  # its number for the 32-bit programs that the host also runs
 
     # Places in user_regs_struct, in words
@@ -31,3 +32,6 @@ class Architecture:
     # Numbers in perf_regs
     frame_pointer = stack_pointer = instruction_pointer = 0
     sampled_registers = 0  # the mask of those that the host's events can sample
+
+    def __init__(self) -> None:
+        self.call_names = {number: name for name, number in self.calls.items()}

@@ -19,16 +19,21 @@ _CALLS = {
     "write": 1,
     "close": 3,
     "poll": 7,
+    "lseek": 8,
     "mmap": 9,
     "mprotect": 10,
     "rt_sigaction": 13,
     "ioctl": 16,
+    "pread64": 17,
+    "pwrite64": 18,
     "readv": 19,
     "writev": 20,
     "select": 23,
     "madvise": 28,
     "dup": 32,
     "dup2": 33,
+    "sendmsg": 46,
+    "recvmsg": 47,
     "fcntl": 72,
     "ptrace": 101,
     "prctl": 157,
@@ -42,6 +47,8 @@ _CALLS = {
     "unshare": 272,
     "epoll_pwait": 281,
     "dup3": 292,
+    "preadv": 295,
+    "pwritev": 296,
     "perf_event_open": 298,
     "seccomp": 317,
     "preadv2": 327,
@@ -57,6 +64,7 @@ class X8664(Architecture):
 
     audit = 0xC000003E
     call_instruction = b"\x0f\x05"  # syscall
+    foreign_calls_from = 0x40000000  # __X32_SYSCALL_BIT
     compat_perf_event_open = 336
     calls = _CALLS
 

@@ -1,15 +1,12 @@
 """What any descriptor allows: read, write, fcntl and dup."""
 
 import fcntl
-import resource
 
-from perffs.errors import invalid
-from perffs.host import portable
 from perffs.host.memory import ProcessMemory
 from perffs.run.calls.caller import ThreadCaller
-from perffs.run.calls.trap import FilterOptions, Handler, Trap
+from perffs.run.calls.trap import FilterOptions, Handler, Sleeps, Trap
 from perffs.run.session import Session
-from perffs.run.trap.listener import PASS, Answer, Call
+from perffs.run.trap.listener import PASS, Answer, AtStop, Call
 from perffs.text import U64
 from perffs.tree.nodes import finish
 
@@ -42,18 +39,28 @@ def _write(session: Session, call: Call) -> Answer:
 
 def _unless_positioned(handler: Handler) -> Handler:
     """Offset -1 means the plain call. For any other, a pipe gives ESPIPE as an event does."""
-    return lambda session, call: handler(session, call) if call.args[3] == U64 else PASS
+
+    def serve(session: Session, call: Call) -> Answer:
+        if call.args[3] == U64:
+            return handler(session, call)
+        session.swaps.find_as_pipe(call, call.integer(0))
+        return PASS
+
+    return serve
 
 
 def _duplicate(session: Session, call: Call, lowest: int, *, close_on_exec: bool) -> Answer:
-    fd = call.integer(0)
-    if not (descriptor := session.swaps.find_as_pipe(call, fd)):
+    fd, numbers = call.integer(0), session.numbers
+    descriptor = session.swaps.find_as_pipe(call, fd)
+    if not descriptor or not 0 <= lowest < session.first_fd:
         return PASS
     call.details = {"fd": fd, "event": descriptor.slot.name}
-    if not 0 <= lowest < portable.prlimit(call.tid, resource.RLIMIT_NOFILE)[0]:
-        raise invalid(f"descriptor {lowest} is outside RLIMIT_NOFILE")
+    if call.tracee:
+        return AtStop(
+            lambda tracee: numbers.duplicate(tracee, descriptor, fd, lowest, close_on_exec)
+        )
     copy = descriptor.pipe.copy_from(call.tid, fd)
-    return session.numbers.give(call, copy, close_on_exec=close_on_exec, lowest=lowest)
+    return numbers.give(call, descriptor, copy, close_on_exec=close_on_exec)
 
 
 def _dup(session: Session, call: Call) -> Answer:
@@ -64,7 +71,10 @@ def _dup_to(session: Session, call: Call) -> Answer:
     fd, number = call.integer(0), call.integer(1)
     if (descriptor := session.swaps.find_as_pipe(call, fd)) and 0 <= number < session.first_fd:
         call.details = {"fd": fd, "event": descriptor.slot.name, "to": number}
-        session.low_descriptors.watch(session.caller(call).task.pid)
+        if call.tracee:
+            session.low_descriptors.watch(call.tracee.pid, descriptor)
+        else:
+            session.family.warn(f"without ptrace, an event cannot be read as descriptor {number}")
     return PASS
 
 
@@ -87,14 +97,17 @@ def _fcntl(session: Session, call: Call) -> Answer:
 
 def traps(options: FilterOptions) -> list[Trap]:
     on_event = options.if_event(0)
+    may_sleep = {
+        "read": _read,
+        "readv": _readv,
+        "write": _write,
+        "writev": _write,
+        "preadv2": _unless_positioned(_readv),
+        "pwritev2": _unless_positioned(_write),
+        "fcntl": _fcntl,
+    }
     return [
-        Trap("read", on_event, _read),
-        Trap("readv", on_event, _readv),
-        Trap("write", on_event, _write),
-        Trap("writev", on_event, _write),
-        Trap("preadv2", on_event, _unless_positioned(_readv)),
-        Trap("pwritev2", on_event, _unless_positioned(_write)),
-        Trap("fcntl", on_event, _fcntl),
+        *(Trap(name, on_event, handler, Sleeps.ON_ITS_FILE) for name, handler in may_sleep.items()),
         Trap("dup", on_event, _dup),
         Trap("dup2", on_event, _dup_to),
         Trap("dup3", on_event, _dup_to),

@@ -7,7 +7,7 @@ import termios
 from perffs.abi import constants as c
 from perffs.errors import PerfError
 from perffs.run.calls.caller import ThreadCaller
-from perffs.run.calls.trap import FilterOptions, Trap
+from perffs.run.calls.trap import FilterOptions, Sleeps, Trap
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
 from perffs.run.trap.listener import PASS, Answer, Call
@@ -57,4 +57,4 @@ def _ioctl(session: Session, call: Call) -> Answer:
 
 def traps(options: FilterOptions) -> list[Trap]:
     of_perf = seccomp.if_bits(1, 0xFF00, ord("$") << 8)
-    return [Trap("ioctl", options.if_event(0) + of_perf, _ioctl)]
+    return [Trap("ioctl", options.if_event(0) + of_perf, _ioctl, Sleeps.ON_ITS_FILE)]

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 
 from perffs.errors import PerfError, errno_name
 from perffs.run.trap.listener import Answer, Call
@@ -9,14 +10,18 @@ from perffs.world.world import World
 
 
 class CallLog:
-    def __init__(self, fd: int, world: World) -> None:
+    def __init__(self, fd: int, world: World, warn: Callable[[str], object]) -> None:
         self._fd: int | None = fd
         self._world = world
+        self._warn = warn
 
     def call(self, call: Call, result: Answer, error: PerfError | None) -> None:
         fields = {"tid": call.tid, "call": call.name, **(call.details or {})}
         if error:
-            fields |= {"result": -1, "errno": errno_name(error.code), "reason": error.reason}
+            fields["result"] = -1
+            if error.rule:
+                fields["rule"] = error.rule
+            fields |= {"errno": errno_name(error.code), "reason": error.reason}
         else:
             fields["result"] = result if isinstance(result, int) else None
             if call.data:
@@ -33,4 +38,4 @@ class CallLog:
                 line = line[os.write(self._fd, line) :]
         except OSError as error:
             self._fd = None
-            self._world.log(f"the trace of calls ends here: {error.strerror}")
+            self._warn(f"the trace of calls ends here: {error.strerror}")

@@ -61,10 +61,12 @@ def _open(session: Session, call: Call) -> Answer:
         if file.task is None and file.counts_tasks:
             session.threads.follow_all(session.family)
             session.threads.credit(file)
+        session.check_room()
         descriptor = session.table.add(file, caller.task.pid, _request(file, cpu, fields))
         try:
             close_on_exec = bool(flags & c.FLAG_FD_CLOEXEC)
-            number = session.numbers.give(call, descriptor.pipe.open(), close_on_exec=close_on_exec)
+            reader = descriptor.pipe.open()
+            number = session.numbers.give(call, descriptor, reader, close_on_exec=close_on_exec)
         except OSError:
             session.table.remove(descriptor)
             raise

@@ -7,9 +7,9 @@ traps, in the order of the list, until one gives an answer other than PASS.
 
 from collections import defaultdict
 
-from perffs.run.calls import file, ioctl, ring, task, wait
+from perffs.run.calls import file, ioctl, passing, ring, task, wait
 from perffs.run.calls import open as open_
-from perffs.run.calls.trap import FilterOptions, Handler, Trap
+from perffs.run.calls.trap import FilterOptions, Handler, Sleeps, Trap
 from perffs.run.trap import seccomp
 
 _MODULES = (
@@ -18,6 +18,7 @@ _MODULES = (
     ioctl,
     ring,
     wait,
+    passing,
     task,
 )
 
@@ -38,3 +39,9 @@ def handlers_for(options: FilterOptions) -> dict[str, list[Handler]]:
     for trap in _traps(options):
         handlers[trap.call].append(trap.handler)
     return handlers
+
+
+def sleeps_for(options: FilterOptions) -> dict[str, Sleeps]:
+    """One module's word that a call can sleep outweighs another's silence."""
+    traps = sorted(_traps(options), key=lambda trap: trap.sleeps is not Sleeps.NEVER)
+    return {trap.call: trap.sleeps for trap in traps}

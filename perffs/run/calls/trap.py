@@ -1,26 +1,29 @@
 """How a module of this package declares the calls that it serves."""
 
 from collections.abc import Callable
+from enum import Enum
 from typing import NamedTuple
 
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
 from perffs.run.trap.listener import Answer, Call
+from perffs.run.trap.options import FilterOptions
+
+__all__ = ["FilterOptions", "Handler", "Sleeps", "Trap"]
 
 Handler = Callable[[Session, Call], Answer]
 
 
-class FilterOptions(NamedTuple):
-    """What the rules of one program's filter depend on."""
+class Sleeps(Enum):
+    """When the call could sleep on Linux, and so fail with EINTR. See `interrupted`."""
 
-    first_fd: int  # events get descriptors from this number up
-
-    def if_event(self, argument: int) -> seccomp.Rule:
-        """A filter cannot tell what a descriptor is, so it goes by the number."""
-        return seccomp.if_at_least(argument, self.first_fd)
+    NEVER = "like mmap"
+    ON_ITS_FILE = "like read: that depends on the descriptor in its first argument"
+    UNTIL_READY = "like poll"
 
 
 class Trap(NamedTuple):
     call: str  # its name in `HOST.calls`
     when: seccomp.Rule
     handler: Handler
+    sleeps: Sleeps = Sleeps.NEVER

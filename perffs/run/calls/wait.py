@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable
 
 from perffs.host import memory, procfs
-from perffs.run.calls.trap import FilterOptions, Trap
+from perffs.run.calls.trap import FilterOptions, Sleeps, Trap
 from perffs.run.descriptors.descriptor import Descriptor
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
@@ -46,10 +46,9 @@ def _prepare(session: Session, call: Call, found: Iterable[Descriptor | None]) -
 
 
 def _among(session: Session, call: Call, fds: Iterable[int]) -> Answer:
-    lowest = 0 if session.low_descriptors.is_watched(call.tid) else session.first_fd
-    return _prepare(
-        session, call, [session.swaps.find_as_pipe(call, fd) for fd in fds if fd >= lowest]
-    )
+    lowest = 0 if session.low_descriptors.is_watched(call.tracee) else session.first_fd
+    found = [session.swaps.find_as_pipe(call, fd) for fd in fds if fd >= lowest]
+    return _prepare(session, call, found)
 
 
 def _poll(session: Session, call: Call) -> Answer:
@@ -75,6 +74,10 @@ def _epoll_ctl(session: Session, call: Call) -> Answer:
     descriptor = session.swaps.find_as_pipe(call, call.integer(2))
     if descriptor and call.integer(1) != _EPOLL_CTL_DEL:
         session.uses_epoll = True
+        if call.tracee:
+            session.low_descriptors.watch(call.tracee.pid, descriptor)
+        else:
+            descriptor.waits_unseen = session.options.traced  # it has a debugger
         _show(session, descriptor, descriptor.file.revents())
     return PASS
 
@@ -88,14 +91,19 @@ def _epoll_wait(session: Session, call: Call) -> Answer:
 
 
 def traps(options: FilterOptions) -> list[Trap]:
-    """A filter cannot follow a pointer, so most waits are trapped whatever they wait for."""
+    """A filter cannot follow a pointer, so poll is trapped whatever it waits for.
+
+    An epoll set is filled by a call that we do see, so with ptrace its waits are trapped only in
+    the processes that have put an event in one.
+    """
+    epoll_rule = [] if options.traced else seccomp.ALWAYS
     return [
-        Trap("poll", seccomp.ALWAYS, _poll),
-        Trap("ppoll", seccomp.ALWAYS, _poll),
-        Trap("select", options.if_event(0), _select),
-        Trap("pselect6", options.if_event(0), _select),
+        Trap("poll", seccomp.ALWAYS, _poll, Sleeps.UNTIL_READY),
+        Trap("ppoll", seccomp.ALWAYS, _poll, Sleeps.UNTIL_READY),
+        Trap("select", options.if_event(0), _select, Sleeps.UNTIL_READY),
+        Trap("pselect6", options.if_event(0), _select, Sleeps.UNTIL_READY),
         Trap("epoll_ctl", options.if_event(2), _epoll_ctl),
-        Trap("epoll_wait", seccomp.ALWAYS, _epoll_wait),
-        Trap("epoll_pwait", seccomp.ALWAYS, _epoll_wait),
-        Trap("epoll_pwait2", seccomp.ALWAYS, _epoll_wait),
+        Trap("epoll_wait", epoll_rule, _epoll_wait, Sleeps.UNTIL_READY),
+        Trap("epoll_pwait", epoll_rule, _epoll_wait, Sleeps.UNTIL_READY),
+        Trap("epoll_pwait2", epoll_rule, _epoll_wait, Sleeps.UNTIL_READY),
     ]

@@ -22,6 +22,9 @@ class Descriptor:
         self.pipe = pipe
         self.ring: SharedRing | None = None  # while the program maps it through this event
         self.parked: int | None = None  # the program's end of the pipe, while it is swapped out
+        self.protected: set[tuple[int, range]] = set()  # its data pages, after their process
+        self.waits_unseen = False  # it is in an epoll set whose waits we cannot trap
+        self._wake_up_head: int | None = None
         self.polled = False  # ever
         self.waiter: Call | None = None  # a wait for it that went on to the host's kernel
         file.add_waiter(self._woken)
@@ -39,7 +42,19 @@ class Descriptor:
             return False
         taken = revents == select.POLLIN and self._is_awaited()
         self.pipe.show(revents)
+        self._wake_up_head = None
         return taken
+
+    def guess_at_waits(self) -> None:
+        """Count a wake-up as consumed once the records that caused it have been read."""
+        if self.pipe.shown != select.POLLIN:
+            return
+        ring = self.file.status().ring
+        if self._wake_up_head is None:
+            self._wake_up_head = ring.head
+        if ring.tail >= self._wake_up_head:
+            self.file.poll()
+            self.pipe.show(self.file.revents())
 
     def _is_awaited(self) -> bool:
         """Whether a thread is asleep on the pipe."""

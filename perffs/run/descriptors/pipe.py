@@ -4,43 +4,38 @@ import contextlib
 import os
 import select
 
-from perffs.host import procfs
+from perffs.host import portable, procfs
 from perffs.host.syscalls import reopen
 
 
 class EventPipe:
     """The program holds the read end. We hold the other, which reports EPOLLERR once it is closed.
 
-    To show POLLHUP we must let go of our end, and from then on `abandoned` has to be asked.
+    To show POLLHUP we must let go of our end. Then we keep an O_PATH handle in its place, and
+    `abandoned` has to be asked.
     """
 
     def __init__(self, epoll: select.epoll, owners: dict[int, "EventPipe"]) -> None:
         self._epoll = epoll
         self._owners = owners  # by our end
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        try:
-            self._handle = reopen(reader, os.O_PATH)
-        except OSError:
-            os.close(writer)
-            raise
-        finally:
-            os.close(reader)
+        os.close(reader)
         self.link = f"pipe:[{os.fstat(writer).st_ino}]"  # as /proc shows it
         self.shown = 0
         self._hold(writer)
 
     def _hold(self, writer: int) -> None:
-        self._writer = writer
+        self._fd = writer
         self._owners[writer] = self
         self._epoll.register(writer, 0)
 
     def _let_go(self) -> None:
-        self._epoll.unregister(self._writer)
-        del self._owners[self._writer]
-        os.close(self._writer)
+        self._epoll.unregister(self._fd)
+        del self._owners[self._fd]
+        os.close(self._fd)
 
     def open(self, mode: int = os.O_RDONLY) -> int:
-        return reopen(self._handle, mode | os.O_NONBLOCK)
+        return reopen(self._fd, mode | os.O_NONBLOCK)
 
     def copy_from(self, tid: int, fd: int) -> int:
         """The thread's own read end, which its epoll sets know, or else one like it."""
@@ -60,12 +55,16 @@ class EventPipe:
             os.close(reader)
         was_hung_up = self.shown == select.POLLHUP
         if mask == select.POLLHUP and not was_hung_up:
+            handle = reopen(self._fd, portable.O_PATH)
             self._let_go()
+            self._fd = handle
         elif mask != select.POLLHUP and was_hung_up:
+            handle = self._fd
             self._hold(self.open(os.O_WRONLY))
+            os.close(handle)
         if mask == select.POLLIN:
             with contextlib.suppress(BrokenPipeError, BlockingIOError):
-                os.write(self._writer, b"\0")
+                os.write(self._fd, b"\0")
         self.shown = mask
 
     @property
@@ -78,6 +77,7 @@ class EventPipe:
         return bool(errors)
 
     def close(self) -> None:
-        if self.shown != select.POLLHUP:
+        if self.shown == select.POLLHUP:
+            os.close(self._fd)
+        else:
             self._let_go()
-        os.close(self._handle)

@@ -1,4 +1,7 @@
-"""Putting a ring's memory in the place of an event's pipe, for as long as an mmap takes."""
+"""Putting a ring's memory in the place of an event's pipe, for as long as an mmap takes.
+
+This is for a thread that we cannot trace, or that has no room for one more descriptor.
+"""
 
 import os
 import time

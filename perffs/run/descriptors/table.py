@@ -7,7 +7,6 @@ from perffs.kernel import EventFile
 from perffs.run.calls.log import CallLog
 from perffs.run.descriptors import shared_ring
 from perffs.run.descriptors.descriptor import Descriptor
-from perffs.run.descriptors.numbers import Numbers
 from perffs.run.descriptors.pipe import EventPipe
 from perffs.run.descriptors.shared_ring import SharedRing
 from perffs.run.threads.registry import ThreadRegistry
@@ -16,14 +15,14 @@ _FEWEST_TO_PRUNE = 64
 
 
 class EventTable:
-    def __init__(self, threads: ThreadRegistry, numbers: Numbers, log: CallLog | None) -> None:
+    def __init__(self, threads: ThreadRegistry, log: CallLog | None) -> None:
         self.by_link: dict[str, Descriptor] = {}  # by what /proc shows for its pipe
         # Mapped, polled or signalling: these act, and can end, without a call.
         self.lively: dict[Descriptor, None] = {}
         self.closes = select.epoll()  # readable when a pipe has lost its last reader
+        self.removals = 0
         self._threads = threads
         self._tree = threads.system.tree
-        self._numbers = numbers
         self._log = log
         self._pipes: dict[int, EventPipe] = {}  # by our end
         self._mapped: dict[int, Descriptor] = {}  # by the event's id
@@ -84,6 +83,8 @@ class EventTable:
     def sweep(self) -> None:
         """Notice the munmaps and closes that nothing announces."""
         for descriptor in list(self.lively):
+            if descriptor.waits_unseen:
+                descriptor.guess_at_waits()
             self._settle(descriptor)
 
     def _settle(self, descriptor: Descriptor) -> None:
@@ -91,6 +92,7 @@ class EventTable:
             if descriptor.ring.on_loan(descriptor.file.id):
                 return
             descriptor.ring = None
+            descriptor.protected.clear()
             descriptor.unpark()
             descriptor.file.munmap()
         elif descriptor.pipe.shown != select.POLLHUP:
@@ -113,7 +115,7 @@ class EventTable:
         del self.by_link[descriptor.pipe.link]
         self._mapped.pop(descriptor.file.id, None)
         self.lively.pop(descriptor, None)
-        self._numbers.forget_hint()
+        self.removals += 1
         descriptor.close()
         self._tree.drop_slot(descriptor.slot)
 

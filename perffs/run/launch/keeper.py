@@ -7,9 +7,9 @@ the program's process group, so a signal to the group can kill it; the guard, wh
 its own, then does the same job.
 
 Two channels lead to the daemon. On `control` come the orders, then ("signal", N) and ("relay", N),
-and the wait status goes back. On `setup` the starting program says ("files", keeper)
-and ("listener", pid), each with a descriptor, and waits for an answer. It may also say
-("lacks", what, errno) or ("failed", step, errno). The exec closes that channel.
+and each wait status goes back. On `setup` the starting program says ("files", pid) and
+("listener", pid), each with a descriptor, and waits for an answer; the first is its filter. It may
+also say ("lacks", what, errno) or ("failed", step, errno). The exec closes that channel.
 """
 
 import contextlib
@@ -27,7 +27,8 @@ from perffs.run.launch import namespace
 from perffs.run.trap import seccomp
 
 # `fds` maps the program's descriptors to ours. `file_limit` is RLIMIT_NOFILE, soft and hard.
-Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit", "filter"])
+Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit"])
+_STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 
 
 def main() -> None:
@@ -44,6 +45,7 @@ def main() -> None:
         os._exit(0)
     os.setpgid(0, 0)
     _close(control.detach(), setup.detach(), *orders.fds.values())
+    _let_go_of_stderr()
     os.waitpid(keeper, 0)
     _end_tree()
     os._exit(0)
@@ -52,6 +54,11 @@ def main() -> None:
 def _close(*fds: int) -> None:
     for fd in set(fds):
         os.close(fd)
+
+
+def _let_go_of_stderr() -> None:
+    """It may be the program's pipe, which must end when the program closes it."""
+    os.dup2(1, 2)  # /dev/null
 
 
 def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
@@ -69,7 +76,8 @@ def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
             control.close()
             _become_program(orders, setup, scratch.name if scratch else None)
         _close(setup.detach(), *orders.fds.values())
-        channel.send_now(control, _wait(program, control))
+        _let_go_of_stderr()
+        _wait(program, control)
     except (EOFError, ConnectionError):
         pass  # the daemon has gone
     finally:
@@ -78,7 +86,7 @@ def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
             scratch.cleanup()
 
 
-def _wait(program: int, control: socket.socket) -> int:
+def _wait(program: int, control: socket.socket) -> None:
     """Reap orphans and pass signals on until the program exits. EOFError if it is to be ended."""
     woken, waker = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -88,20 +96,31 @@ def _wait(program: int, control: socket.socket) -> int:
     for fd in (woken, control.fileno()):
         poller.register(fd, select.POLLIN)
     while True:
-        pid, status = os.waitpid(-1, os.WNOHANG)
+        pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
         if pid == program:
-            return status
+            channel.send_now(control, status)
+            if os.WIFEXITED(status) or os.WIFSIGNALED(status):
+                return
         if pid:
-            continue  # an orphan; there may be more
+            continue  # there may be more to collect
         for fd, _ in poller.poll():
             if fd == woken:
                 os.read(woken, 4096)
                 continue
             kind, number = channel.receive_now(control)
-            # What reached us too was sent to the whole group, as by Ctrl-C, and so to the program.
-            had_it = signal.sigtimedwait([number], 0) and os.getpgid(program) == os.getpgrp()
-            if kind == "signal" or not had_it:
+            if kind == "signal" or not _has_had(program, number):
                 os.kill(program, number)
+
+
+def _has_had(program: int, number: int) -> bool:
+    """What reached us too was sent to the whole group, as by Ctrl-C, and so to the program."""
+    reached_us = signal.sigtimedwait([number], 0) is not None
+    # SIGCONT and the signals that stop each discard the other, so finding the other tells the same.
+    if number in _STOPS:
+        reached_us |= signal.SIGCONT in signal.sigpending()
+    elif number == signal.SIGCONT:
+        reached_us |= not _STOPS.isdisjoint(signal.sigpending())
+    return reached_us and os.getpgid(program) == os.getpgrp()
 
 
 def _end_tree() -> None:
@@ -121,7 +140,7 @@ def _become_program(orders: Orders, setup: socket.socket, scratch: str | None) -
         syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
         stage = None if scratch else namespace.Stage()
         directory = stage.directory if stage else os.open(scratch or "", os.O_RDONLY)
-        _ask(setup, "files", os.getppid(), directory)
+        filter_ = _ask(setup, "files", directory)
         if stage:
             stage.show()
         else:
@@ -136,7 +155,7 @@ def _become_program(orders: Orders, setup: socket.socket, scratch: str | None) -
             seccomp.check_not_outranked()
         except OSError as error:
             channel.send_now(setup, ("lacks", "perf_event_open", error.errno))
-        _ask(setup, "listener", os.getpid(), seccomp.install(orders.filter))
+        _ask(setup, "listener", seccomp.install(filter_))
         step = "exec"
         resource.setrlimit(resource.RLIMIT_NOFILE, orders.file_limit)
         _restore_signals()
@@ -147,10 +166,10 @@ def _become_program(orders: Orders, setup: socket.socket, scratch: str | None) -
         os._exit(127)
 
 
-def _ask(setup: socket.socket, kind: str, value: int, fd: int) -> None:
+def _ask(setup: socket.socket, kind: str, fd: int) -> bytes:
     """Hand a descriptor over, and wait until the daemon has dealt with it."""
-    channel.send_now(setup, (kind, value), [fd])
-    channel.receive_now(setup)
+    channel.send_now(setup, (kind, os.getpid()), [fd])
+    return bytes(channel.receive_now(setup))
 
 
 def _arrange_descriptors(fds: dict[int, int], setup: socket.socket) -> socket.socket:

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import fcntl
 import os
-import resource
 import signal
 import socket
 import subprocess
@@ -37,14 +36,6 @@ def first_event_fd(file_limit: tuple[int, int]) -> int:
     return min(_USUAL_FIRST_FD, file_limit[0] // 2)
 
 
-def raise_file_limit() -> tuple[int, int]:
-    """Each event takes a few of our descriptors. Returns the limit as it was, for programs."""
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (limit[1], limit[1]))
-    return limit
-
-
 def _check(program: Program) -> None:
     words = [*program.argv, *program.env, *program.env.values(), program.cwd or ""]
     if not program.argv or not program.argv[0]:
@@ -57,7 +48,7 @@ class Process:
     """A program's first process. `pid` is set once it has started."""
 
     def __init__(
-        self, program: Program, env: Mapping[str, str], file_limit: tuple[int, int], filter_: bytes
+        self, program: Program, env: Mapping[str, str], file_limit: tuple[int, int]
     ) -> None:
         _check(program)
         self.pid = 0
@@ -74,7 +65,7 @@ class Process:
                 return copy
 
             fds = {number: lent(fd) for number, fd in program.fds.items()}
-            self._orders = (list(program.argv), dict(env), program.cwd, fds, file_limit, filter_)
+            self._orders = (list(program.argv), dict(env), program.cwd, fds, file_limit)
             channels = [lent(control.fileno()), lent(setup.fileno())]
             # It inherits the mask, so that Ctrl-C cannot catch its interpreter starting up.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -102,7 +93,7 @@ class Process:
         return message
 
     async def expect(self, kind: str, warn: Callable[[str], object]) -> tuple[int, int]:
-        """The number and the descriptor of its next request. It then waits for `proceed`."""
+        """The pid and the descriptor of its next request. It then waits for `proceed`."""
         fds: list[int] = []
         while (message := await self._hear(fds)) and message[0] == "lacks":
             warn(str(_ABILITIES[message[1]].lacking(message[2])))
@@ -113,9 +104,9 @@ class Process:
             raise StartError("perffs has no descriptor left for a program; raise ulimit -Hn")
         return message[1], fds[0]
 
-    def proceed(self) -> None:
+    def proceed(self, answer: bytes = b"") -> None:
         with contextlib.suppress(ConnectionError):
-            channel.send_now(self._setup, "proceed")
+            channel.send_now(self._setup, answer)
 
     async def expect_exec(self) -> None:
         await self._hear([])
@@ -136,9 +127,13 @@ class Process:
         with contextlib.suppress(OSError):
             channel.send_now(self._control, ("relay" if relayed else "signal", int(number)))
 
-    async def wait(self) -> int:
+    async def wait(self, stopped_or_continued: Callable[[int], object]) -> int:
         try:
-            return int(await channel.receive(self._control, channel.wait_in_trio))
+            while True:
+                status: int = await channel.receive(self._control, channel.wait_in_trio)
+                if os.WIFEXITED(status) or os.WIFSIGNALED(status):
+                    return status
+                stopped_or_continued(status)
         except (EOFError, ConnectionError):
             return int(signal.SIGKILL)
 

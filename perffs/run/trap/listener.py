@@ -6,18 +6,20 @@ import fcntl
 import os
 import select
 import struct
+from collections.abc import Callable
 from enum import Enum
+from typing import NamedTuple
 
+from perffs.errors import PerfError
 from perffs.host import syscalls
 from perffs.host.arch import HOST
+from perffs.run.trap.tracee import Tracee
 
 _RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
-_NOTIFICATION = struct.Struct("QI4xi12x6Q")
+_NOTIFICATION = struct.Struct("QI4xi4xQ6Q")
 _RESPONSE = struct.Struct("QqiI")
 _NEW_FD = struct.Struct("QIIII")
 _CONTINUE = _AT_THIS_NUMBER = _SYNC_WAKE_UP = 1
-_BLANK = bytes(_NOTIFICATION.size)
-_NAMES = {number: name for name, number in HOST.calls.items()}
 
 
 class Verdict(Enum):
@@ -25,21 +27,32 @@ class Verdict(Enum):
     LATER = "the handler answers when it is ready"
 
 
+class AtStop(NamedTuple):
+    """An answer that is worked out with the caller stopped, so only for a call with a `tracee`."""
+
+    finish: Callable[[Tracee], int]  # can inject; an OSError is the call's errno
+    logged: bool = True  # whether the log of calls shows the result
+
+
 PASS, LATER = Verdict
-Answer = int | Verdict
+Answer = int | Verdict | AtStop
 
 
 class Call:
     """A thread waits in this system call until it is answered."""
 
-    __slots__ = ("args", "data", "details", "id", "listener", "name", "tid")
+    __slots__ = ("args", "data", "details", "id", "listener", "name", "returns_to", "tid", "tracee")
 
-    def __init__(self, listener: "Listener", id_: int, tid: int, number: int, *args: int) -> None:
+    def __init__(
+        self, listener: "Listener", id_: int, tid: int, number: int, returns_to: int, *args: int
+    ) -> None:
         self.listener = listener
         self.id = id_
         self.tid = tid
-        self.name = _NAMES[number]
+        self.name = HOST.call_names[number]
         self.args = args
+        self.returns_to = returns_to
+        self.tracee: Tracee | None = None  # if we trace the caller
         self.details: dict[str, object] | None = None  # set once it proves to be a perf call
         self.data = b""  # what a read gave
 
@@ -49,7 +62,7 @@ class Call:
     def integer(self, index: int) -> int:
         return syscalls.signed(self.args[index])
 
-    def answer(self, result: Answer) -> None:
+    def answer(self, result: int | Verdict) -> None:
         """The kernel adds nothing to an answer, so a negative one is an errno."""
         if isinstance(result, int):
             response = _RESPONSE.pack(self.id, result, 0, 0)
@@ -57,14 +70,26 @@ class Call:
             response = _RESPONSE.pack(self.id, 0, 0, _CONTINUE)
         else:
             return
-        self.listener.request(_SEND, response)
+        self.listener.request(_SEND, bytearray(response))
 
     def install(self, ours: int, number: int, *, close_on_exec: bool) -> None:
         """Give the caller a descriptor, in place of whatever has that number."""
-        flags = os.O_CLOEXEC if close_on_exec else 0
-        request = _NEW_FD.pack(self.id, _AT_THIS_NUMBER, ours, number, flags)
-        if self.listener.request(_ADD_FD, request) is None:
+        self._add_fd(_AT_THIS_NUMBER, ours, number, close_on_exec)
+
+    def install_lowest(self, ours: int, *, close_on_exec: bool) -> int:
+        """Give the caller a descriptor at its lowest free number, and return that."""
+        try:
+            return self._add_fd(0, ours, 0, close_on_exec)
+        except OSError as error:
+            if error.errno == errno.EMFILE:
+                raise PerfError(errno.EMFILE, "the caller has reached its RLIMIT_NOFILE") from None
+            raise
+
+    def _add_fd(self, how: int, ours: int, number: int, close_on_exec: bool) -> int:
+        request = _NEW_FD.pack(self.id, how, ours, number, os.O_CLOEXEC if close_on_exec else 0)
+        if (installed := self.listener.request(_ADD_FD, bytearray(request))) is None:
             raise ProcessLookupError(errno.ESRCH, "the caller has stopped waiting")
+        return installed
 
 
 class Listener:
@@ -75,11 +100,12 @@ class Listener:
         with contextlib.suppress(OSError):
             fcntl.ioctl(self.fd, _SET_FLAGS, _SYNC_WAKE_UP)
 
-    def request(self, code: int, argument: bytes) -> bytes | None:
+    def request(self, code: int, argument: bytearray) -> int | None:
         """None if the caller was interrupted or has died."""
         while self.fd >= 0:
             try:
-                return fcntl.ioctl(self.fd, code, argument)
+                result: int = fcntl.ioctl(self.fd, code, argument)
+                return result
             except InterruptedError:
                 continue
             except (FileNotFoundError, ProcessLookupError):
@@ -88,8 +114,10 @@ class Listener:
 
     def receive(self) -> Call | None:
         """Blocks unless the listener has just polled as readable."""
-        notification = self.request(_RECEIVE, _BLANK)
-        return Call(self, *_NOTIFICATION.unpack(notification)) if notification else None
+        notification = bytearray(_NOTIFICATION.size)
+        if self.request(_RECEIVE, notification) is None:
+            return None
+        return Call(self, *_NOTIFICATION.unpack(notification))
 
     def has_calls(self) -> bool:
         poller = select.poll()

@@ -46,6 +46,12 @@ def _if_equal(value: int, then: Rule) -> Rule:
     return [(_JUMP_IF_EQUAL, 0, len(then), value), *then]
 
 
+def _if_from(lowest: int, then: Rule) -> Rule:
+    """For a value of type int, so a negative one is below."""
+    skip_if_negative = (_JUMP_IF_AT_LEAST, len(then) + 1, 0, 1 << 31)
+    return [skip_if_negative, (_JUMP_IF_AT_LEAST, 0, len(then), lowest), *then]
+
+
 def if_bits(argument: int, mask: int, value: int, then: Rule = ALWAYS) -> Rule:
     return [*_load(argument), (_AND, 0, 0, mask), *_if_equal(value, then)]
 
@@ -56,8 +62,7 @@ def if_among(argument: int, *values: int) -> Rule:
 
 def if_at_least(argument: int, lowest: int) -> Rule:
     """For an argument of type int. A negative one, like the fd of an anonymous mmap, is let by."""
-    skip_if_negative = (_JUMP_IF_AT_LEAST, 2, 0, 1 << 31)
-    return [*_load(argument), skip_if_negative, (_JUMP_IF_AT_LEAST, 0, 1, lowest), *ALWAYS]
+    return _load(argument) + _if_from(lowest, ALWAYS)
 
 
 def _marked(name: str, args: Sequence[int], mark: int) -> tuple[int, int]:
@@ -92,6 +97,9 @@ def assemble(rules: Mapping[str, Rule]) -> bytes:
     compat = [load_number, *_if_equal(HOST.compat_perf_event_open, refuse(errno.ENOSYS)), *ALLOW]
     code = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_JUMP_IF_EQUAL, len(compat), 0, HOST.audit)]
     code += [*compat, load_number]
+    if HOST.foreign_calls_from:
+        # x32 has every call under a second number. -1 is a call that a debugger has skipped.
+        code += _if_from(HOST.foreign_calls_from, refuse(errno.ENOSYS))
     for name, rule in rules.items():
         if name in HOST.calls:
             code += _if_equal(HOST.calls[name], _obey_marks(name) + rule + ALLOW)
@@ -102,18 +110,21 @@ def install(code: bytes) -> int:
     """Filter this process and its descendants for good. Returns the listener."""
     steps = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // _INSTRUCTION.size, ctypes.addressof(steps))
-    flags, restricted = _NEW_LISTENER | _SPEC_ALLOW | _WAIT_KILLABLE_RECV, False
-    while True:
-        try:
-            return syscalls.syscall("seccomp", _SET_MODE_FILTER, flags, program)
-        except OSError as error:
-            if error.errno == errno.EINVAL and flags & _WAIT_KILLABLE_RECV:
-                flags &= ~_WAIT_KILLABLE_RECV  # before Linux 5.19
-            elif error.errno == errno.EACCES and not restricted:
-                syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
-                restricted = True
-            else:
-                raise
+    flags = _NEW_LISTENER | _SPEC_ALLOW | (_WAIT_KILLABLE_RECV if can_wait_killably() else 0)
+    try:
+        return syscalls.syscall("seccomp", _SET_MODE_FILTER, flags, program)
+    except PermissionError:
+        syscalls.prctl(syscalls.PR_SET_NO_NEW_PRIVS, 1)
+        return syscalls.syscall("seccomp", _SET_MODE_FILTER, flags, program)
+
+
+def can_wait_killably() -> bool:
+    """Since Linux 5.19, a signal need not interrupt a call that the daemon has received."""
+    try:
+        syscalls.syscall("seccomp", _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, 0)
+    except OSError as error:
+        return error.errno == errno.EFAULT  # the flags are looked at before the program
+    return True
 
 
 def check_not_outranked() -> None:

@@ -107,6 +107,12 @@ class Tracee:
         """Of the call that it is returning from. A negative one is an errno."""
         self.set_register(HOST.call_result, result)
 
+    def return_from_call(self, address: int, result: int) -> None:
+        """As `set_result`, even if the kernel has stepped back to restart the call."""
+        words = self.registers()
+        words[HOST.program_counter], words[HOST.call_result] = address, result
+        self.set_registers(words)
+
     # Injecting system calls
 
     def inject(self, name: str, *args: int) -> int:

@@ -77,6 +77,9 @@ class Tracer:
         self._after_leaving.setdefault(tracee, []).append(then)
 
     def _leave(self, tracee: Tracee) -> None:
+        if tracee.actions:
+            tracee.when_stopped(lambda: self._leave(tracee))  # after those
+            return
         for observer in tracee.family.observers:
             with self._guarded(tracee):
                 observer.before_giving_way(tracee)

@@ -1,0 +1,73 @@
+"""The process that the caller of `perffs run` waits for.
+
+    shell - front - daemon - guard - keeper - program
+
+A shell learns that a job has stopped from the process that it started, so that process must stop
+when the program does. The daemon cannot, since the program's other processes still need it. So the
+front stands for the program: it hands signals to the daemon, stops when told, and ends as the
+daemon does.
+"""
+
+import os
+import signal
+from collections.abc import Iterable
+from typing import NoReturn
+
+from perffs.host import procfs, syscalls
+from perffs.host.ending import end_as
+
+_NAMES = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "WINCH", "CONT", "TSTP", "TTIN", "TTOU")
+_STOPS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+# Real-time signals queue, so an order cannot merge with a signal from the terminal.
+_ORDERS = {signal.SIGRTMIN + index: stop for index, stop in enumerate(_STOPS)}
+
+
+def relayed_signals() -> list[signal.Signals]:
+    """One that we were told to ignore, as by nohup, stays ignored in the program."""
+    numbers = [signal.Signals[f"SIG{name}"] for name in _NAMES]
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+
+
+class Front:
+    """Making one forks. The parent becomes the front, and only the child, the daemon, returns."""
+
+    def __init__(self, fds: Iterable[int]) -> None:
+        """The front closes `fds`, which are the program's."""
+        self._pid = os.getpid()
+        awaited = [*relayed_signals(), *_ORDERS, signal.SIGCHLD]
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        if daemon := os.fork():
+            for fd in fds:
+                os.close(fd)
+            _stand_for_the_program(daemon, awaited)
+        syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != self._pid:
+            os._exit(1)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def stop(self, number: int) -> None:
+        os.kill(self._pid, signal.SIGRTMIN + _STOPS.index(signal.Signals(number)))
+
+    def wake(self) -> bool:
+        """Whether it was stopped."""
+        stopped = procfs.state(self._pid) == "T"
+        if stopped:
+            os.kill(self._pid, signal.SIGCONT)
+        return stopped
+
+
+def _stand_for_the_program(daemon: int, awaited: list[int]) -> NoReturn:
+    while True:
+        info = signal.sigwaitinfo(awaited)
+        if info.si_signo == signal.SIGCHLD:
+            pid, status = os.waitpid(daemon, os.WNOHANG)
+            if pid:
+                end_as(status)
+        elif info.si_pid != daemon:
+            if info.si_signo not in _ORDERS:
+                os.kill(daemon, info.si_signo)
+        elif stop := _ORDERS.get(info.si_signo):
+            signal.raise_signal(stop)
+            mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, [stop])
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -1,0 +1,14 @@
+"""What one program's filter depends on."""
+
+from typing import NamedTuple
+
+from perffs.run.trap import seccomp
+
+
+class FilterOptions(NamedTuple):
+    first_fd: int  # events get descriptors from this number up
+    traced: bool = True  # whether the host lets us trace the program
+
+    def if_event(self, argument: int) -> seccomp.Rule:
+        """A filter cannot tell what a descriptor is, so it goes by the number."""
+        return seccomp.if_at_least(argument, self.first_fd)
