@@ -46,7 +46,7 @@ def test_the_totals_change_only_between_two_barriers_under_the_lock(box):
     box.advance(MS)
     memory.views.clear()
 
-    reader.ioctl(fd, 0x2401)  # PERF_EVENT_IOC_DISABLE
+    reader.ioctl(fd, 0x2403)  # PERF_EVENT_IOC_RESET, which updates the page
 
     before, after = memory.views[0], memory.views[-1]
     assert (field(before, c.PAGE_TIME_ENABLED), field(after, c.PAGE_TIME_ENABLED)) == (0, MS)
