@@ -12,6 +12,7 @@ class Arch(NamedTuple):
     kernel_text: int  # the address of _text
     sample_registers: int  # the bits of sample_regs_* that perf_reg_validate accepts
     address_mask: int = 2**64 - 1
+    extended_registers: int = 0  # PERF_REG_EXTENDED_MASK: only some PMUs can sample these
 
 
 def _first(registers: int) -> int:
@@ -19,7 +20,14 @@ def _first(registers: int) -> int:
 
 
 # A 64-bit task cannot ask for DS, ES, FS or GS, which are bits 12 to 15.
-X86_64 = Arch("x86_64", "x86", 62, 0xFFFFFFFF81000000, _first(24) & ~0xF000)
+X86_64 = Arch(
+    "x86_64",
+    "x86",
+    62,
+    0xFFFFFFFF81000000,
+    _first(24) & ~0xF000,
+    extended_registers=_first(32) << 32,  # XMM0 to XMM15, two bits each
+)
 
 BY_NAME = {
     arch.name: arch

@@ -8,7 +8,7 @@ learns about whoever makes a call from a `Caller`. It is synchronous, does no I/
 itself through a callback: each call runs to its end and leaves the state whole.
 """
 
-from perffs.kernel.caller import Buffer, Caller, NotFound, OutOfReach, UserMemory
+from perffs.kernel.caller import Buffer, Caller, Capability, NotFound, OutOfReach, UserMemory
 from perffs.kernel.faults import Fault, Faults
 from perffs.kernel.file import EventFile
 from perffs.kernel.kernel import Kernel
@@ -21,6 +21,7 @@ __all__ = [
     "Band",
     "Buffer",
     "Caller",
+    "Capability",
     "CpuStatus",
     "EventFile",
     "EventStatus",

@@ -10,6 +10,7 @@ import contextlib
 import errno
 import mmap
 import struct
+from enum import IntEnum
 from typing import TYPE_CHECKING, Protocol
 
 from perffs import limits
@@ -24,6 +25,16 @@ if TYPE_CHECKING:
     from perffs.kernel.ring.wakeups import Owner
 
 _HUGE_PAGE = 2 * limits.MIB
+
+
+class Capability(IntEnum):
+    """Those that perf asks about, by their bits in linux/capability.h."""
+
+    KILL = 5
+    IPC_LOCK = 14
+    SYS_PTRACE = 19
+    SYS_ADMIN = 21
+    PERFMON = 38
 
 
 class NotFound(Exception):
@@ -72,8 +83,7 @@ class Caller:
     def uid(self) -> int:
         return 0
 
-    @property
-    def privileged(self) -> bool:
+    def capable(self, capability: Capability) -> bool:
         return self.uid == 0
 
     @property
@@ -100,8 +110,11 @@ class Caller:
         """Whether the descriptor is a file of any kind."""
         return False
 
-    def cgroup_of(self, fd: int) -> str:
-        """The path of the cgroup whose directory the descriptor is."""
+    def cgroup_of(self, fd: int) -> str | None:
+        """The path of the cgroup whose directory the descriptor is.
+
+        None if its hierarchy lacks the perf_event controller.
+        """
         raise NotFound(f"descriptor {fd} is not an open cgroup directory")
 
     def global_tid(self, pid: int) -> int:
@@ -189,7 +202,19 @@ def task_of_pid(world: World, caller: Caller, pid: int) -> Task:
         raise PerfError(errno.EACCES, str(hidden)) from None
 
 
+def perfmon_capable(caller: Caller) -> bool:
+    return caller.capable(Capability.PERFMON) or caller.capable(Capability.SYS_ADMIN)
+
+
 def check_may_inspect(caller: Caller, task: Task) -> None:
-    if not caller.privileged and caller.uid != task.uid and caller.task is not task:
+    """perf_check_permission, which falls back on ptrace_may_access."""
+    own_process = caller.task is not None and caller.task.pid == task.pid
+    if own_process or perfmon_capable(caller) or caller.capable(Capability.SYS_PTRACE):
+        return
+    if caller.uid != task.uid:
         reason = f"{task} belongs to uid {task.uid}, not to {caller.uid}"
-        raise PerfError(errno.EACCES, reason, rule="perf_check_permission")
+    elif not task.dumpable:
+        reason = f"{task} is not dumpable, so only a caller with CAP_PERFMON may measure it"
+    else:
+        return
+    raise PerfError(errno.EACCES, reason, rule="perf_check_permission")

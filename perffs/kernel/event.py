@@ -146,7 +146,6 @@ class Event(Generic[Hw]):
         layout: Layout,
         cpu: int,
         task: Task | None = None,
-        cgroup: str | None = None,
         leader: Event | None = None,
         root: Event | None = None,
     ) -> None:
@@ -155,7 +154,7 @@ class Event(Generic[Hw]):
         self.pmu = pmu
         self.cpu = cpu
         self.task = task
-        self.cgroup = cgroup
+        self.cgroup: str | None = None
         self.source = ""  # the key of its rate
         self.id = 0
         self.name = ""
@@ -164,6 +163,7 @@ class Event(Generic[Hw]):
         self.leader: Event = leader or self
         self.siblings: list[Event] = []
         self.group_index = 0  # a leader's place in its queue
+        self.group_generation = 0  # a leader's: rises when a sibling joins or leaves
         self.root: Event = root or self  # the event that was opened; Linux's `parent`
         self.children: dict[Event, None] = {}
         self.exited = _NOTHING  # the totals of the copies that are gone
@@ -195,7 +195,7 @@ class Event(Generic[Hw]):
     def copy_for(self, task: Task, leader: Event | None) -> Event:
         """inherit_event: a copy of a copy is made from the event that was opened."""
         root = self.root
-        copy: Event = Event(root.attr, root.pmu, root.layout, root.cpu, task, None, leader, root)
+        copy: Event = Event(root.attr, root.pmu, root.layout, root.cpu, task, leader, root)
         copy.source, copy.clock_offset = root.source, root.clock_offset
         copy.enable_on_exec = root.enable_on_exec
         if hasattr(root, "hw"):

@@ -183,6 +183,11 @@ class Kernel:
         return value
 
     def set_sysctl(self, name: str, value: int) -> None:
+        if name == "perf_event_max_stack":
+            for file in self._files:
+                if file.attr.sample_type & c.SAMPLE_CALLCHAIN:
+                    reason = f"{file} samples callchains, whose buffers have the present size"
+                    raise PerfError(errno.EBUSY, reason, rule="perf_event_max_stack_handler")
         self._core.time.before_change_everywhere()
         setattr(self._core.sysctls, name, value)
 

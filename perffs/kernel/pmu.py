@@ -31,6 +31,7 @@ class Pmu:
     task_context = True  # false: for CPU-wide events only
     core = False  # takes generic and raw events
     extended_type = False  # may be named in the upper half of a generic config
+    extended_regs = False  # can sample the architecture's extended registers
     unlimited = False  # `add` never fails
     self_counting = False  # its counts come from `update`, not from rates
     reads_matter = False  # a read changes later counts, so the journal must note it

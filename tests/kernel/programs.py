@@ -11,21 +11,27 @@ DATA = 0x1000  # the address of an attr or an argument
 UNMAPPED = 0x100000
 PAGE = 4096
 HIDDEN_PID = 777
-CGROUP_FD = 50
+CGROUP_FD, OTHER_HIERARCHY_FD = 50, 51
 
 
 class Program(Caller):
     """Its descriptors are numbered from 3. It is the task `tid` of the machine."""
 
-    def __init__(self, box, tid=100, uid=0):
+    def __init__(self, box, tid=100, uid=0, capabilities=None):
         super().__init__(Buffer(bytes(DATA + 2 * PAGE)))
         self.kernel = box.kernel
         self.files = {}
         self.signals = []
+        self._capabilities = capabilities
         self._task, self._uid = box.kernel.world.tasks[tid], uid
 
     uid = property(lambda self: self._uid)
     task = property(lambda self: self._task)
+
+    def capable(self, capability):
+        if self._capabilities is None:
+            return super().capable(capability)
+        return capability.name in self._capabilities
 
     def fget(self, fd, role):
         return self.files[fd] if fd in self.files else super().fget(fd, role)
@@ -34,7 +40,8 @@ class Program(Caller):
         return fd in (0, 1, 2) or fd in self.files
 
     def cgroup_of(self, fd):
-        return "/web" if fd == CGROUP_FD else super().cgroup_of(fd)
+        cgroups = {CGROUP_FD: "/web", OTHER_HIERARCHY_FD: None}
+        return cgroups[fd] if fd in cgroups else super().cgroup_of(fd)
 
     def global_tid(self, pid):
         if pid == HIDDEN_PID:

@@ -13,7 +13,15 @@ import pytest
 
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
-from tests.kernel.programs import CGROUP_FD, DATA, HIDDEN_PID, PAGE, UNMAPPED, Program
+from tests.kernel.programs import (
+    CGROUP_FD,
+    DATA,
+    HIDDEN_PID,
+    OTHER_HIERARCHY_FD,
+    PAGE,
+    UNMAPPED,
+    Program,
+)
 from tests.support.machine import MS, fails_with
 
 SOFTWARE, DUMMY = 1, 9
@@ -88,10 +96,26 @@ def test_a_cgroup_is_named_by_a_descriptor_and_needs_a_cpu(program):
         program.open(pid=CGROUP_FD, flags=c.FLAG_PID_CGROUP)
     with fails_with(errno.EBADF):
         program.open(pid=NOT_OPEN, cpu=0, flags=c.FLAG_PID_CGROUP)
+    with fails_with(errno.ENOENT):
+        program.open(pid=OTHER_HIERARCHY_FD, cpu=0, flags=c.FLAG_PID_CGROUP)
 
     fd = program.open(pid=CGROUP_FD, cpu=0, flags=c.FLAG_PID_CGROUP)
 
     assert (program.files[fd].cgroup, program.files[fd].task) == ("/web", None)
+
+
+def test_software_cannot_sample_xmm_registers(program):
+    with fails_with(errno.EOPNOTSUPP):
+        program.open(type=SOFTWARE, sample_type=c.SAMPLE_REGS_INTR, sample_regs_intr=3 << 32)
+
+
+def test_a_generic_event_may_name_a_type_that_no_pmu_has(box, program):
+    fd = program.open(config=4000 << 32)
+    box.advance(5)
+
+    assert program.count(fd) == 5
+    with fails_with(errno.ENOENT):
+        program.open(config=SOFTWARE << 32)
 
 
 def test_a_task_out_of_the_callers_reach(program):
@@ -164,6 +188,7 @@ def test_an_event_cannot_be_written_to(program):
         (c.IOC_PERIOD, UNMAPPED, errno.EFAULT),
         (c.IOC_PERIOD, DATA, errno.EINVAL),
         (c.IOC_SET_OUTPUT, NOT_OPEN, errno.EBADF),
+        (c.IOC_SET_OUTPUT, 0xFFFFFFFF, errno.EBADF),
         (c.IOC_SET_FILTER, UNMAPPED, errno.EFAULT),
         (c.IOC_SET_FILTER, DATA, errno.EINVAL),
         (c.IOC_SET_BPF, NOT_OPEN, errno.EBADF),

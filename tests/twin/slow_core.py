@@ -218,8 +218,8 @@ class SlowCore:
         if previous.cgroup != task.cgroup:
             self.follow_cgroup(cpu, task)
         self.current[cpu] = task
+        pinned = any(e.task is task for hw in (True, False) for e in self.leaders(cpu, hw, 1))
         for hardware in (True, False):
-            pinned = any(e.task is task for e in self.leaders(cpu, hardware, 1))
             self.redo(cpu, hardware, 1 if pinned else 3)
 
     def follow_cgroup(self, cpu, task):
@@ -381,7 +381,7 @@ class SlowCore:
 
     def announce(self, kind, subject, parent, running, cpu_wide):
         body = struct.pack("<IIIIQ", subject.pid, parent, subject.tid, parent, self.now)
-        for event in self.events:
+        for event in reversed(self.events):
             if event.tracks_tasks and event.state >= INACTIVE and (event.task is None) == cpu_wide:
                 inside = f"{running.cgroup}/".startswith((event.cgroup or "").rstrip("/") + "/")
                 if event.task in (None, running) and event.cpu in (-1, running.cpu) and inside:

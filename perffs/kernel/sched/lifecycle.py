@@ -73,11 +73,11 @@ class Lifecycle(Observer):
     def _update_cpu_rates(self, task: Task) -> None:
         """CPU-wide events count at the running task's rates.
 
-        Those of other cgroups need no rate, since their clocks stand still.
+        Only the groups of its cgroups and of the previous task's can be affected.
         """
-        cpu = task.cpu.index
+        cpu, before = task.cpu.index, self._time.scheduler(task.cpu).cgroups
         for pmu_ctx in self._contexts.by_cpu[cpu].by_pmu.values():
-            cgroups = cgroup_lineage(task.cgroup) if pmu_ctx.nr_cgroups else ()
+            cgroups = list({*cgroup_lineage(task.cgroup), *before}) if pmu_ctx.nr_cgroups else []
             queues = pmu_ctx.matching(True, cpu, cgroups) + pmu_ctx.matching(False, cpu, cgroups)
             for queue in queues:
                 for leader in queue:
@@ -108,6 +108,7 @@ class Lifecycle(Observer):
         new_leader = self._inherit_event(leader, child, None)
         for sibling in leader.siblings:
             self._inherit_event(sibling, child, new_leader)
+        new_leader.group_generation = leader.group_generation
 
     def _inherit_event(self, event: Event, child: Task, leader: Event | None) -> Event:
         copy = event.copy_for(child, leader)

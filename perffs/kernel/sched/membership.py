@@ -8,6 +8,7 @@ import itertools
 
 from perffs.kernel.event import INACTIVE, Cause, Event
 from perffs.kernel.platform import Platform
+from perffs.kernel.pmu import Pmu
 from perffs.kernel.ring.output import Output
 from perffs.kernel.sampling.sampler import Sampler
 from perffs.kernel.sampling.throttle import Throttle
@@ -15,7 +16,7 @@ from perffs.kernel.sched.context import Context, Contexts
 from perffs.kernel.sched.scheduler import Scheduler
 from perffs.kernel.stats import Stats
 from perffs.kernel.time.lazy import LazyTime
-from perffs.world.task import Task
+from perffs.world.task import Task, cgroup_lineage
 
 
 class Membership:
@@ -85,16 +86,27 @@ class Membership:
         """perf_group_attach."""
         leader = event.leader
         if leader.pmu_ctx.pmu.software and not event.pmu.software:
-            # perf_event_open's move_group: a software group follows its first hardware member.
-            scheduler.take_off(leader)
-            leader.pmu_ctx.remove(leader)
-            event.ctx.pmu_ctx(event.pmu).add(leader)
-            for member in leader.group():
-                self.update_rate(member)
-            if leader.state is INACTIVE:
-                scheduler.admit(leader)
+            self._move_group(leader, event.pmu, scheduler)
         leader.siblings.append(event)
+        leader.group_generation += 1
         event.pmu_ctx = leader.pmu_ctx
+
+    def _move_group(self, leader: Event, pmu: Pmu, scheduler: Scheduler) -> None:
+        """perf_event_open's move_group: a software group follows its first hardware member."""
+        scheduler.take_off(leader)
+        leader.pmu_ctx.remove(leader)
+        leader.ctx.pmu_ctx(pmu).add(leader)
+        for member in leader.group():
+            self.update_rate(member)
+            if member.root is not member:
+                continue  # a group that is being inherited keeps the states of its original
+            # perf_event__state_init forgets every ioctl since the member was opened.
+            if not member.attr.disabled:
+                self.mark_enabled(member)
+            elif member.state is INACTIVE:
+                member.change(Cause.DISABLE)
+        if leader.state is INACTIVE:
+            scheduler.admit(leader)
 
     def detach(self, event: Event) -> None:
         """perf_remove_from_context. The event keeps its totals, and cannot be enabled again."""
@@ -117,6 +129,7 @@ class Membership:
         """perf_group_detach: each sibling of a leader that leaves becomes a group of its own."""
         if not event.is_leader:
             event.leader.siblings.remove(event)
+            event.leader.group_generation += 1
             event.leader = event
             return
         event.pmu_ctx.remove(event)
@@ -140,6 +153,8 @@ class Membership:
         cpu = self._time.cpu_of(event)
         task = event.task or cpu.current
         can_count = event.cpu in (-1, cpu.index) and event.pmu_ctx.pmu.covers(cpu.index)
+        if event.leader.cgroup != event.cgroup:  # a plain sibling of a cgroup's event
+            can_count = can_count and event.leader.cgroup in cgroup_lineage(task.cgroup)
         event.tally.rate = event.pmu.rate(event, task) if can_count else 0
         if event.sampler:
             event.sampler.set_rate(event.pmu.sample_rate(event, task) if can_count else 0)

@@ -187,7 +187,7 @@ class Scheduler:
         pmu = pmu_ctx.pmu
         if event.ctx not in (self.cpu_ctx, self.task_ctx):
             return
-        if event.cpu not in (-1, self.cpu.index) or event.cgroup not in (None, *self.cgroups):
+        if event.cpu not in (-1, self.cpu.index) or leader.cgroup not in (None, *self.cgroups):
             return
         if self._pass_could_move_others(leader):
             self.ctx_resched(pmu, pass_of(leader))
@@ -220,12 +220,20 @@ class Scheduler:
             self.task_ctx = None
 
     def switch_in(self, ctx: Context | None) -> None:
-        """perf_event_context_sched_in: only pinned groups displace the CPU's flexible ones."""
+        """perf_event_context_sched_in.
+
+        If the task has any pinned group, the CPU's flexible ones make way on every PMU.
+        """
         self.follow_cgroup()
         self.task_ctx = ctx
-        if ctx:
-            for pmu, pmu_ctx in ctx.by_pmu.items():
-                self.ctx_resched(pmu, Pass.TASK_PINNED if pmu_ctx.nr_pinned else Pass.TASK_FLEXIBLE)
+        if ctx is None:
+            return
+        if any(pmu_ctx.nr_pinned for pmu_ctx in ctx.by_pmu.values()):
+            for pmu in ctx.by_pmu | self.cpu_ctx.by_pmu:
+                self.ctx_resched(pmu, Pass.TASK_PINNED)
+        else:
+            for pmu in ctx.by_pmu:
+                self.ctx_resched(pmu, Pass.TASK_FLEXIBLE)
 
     # Cgroups
 

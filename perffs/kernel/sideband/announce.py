@@ -18,8 +18,11 @@ class Announcer:
         self._cgroup_ids = cgroup_ids
 
     def listeners(self, task: Task) -> list[Event]:
-        """perf_iterate_sb: an enabled event hears, whether or not it has a counter."""
-        watching = self._contexts.watching(task, lambda ctx: ctx.listeners)
+        """perf_iterate_sb: an enabled event hears, whether or not it has a counter.
+
+        Linux adds to the front of its lists, so within a context the newest event hears first.
+        """
+        watching = self._contexts.watching(task, lambda ctx: reversed(ctx.listeners))
         return [event for event in watching if event.state >= INACTIVE]
 
     def announce(self, task: Task, *news: Sideband, to: Sequence[Event] | None = None) -> None:

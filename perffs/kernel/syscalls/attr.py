@@ -8,7 +8,7 @@ from perffs.abi import constants as c
 from perffs.abi.attr import BIT_FIELDS, Attr
 from perffs.abi.releases import MASKS, Release
 from perffs.errors import PerfError
-from perffs.kernel.caller import Caller, copy_from_user, get_user
+from perffs.kernel.caller import Caller, copy_from_user, get_user, perfmon_capable
 from perffs.kernel.core import Core
 
 _SIZE_AT = attrs.OFFSETS["size"]
@@ -39,8 +39,21 @@ def fetch_attr(core: Core, caller: Caller, address: int) -> Attr:
     raise PerfError(errno.E2BIG, reason, rule="perf_copy_attr")
 
 
-def check_attr(core: Core, attr: Attr) -> None:
+def paranoia(core: Core, caller: Caller) -> int:
+    """The level of perf_event_paranoid that binds this caller."""
+    return -1 if perfmon_capable(caller) else core.sysctls.perf_event_paranoid
+
+
+def denied(core: Core, what: str, remedy: str, rule: str) -> PerfError:
+    level = core.sysctls.perf_event_paranoid
+    reason = f"perf_event_paranoid is {level}, so an ordinary user may not {what}"
+    return PerfError(errno.EACCES, f"{reason}; {remedy}", rule=rule)
+
+
+def check_attr(core: Core, caller: Caller, attr: Attr) -> None:
     _check_known(core.release, attr)
+    if attr.sample_type & c.SAMPLE_BRANCH_STACK:
+        _check_branch_options(core, caller, attr)
     _check_sample_options(core, attr)
     if attr.inherit_thread and not attr.inherit:
         raise _invalid("inherit_thread needs inherit")
@@ -63,14 +76,25 @@ def _check_known(release: Release, attr: Attr) -> None:
             raise _invalid(f"{lacks} the {field} bit {next(names, hex(unknown))}")
 
 
+def _check_branch_options(core: Core, caller: Caller, attr: Attr) -> None:
+    """Also fills in the privilege levels, if none is given, from the event's own."""
+    if attr.branch_sample_type & ~core.release.known_bits("branch_sample_type"):
+        raise _invalid("branch_sample_type has an unknown bit")
+    if not attr.branch_sample_type & ~c.BRANCH_PRIVILEGE_LEVELS:
+        raise _invalid("a branch stack needs a kind of branch in branch_sample_type")
+    if not attr.branch_sample_type & c.BRANCH_PRIVILEGE_LEVELS:
+        for level in ("user", "kernel", "hv"):
+            if not getattr(attr, f"exclude_{level}"):
+                attr.branch_sample_type |= c.BRANCH_BITS[level]
+    privileged_levels = c.BRANCH_BITS["kernel"] | c.BRANCH_BITS["hv"]
+    if attr.branch_sample_type & privileged_levels and paranoia(core, caller) >= 2:
+        remedy = "ask for the user's branches only, or lower it to 1"
+        raise denied(core, "sample branches of the kernel", remedy, "perf_allow_kernel")
+
+
 def _check_sample_options(core: Core, attr: Attr) -> None:
-    wanted = attr.sample_type
-    if wanted & c.SAMPLE_BRANCH_STACK:
-        if attr.branch_sample_type & ~core.release.known_bits("branch_sample_type"):
-            raise _invalid("branch_sample_type has an unknown bit")
-        if not attr.branch_sample_type & ~c.BRANCH_PRIVILEGE_LEVELS:
-            raise _invalid("a branch stack needs a kind of branch in branch_sample_type")
-    valid = core.world.machine.architecture.sample_registers
+    wanted, arch = attr.sample_type, core.world.machine.architecture
+    valid = arch.sample_registers | arch.extended_registers
     masks = {c.SAMPLE_REGS_USER: "sample_regs_user", c.SAMPLE_REGS_INTR: "sample_regs_intr"}
     for bit, field in masks.items():
         if wanted & bit and (not getattr(attr, field) or getattr(attr, field) & ~valid):

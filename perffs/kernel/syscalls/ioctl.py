@@ -7,12 +7,20 @@ from contextlib import nullcontext
 
 from perffs.abi import constants as c
 from perffs.errors import PerfError
-from perffs.kernel.caller import Caller, copy_to_user, event_of_fd, get_user, strndup_user
+from perffs.kernel.caller import (
+    Caller,
+    copy_to_user,
+    event_of_fd,
+    get_user,
+    perfmon_capable,
+    strndup_user,
+)
 from perffs.kernel.core import Core
 from perffs.kernel.event import ACTIVE, Event
 from perffs.kernel.sideband.emit import emit_sideband
 from perffs.kernel.syscalls.attr import fetch_attr
 from perffs.kernel.syscalls.open import check_period
+from perffs.text import U64
 
 _ARGUMENT = "the ioctl's argument"
 
@@ -105,8 +113,10 @@ class Ioctl:
     # The ring
 
     def set_output(self) -> None:
-        fd = as_int(self._argument)
-        target = None if fd == -1 else event_of_fd(self._caller, fd, "the output")
+        # All 64 bits are compared, so a C int of -1 in half of a register is a bad descriptor.
+        target = None
+        if self._argument & U64 != U64:
+            target = event_of_fd(self._caller, as_int(self._argument), "the output")
         self._begin()
         self._core.rings.set_output(self._event, target)
 
@@ -141,7 +151,7 @@ class Ioctl:
 
     def query_bpf(self) -> None:
         rule = "perf_event_query_prog_array"
-        if not self._caller.privileged:
+        if not perfmon_capable(self._caller):
             raise PerfError(errno.EPERM, "QUERY_BPF needs CAP_PERFMON", rule=rule)
         reason = "QUERY_BPF is for tracepoints, which are not simulated"
         raise PerfError(errno.EINVAL, reason, rule=rule)

@@ -13,7 +13,7 @@ from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.errors import PerfError
 from perffs.kernel.arithmetic import ceil_div
-from perffs.kernel.caller import Caller
+from perffs.kernel.caller import Caller, Capability
 from perffs.kernel.event import Event
 from perffs.kernel.platform import Platform
 from perffs.kernel.ring.buffer import Ring
@@ -143,7 +143,7 @@ class Rings:
         user_pages = min(pages, max(0, allowance - self._locked_vm.get(caller.uid, 0)))
         mm_pages = pages - user_pages
         limit = caller.memlock // self._page_size
-        exempt = caller.privileged or self._sysctls.perf_event_paranoid <= -1
+        exempt = caller.capable(Capability.IPC_LOCK) or self._sysctls.perf_event_paranoid <= -1
         if mm.pinned_pages + mm_pages > limit and not exempt:
             reason = (
                 f"{pages} more locked pages exceed the {allowance} of perf_event_mlock_kb"

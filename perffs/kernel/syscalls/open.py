@@ -14,11 +14,19 @@ from perffs.abi.attr import Attr
 from perffs.abi.readformat import read_size
 from perffs.abi.records import layout_of
 from perffs.errors import PerfError
-from perffs.kernel.caller import Caller, NotFound, check_may_inspect, event_of_fd, task_of_pid
+from perffs.kernel.caller import (
+    Caller,
+    Capability,
+    NotFound,
+    check_may_inspect,
+    event_of_fd,
+    perfmon_capable,
+    task_of_pid,
+)
 from perffs.kernel.core import Core
 from perffs.kernel.event import EXIT, Event
 from perffs.kernel.pmu import Pmu
-from perffs.kernel.syscalls.attr import check_attr, fetch_attr
+from perffs.kernel.syscalls.attr import check_attr, denied, fetch_attr, paranoia
 from perffs.kernel.syscalls.mmap import clock_of
 from perffs.world.task import Task
 
@@ -29,11 +37,10 @@ _NMI_SAFE_CLOCKS = (c.CLOCK_IDS["monotonic"], c.CLOCK_IDS["monotonic_raw"])
 
 
 class Target(NamedTuple):
-    """What an event measures: a task, a CPU, a task on a CPU, or a cgroup on a CPU."""
+    """What an event measures: a task, a CPU, or a task on a CPU."""
 
     cpu: int
     task: Task | None = None
-    cgroup: str | None = None
 
 
 def _invalid(reason: str, rule: str = "perf_event_open") -> PerfError:
@@ -50,7 +57,7 @@ def check_open(
     if flags & ~c.FLAG_ALL:
         raise _invalid(f"flags {flags:#x} has a bit outside {c.FLAG_ALL:#x}")
     attr = fetch_attr(core, caller, attr_address)
-    check_attr(core, attr)
+    check_attr(core, caller, attr)
     _check_attr_is_allowed(core, caller, attr)
 
     is_cgroup = bool(flags & c.FLAG_PID_CGROUP)
@@ -58,7 +65,6 @@ def check_open(
         raise _invalid("a cgroup event needs a cpu, and a descriptor as its pid")
     group_event = None if group_fd == -1 else event_of_fd(caller, group_fd, "group_fd")
     leader = None if flags & c.FLAG_FD_NO_GROUP else group_event
-    cgroup = _cgroup_of_fd(caller, pid) if is_cgroup else None
     if leader and leader.state is EXIT:
         reason = f"the task of the leader, {leader}, has exited"
         raise PerfError(errno.ENODEV, reason, rule="perf_event_open")
@@ -66,7 +72,10 @@ def check_open(
     if task and leader and leader.attr.inherit != attr.inherit:
         raise _invalid(f"inherit must be the same as for the leader, {leader}")
 
-    event = _event_alloc(core, attr, Target(cpu, task, cgroup), leader)
+    event = _event_alloc(core, attr, Target(cpu, task), leader, is_cgroup=is_cgroup)
+    if is_cgroup:
+        _cgroup_connect(event, caller, pid)
+    _check_max_stack(core, attr)
     _check_clock(event)
     _check_target_is_allowed(core, caller, event)
     if leader:
@@ -83,25 +92,20 @@ def check_open(
 # Permissions
 
 
-def _denied(core: Core, what: str, remedy: str, rule: str) -> PerfError:
-    level = core.sysctls.perf_event_paranoid
-    reason = f"perf_event_paranoid is {level}, so an ordinary user may not {what}"
-    return PerfError(errno.EACCES, f"{reason}; {remedy}", rule=rule)
-
-
 def _check_attr_is_allowed(core: Core, caller: Caller, attr: Attr) -> None:
-    paranoid = -1 if caller.privileged else core.sysctls.perf_event_paranoid
-    if paranoid >= 3:  # Debian's and Ubuntu's own level
-        raise _denied(core, "open any event", "lower it to 2", "perf_paranoid_any")
+    paranoid = paranoia(core, caller)
+    # Debian's and Ubuntu's own level, for which CAP_PERFMON is not enough.
+    if core.sysctls.perf_event_paranoid >= 3 and not caller.capable(Capability.SYS_ADMIN):
+        raise denied(core, "open any event", "lower it to 2", "perf_paranoid_any")
     if paranoid >= 2 and not attr.exclude_kernel:
         remedy = "set exclude_kernel, or lower it to 1"
-        raise _denied(core, "measure the kernel", remedy, "perf_allow_kernel")
-    if attr.namespaces and not caller.privileged:
+        raise denied(core, "measure the kernel", remedy, "perf_allow_kernel")
+    if attr.namespaces and not perfmon_capable(caller):
         reason = "the namespaces bit needs CAP_PERFMON"
         raise PerfError(errno.EACCES, reason, rule="perf_event_open")
     check_period(core, attr, attr.sample_period)
     if paranoid >= 2 and attr.sample_type & c.SAMPLE_PHYS_ADDR:
-        raise _denied(core, "sample physical addresses", "lower it to 1", "perf_allow_kernel")
+        raise denied(core, "sample physical addresses", "lower it to 1", "perf_allow_kernel")
 
 
 def check_period(core: Core, attr: Attr, value: int, rule: str = "perf_event_open") -> None:
@@ -119,25 +123,20 @@ def _check_target_is_allowed(core: Core, caller: Caller, event: Event) -> None:
     if event.task:
         check_may_inspect(caller, event.task)
         core.world.live_task(event.task.tid)
-    elif not caller.privileged and core.sysctls.perf_event_paranoid >= 1:
+    elif paranoia(core, caller) >= 1:
         remedy = "give a pid, or lower it to 0"
-        raise _denied(core, "open CPU-wide events", remedy, "perf_allow_cpu")
+        raise denied(core, "open CPU-wide events", remedy, "perf_allow_cpu")
     elif not core.world.cpus[event.cpu].online:
         raise PerfError(errno.ENODEV, f"CPU {event.cpu} is offline", rule="perf_event_open")
-
-
-def _cgroup_of_fd(caller: Caller, fd: int) -> str:
-    try:
-        return caller.cgroup_of(fd)
-    except NotFound as missing:
-        raise PerfError(errno.EBADF, str(missing), rule="perf_cgroup_connect") from None
 
 
 # The event and its PMU
 
 
-def _event_alloc(core: Core, attr: Attr, target: Target, leader: Event | None) -> Event:
-    """perf_event_alloc."""
+def _event_alloc(
+    core: Core, attr: Attr, target: Target, leader: Event | None, *, is_cgroup: bool
+) -> Event:
+    """perf_event_alloc, as far as it concerns the PMU."""
     rule, wanted = "perf_event_alloc", attr.sample_type
     if target.cpu != -1:
         core.world.cpu(target.cpu)  # refuses one that the machine lacks
@@ -149,19 +148,33 @@ def _event_alloc(core: Core, attr: Attr, target: Target, leader: Event | None) -
         core.time.catch_up_event(leader)  # a driver looks at the states of the group's members
     event = init_event(core, attr, target, leader)
     core.faults.check("open", event.pmu.name)
-    if not event.pmu.task_context and (target.task or target.cgroup is not None):
+    if not event.pmu.task_context and (target.task or is_cgroup):
         reason = f"{event.pmu.name} counts for the machine, not for a task or a cgroup"
         raise _invalid(reason, rule)
     if attr.aux_output:
         raise PerfError(errno.EOPNOTSUPP, "AUX areas are not simulated", rule=rule)
-    if leader and target.cgroup is not None and target.cgroup != leader.cgroup:
-        reason = f"the cgroup must be the same as for the leader, {leader}"
-        raise _invalid(reason, "perf_cgroup_connect")
+    return event
+
+
+def _cgroup_connect(event: Event, caller: Caller, fd: int) -> None:
+    """An event with no cgroup skips this, so a plain sibling may join a cgroup's group."""
+    rule = "perf_cgroup_connect"
+    try:
+        event.cgroup = caller.cgroup_of(fd)
+    except NotFound as missing:
+        raise PerfError(errno.EBADF, str(missing), rule=rule) from None
+    if event.cgroup is None:
+        reason = f"the hierarchy of descriptor {fd} does not have the perf_event controller"
+        raise PerfError(errno.ENOENT, reason, rule=rule)
+    if event.cgroup != event.leader.cgroup:
+        raise _invalid(f"the cgroup must be the same as for the leader, {event.leader}", rule)
+
+
+def _check_max_stack(core: Core, attr: Attr) -> None:
     most = core.sysctls.perf_event_max_stack
-    if wanted & c.SAMPLE_CALLCHAIN and attr.sample_max_stack > most:
+    if attr.sample_type & c.SAMPLE_CALLCHAIN and attr.sample_max_stack > most:
         reason = f"sample_max_stack is above perf_event_max_stack, {most}"
         raise PerfError(errno.EOVERFLOW, reason, rule="get_callchain_buffers")
-    return event
 
 
 def _extended_type(attr: Attr) -> int:
@@ -172,7 +185,8 @@ def _extended_type(attr: Attr) -> int:
 def pmus_for(pmus: Iterable[Pmu], attr: Attr) -> list[Pmu]:
     """The PMUs that perf_init_event offers an event to, in order."""
     pmus = list(pmus)
-    if named := _extended_type(attr):
+    named = _extended_type(attr)
+    if named and any(pmu.type == named for pmu in pmus):  # a type that nobody has is ignored
         return [pmu for pmu in pmus if pmu.type == named and pmu.extended_type]
     generic = attr.type in _GENERIC_TYPES
     of_its_type = [pmu for pmu in pmus if pmu.type == attr.type and not (generic and pmu.core)]
@@ -190,7 +204,7 @@ def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = No
     layout = layout_of(attr, core.byte_order)
     refusals = []
     for pmu in pmus_for(core.pmus.values(), attr):
-        event: Event = Event(attr, pmu, layout, *target, leader)
+        event: Event = Event(attr, pmu, layout, target.cpu, target.task, leader)
         try:
             pmu.event_init(event)
         except PerfError as error:
@@ -198,6 +212,7 @@ def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = No
                 raise
             refusals.append(error.reason)
         else:
+            _check_extended_regs(core, event)
             return event
     if refusals:
         reason = "; ".join(refusals)
@@ -206,6 +221,13 @@ def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = No
     else:
         reason = f"no PMU has type {attr.type}"
     raise PerfError(errno.ENOENT, reason, rule="perf_init_event")
+
+
+def _check_extended_regs(core: Core, event: Event) -> None:
+    asked = event.attr.sample_regs_user | event.attr.sample_regs_intr
+    if asked & core.world.machine.architecture.extended_registers and not event.pmu.extended_regs:
+        reason = f"{event.pmu.name} cannot sample extended registers, such as XMM"
+        raise PerfError(errno.EOPNOTSUPP, reason, rule="perf_try_init_event")
 
 
 def _check_clock(event: Event) -> None:
@@ -228,7 +250,6 @@ def _check_member(event: Event, leader: Event) -> None:
         ("clock", clock_of(event.attr) == clock_of(leader.attr)),
         ("cpu", event.cpu == leader.cpu),
         ("task", event.task is leader.task),
-        ("cgroup", event.cgroup == leader.cgroup),
     ):
         if not same:
             raise _invalid(f"the {what} must be the same as for the leader, {leader}")

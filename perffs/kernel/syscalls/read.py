@@ -39,6 +39,7 @@ def read(core: Core, event: Event, room: int) -> bytes:
     read_format = event.attr.read_format
     if read_format & c.FORMAT_GROUP:
         # perf_read_group
+        _check_copies_match(event.leader)
         readings = [read_value(core, member) for member in event.group()]
         words = [len(readings)]
     else:
@@ -47,6 +48,15 @@ def read(core: Core, event: Event, room: int) -> bytes:
     for member, field in readformat.word_sources(read_format, len(readings)):
         words.append(readings[member][field] & U64)
     return event.layout.pack_words(words)
+
+
+def _check_copies_match(leader: Event) -> None:
+    """Totals are added member by member, which needs every inherited group to be the same."""
+    for copy in leader.children:
+        same_size = len(copy.siblings) == len(leader.siblings)
+        if copy.group_generation != leader.group_generation or not same_size:
+            reason = f"the group has changed since {copy.task} inherited it"
+            raise PerfError(errno.ECHILD, reason, rule="__perf_read_group_add")
 
 
 def read_value(core: Core, event: Event) -> Reading:
