@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from perffs.kernel.arithmetic import ceil_div
 from perffs.kernel.sampling.plan import Plan
-from perffs.kernel.sampling.sampler import Run
+from perffs.kernel.sampling.sampler import ListedRun, Run
 from perffs.text import U64
 from perffs.world.workload import GOLDEN, MIX, Choices
 
@@ -41,6 +41,8 @@ def _times(run: Run, first: int, count: int, start: int) -> Words:
 
         delay(n) = origin + n * step + (origin_rest + n * step_rest) // rate
     """
+    if isinstance(run, ListedRun):
+        return np.array(run.delays[first : first + count], dtype=_u64) + _u64(start & U64)
     common = math.gcd(run.stride, run.rate)
     rate = run.rate // common
     if rate * (count + 2) >= 2**64:
@@ -55,6 +57,12 @@ def _times(run: Run, first: int, count: int, start: int) -> Words:
     if step_rest:
         result += (nth * _u64(step_rest) + _u64(origin_rest)) // _u64(rate)
     return result
+
+
+def _periods(run: Run, first: int, count: int) -> Words:
+    if isinstance(run, ListedRun):
+        return np.array(run.periods[first : first + count], dtype=_u64)
+    return np.broadcast_to(_u64(run.period), count)
 
 
 def _picks(choices: Choices, key: int, first: int, count: int) -> tuple[list[int], Indexes]:
@@ -106,5 +114,5 @@ def build(
         times = _times(run, first, count, start + plan.event.clock_offset)
         words[column(layout.time_offset)] = times[order]
     if layout.period_offset:
-        words[column(layout.period_offset)] = run.period
+        words[column(layout.period_offset)] = _periods(run, first, count)[order]
     return words.view(np.uint8).data, count

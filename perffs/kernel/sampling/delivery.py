@@ -160,8 +160,8 @@ class Delivery:
         delay = run.delay(nth)
         time = min(segment.start + delay, segment.end)
         plan = self._plans.of(sampler, task)
-        runtime = segment.runtime + delay
-        if made := plan.record(run.index + nth, time, run.period, runtime, segment.location):
+        period, runtime = run.period_of(nth), segment.runtime + delay
+        if made := plan.record(run.index + nth, time, period, runtime, segment.location):
             record, time = made
             self._stats.samples_built += 1
             if self._output.write(event, record, task, task.cpu, time):

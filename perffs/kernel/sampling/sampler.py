@@ -12,27 +12,28 @@ nanoseconds, rounded up. Those overflows are one `Run`, an arithmetic sequence t
 walked one by one: a million of them cost the sampler no more than one does. `deadline` tells the
 engine how far the formula holds. It stops holding at an overflow that changes something: one
 that spends the refresh budget, engages the throttle or, in frequency mode, moves the period.
+For the last of these, `frequency` has a short cut of its own.
 
 `delivery` then turns runs into records. Times here are on the CPU's work clock; see `engine`.
 """
 
 from __future__ import annotations
 
+import bisect
 from typing import TYPE_CHECKING
 
 from perffs.abi import constants as c
-from perffs.kernel.arithmetic import NEVER, ceil_div
+from perffs.kernel.arithmetic import NEVER, ceil_div, next_multiple
 from perffs.kernel.event import UNIT, Event
 from perffs.kernel.pmu import Overflow
+from perffs.kernel.sampling.frequency import Forecast, Limits, Phase, adjusted_period, forecast
 from perffs.kernel.sampling.throttle import Throttle
-from perffs.text import NS_PER_S
 from perffs.world.task import Task
 
 if TYPE_CHECKING:
     from perffs.kernel.sampling.plan import Plan
 
 _MIN_TIMER_NS = 10_000  # perf_swevent_start_hrtimer
-_MAX_PERIOD = 2**63 - 1
 
 
 class Run:
@@ -70,6 +71,29 @@ class Run:
         counted = (delay - 1) * self.rate
         overflows = (counted - self.left) // self.stride + 1
         return max(0, min(self.count, overflows))
+
+    def period_of(self, nth: int) -> int:
+        return self.period
+
+
+class ListedRun(Run):
+    """Overflows in frequency mode, each with a delay and a period of its own."""
+
+    __slots__ = ("delays", "periods")
+
+    def __init__(self, sampler: Sampler, delays: list[int], periods: list[int]) -> None:
+        super().__init__(sampler, len(delays), 0, sampler.rate)
+        self.delays = delays
+        self.periods = periods
+
+    def delay(self, nth: int) -> int:
+        return self.delays[nth]
+
+    def before(self, delay: int) -> int:
+        return bisect.bisect_left(self.delays, delay)
+
+    def period_of(self, nth: int) -> int:
+        return self.periods[nth]
 
 
 class Sampler:
@@ -164,6 +188,15 @@ class Sampler:
             or self.throttle.is_possible(self.peak_rate, self.stride)
         )
 
+    @property
+    def can_forecast(self) -> bool:
+        """Whether its overflows only write samples and move its period; see `frequency`."""
+        event = self.event
+        if not (self.frequency and self.rate) or self.kind is not Overflow.COUNTER:
+            return False
+        acts = self.budget or self.throttle.engaged or event.waitq.wants_signals
+        return not (acts or event.attr.sample_type & c.SAMPLE_READ)
+
     def time_of(self, nth: int, now: int) -> int:
         """When the nth overflow from now, counting from 0, comes at the present rate."""
         if not self.rate or self.throttle.engaged:
@@ -226,7 +259,7 @@ class Sampler:
         """The end of __perf_event_account_interrupt."""
         elapsed, self._last_overflow = now - self._last_overflow, now
         if 0 < elapsed < 2 * tick:
-            self._adjust_period(self.reported_period, elapsed)
+            self._use(adjusted_period(self.period, self.frequency, self.reported_period, elapsed))
         self.reported_period = self.period
 
     def at_tick(self, tick: int) -> None:
@@ -235,15 +268,38 @@ class Sampler:
         if self.frequency and events:
             self._progress_at_tick += events * UNIT
             elapsing = self.reported_period
-            self._adjust_period(events, tick)
+            self._use(adjusted_period(self.period, self.frequency, events, tick))
             if self.due - self.progress > 8 * self.stride:
                 self._reload()
             else:
                 self.reported_period = elapsing  # the counter is not reloaded until it overflows
 
-    def _adjust_period(self, events: int, elapsed: int) -> None:
-        """perf_adjust_period: one eighth of the way to the target, rounded away from zero."""
-        target = events * NS_PER_S // (elapsed * self.frequency)  # perf_calculate_period
-        step = ceil_div(abs(target - self.period), 8)
-        period = self.period + step if target > self.period else self.period - step
-        self._use(min(_MAX_PERIOD, max(1, period)))
+    def forecast(self, now: int, until: int, most: int, tick: int) -> Forecast:
+        """Its overflows up to `until`, or to an earlier tick, if nothing else happens."""
+        phase = Phase(
+            self.period,
+            self.reported_period,
+            left=self.due - self.progress,
+            since_overflow=now - self._last_overflow,
+            since_tick=self.progress - self._progress_at_tick,
+        )
+        tick_end = next_multiple(now, tick)
+        rooms = self.throttle.room(tick_end), self.throttle.room(tick_end + tick)
+        limits = Limits(until - now, most, tick_end - now, tick, *rooms)
+        return forecast(phase, self.frequency, self.rate, limits)
+
+    def follow(self, forecast: Forecast, start: int) -> list[Run]:
+        """In place of `advance`, for the time that a forecast covers."""
+        runs: list[Run] = []
+        if forecast.delays:
+            runs.append(ListedRun(self, forecast.delays, forecast.periods))
+            self.throttle.account(runs[0], start)
+            self.overflows += runs[0].count
+        phase = forecast.phase
+        self.progress += self.rate * forecast.duration
+        self._use(phase.period)
+        self.reported_period = phase.reported_period
+        self.due = self.progress + phase.left
+        self._last_overflow = start + forecast.duration - phase.since_overflow
+        self._progress_at_tick = self.progress - phase.since_tick
+        return runs

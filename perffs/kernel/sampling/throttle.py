@@ -51,7 +51,7 @@ class Throttle:
         """perf_event_max_sample_rate_handler."""
         return ceil_div(self._sysctls.perf_event_max_sample_rate, self._hz)
 
-    def _room(self, tick_end: int) -> int:
+    def room(self, tick_end: int) -> int:
         """How many more interrupts, in the tick that ends then, engage the throttle."""
         taken = self._interrupts if self._counted_until == tick_end else 0
         return max(1, self._max_samples_per_tick() - taken)
@@ -67,7 +67,7 @@ class Throttle:
         if self._kind is Overflow.OCCURRENCE or not sampler.rate:
             return NEVER
         tick_end = next_multiple(now, self._tick)
-        engages_at = sampler.time_of(self._room(tick_end) - 1, now)
+        engages_at = sampler.time_of(self.room(tick_end) - 1, now)
         if engages_at <= tick_end:
             return engages_at
         return tick_end if self.is_possible(sampler.rate, sampler.stride) else NEVER
@@ -84,7 +84,7 @@ class Throttle:
         last_overflow = start + run.delay(run.count - 1)
         tick_end = ceil_div(last_overflow, self._tick) * self._tick
         in_earlier_ticks = run.before(tick_end - self._tick - start + 1)
-        room = self._room(tick_end)
+        room = self.room(tick_end)
         if run.count - in_earlier_ticks >= room:
             run.count = in_earlier_ticks + room
             run.throttles = self.engaged = True

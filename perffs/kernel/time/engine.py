@@ -25,6 +25,9 @@ from perffs.world.task import Task
 from perffs.world.workload import Occurrence
 from perffs.world.world import World
 
+_MOST_FORECAST = 20_000  # overflows at once
+_FORECAST_PER_STEP = 64  # about as many as cost what one segment does
+
 
 class Engine:
     def __init__(
@@ -37,6 +40,7 @@ class Engine:
         self.work = 0
         self.out_of_turn = False  # the CPU is lent to a task, and its run queue waits
         self.switching = False  # inside `switch_to`
+        self._no_forecast_until = 0
         self._delivery = delivery
         self._stats = stats
 
@@ -48,6 +52,8 @@ class Engine:
                 self.flow(until)  # nothing can happen on the way
             return
         while self.work < until:
+            if scheduler.samplers and self._follow_forecast(until):
+                continue
             timer = self.next_timer()
             self.flow(self.segment_end(min(timer, until)))
             if self.work == timer:
@@ -55,6 +61,29 @@ class Engine:
                 self.rotate()
                 if timer % self.world.tick == 0:
                     self.work += self.leaper.at_tick(timer, until - timer)
+
+    def _follow_forecast(self, until: int) -> bool:
+        """Take many overflows in frequency mode at once, if no other event samples meanwhile."""
+        samplers, tick = self.scheduler.samplers, self.world.tick
+        busy = [sampler for sampler in samplers if sampler.rate or sampler.needs_tick]
+        if len(busy) != 1 or not busy[0].can_forecast or self.work < self._no_forecast_until:
+            return False
+        (sampler,) = busy
+        end = min(until, self._next_turn_or_rotation())
+        most = min(
+            _MOST_FORECAST, self._delivery.segment_limit(sampler, samplers, self.cpu.current)
+        )
+        forecast = sampler.forecast(self.work, end, most, tick)
+        if not forecast.duration:  # it is about to be throttled
+            self._no_forecast_until = next_multiple(self.work, tick)
+            return False
+        self._stats.steps += len(forecast.delays) // _FORECAST_PER_STEP
+        start = self.work
+        segment = self._pass_time(start + forecast.duration)
+        self._delivery.deliver(sampler.follow(forecast, start), Segment(*segment))
+        self.tick()
+        self.rotate()
+        return True
 
     # Looking ahead
 
@@ -71,9 +100,14 @@ class Engine:
 
     def next_timer(self) -> int:
         """The next tick or rotation that has something to do."""
-        scheduler, soonest = self.scheduler, NEVER
-        if self._takes_turns or any(sampler.needs_tick for sampler in scheduler.samplers):
-            soonest = next_multiple(self.work, self.world.tick)
+        soonest = self._next_turn_or_rotation()
+        if any(sampler.needs_tick for sampler in self.scheduler.samplers):
+            return min(soonest, next_multiple(self.work, self.world.tick))
+        return soonest
+
+    def _next_turn_or_rotation(self) -> int:
+        scheduler = self.scheduler
+        soonest = next_multiple(self.work, self.world.tick) if self._takes_turns else NEVER
         scheduler.may_rotate = False
         for pmu_ctx in scheduler.pmu_ctxs():
             if pmu_ctx.rotate_necessary:
@@ -101,7 +135,19 @@ class Engine:
     # Counting
 
     def flow(self, end: int) -> None:
-        """Let time pass at constant rates, and write the samples that fall in it.
+        """Let time pass at constant rates, and write the samples that fall in it."""
+        start = self.work
+        segment = self._pass_time(end)
+        runs: list[Run] = []
+        for sampler in self.scheduler.samplers:
+            if sampler.rate and not sampler.throttle.engaged:
+                counted = sampler.rate * (end - start)
+                runs += sampler.advance(start, counted, sampler.rate, self.world.tick)
+        if runs:
+            self._overflow(runs, Segment(*segment))
+
+    def _pass_time(self, end: int) -> tuple[Task, int, int, int]:
+        """Move the clocks, and return the fields of a `Segment`, which few callers need.
 
         Counting events need no visit: they follow from the clocks when they are next settled.
         """
@@ -117,14 +163,7 @@ class Engine:
                     clock.ns += elapsed
         if excess := began + elapsed - cpu.time.ns:
             self._credit_cpu_events(excess)
-        if scheduler.samplers:
-            runs: list[Run] = []
-            for sampler in scheduler.samplers:
-                if sampler.rate and not sampler.throttle.engaged:
-                    counted = sampler.rate * elapsed
-                    runs += sampler.advance(start, counted, sampler.rate, self.world.tick)
-            if runs:
-                self._overflow(runs, Segment(task, began, cpu.time.ns, task.runtime.ns - elapsed))
+        return task, began, cpu.time.ns, task.runtime.ns - elapsed
 
     def _credit_cpu_events(self, excess: int) -> None:
         """CPU-wide events see a task's work even where the CPU's own time stands still."""
