@@ -121,6 +121,10 @@ class Caller:
         """The world's id for the task that the caller knows by this one. May be OutOfReach."""
         return pid
 
+    def finds_dumpable(self, task: Task) -> bool:
+        """False for a task that has cleared PR_SET_DUMPABLE, or has changed its user."""
+        return True
+
     def check_owner(self, owner: Owner) -> None:
         """Raise NotFound unless signals can be sent there."""
 
@@ -213,7 +217,7 @@ def check_may_inspect(caller: Caller, task: Task) -> None:
         return
     if caller.uid != task.uid:
         reason = f"{task} belongs to uid {task.uid}, not to {caller.uid}"
-    elif not task.dumpable:
+    elif not caller.finds_dumpable(task):
         reason = f"{task} is not dumpable, so only a caller with CAP_PERFMON may measure it"
     else:
         return

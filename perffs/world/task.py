@@ -76,7 +76,6 @@ class Task:
         self.state = TaskState.SLEEPING
         self.runtime = Clock()
         self.uid = 0
-        self.dumpable = True  # PR_SET_DUMPABLE
         self.cgroup = "/"
         self.memlock = DEFAULT_MEMLOCK
         self.namespaces = INITIAL_NAMESPACES

@@ -59,10 +59,9 @@ def test_only_ipc_lock_lifts_the_limit_on_locked_memory(caller):
     assert len(allowed.mmap(allowed.open(exclude_kernel=1), 16384)) == 16385 * 4096
 
 
-def test_a_task_that_is_not_dumpable_is_open_only_to_its_own_process(box, caller):
+def test_a_task_that_is_not_dumpable_is_open_only_to_its_own_process(box, caller, monkeypatch):
     box.spawn(400, uid=1000)
-    for tid in (400, USER + 1):
-        box.kernel.world.tasks[tid].dumpable = False
+    monkeypatch.setattr(Program, "finds_dumpable", lambda self, task: False)
 
     with fails_with(errno.EACCES, "not dumpable"):
         caller().open(pid=400, exclude_kernel=1)

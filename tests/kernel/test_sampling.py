@@ -119,6 +119,24 @@ def test_frequency_mode_moves_one_eighth_of_the_way_at_a_tick(box):
     assert event.status["period"] == 1_125_000
 
 
+@pytest.mark.parametrize("rate", ["2e9", "1234567890.5", "999", "7e12"])
+@pytest.mark.parametrize("frequency", [99, 4000, 49_000, 100_000])
+def test_frequency_mode_gives_the_same_bytes_in_batches_as_one_by_one(boot, rate, frequency):
+    one_by_one = ["faults=call=output skip=1000000000"]  # a rule that has to see every record
+    rings = []
+    for settings in ([], one_by_one):
+        box = boot(set=settings)
+        box.spawn(100, rates={"cycles": rate}, stacks=["main;a 1", "main;b;c 2"])
+        event = box.open(
+            f"cycles pid=100 sample_freq={frequency} sample_type=time,period,callchain"
+        )
+        for duration in (1_234_567, 40 * MS, 9 * MS + 13):
+            box.advance(duration)
+        rings.append((event.drain(), event.status, event.count()))
+
+    assert rings[0] == rings[1] and rings[0][0]
+
+
 def test_frequency_mode_starts_at_one_and_finds_the_frequency(box):
     event = box.open("cycles pid=100 sample_freq=1000 sample_type=period")
     box.advance("200ms")

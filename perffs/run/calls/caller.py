@@ -7,7 +7,8 @@ from functools import cached_property
 
 from perffs.host import portable, procfs, syscalls
 from perffs.host.memory import ProcessMemory
-from perffs.kernel import Caller, EventFile, NotFound, OutOfReach, Owner
+from perffs.kernel import Caller, Capability, EventFile, NotFound, OutOfReach, Owner
+from perffs.run.calls import credentials
 from perffs.run.descriptors.shared_ring import SharedRing
 from perffs.run.session import Session
 from perffs.run.trap.listener import Call
@@ -15,6 +16,16 @@ from perffs.text import U64
 from perffs.world.task import DEFAULT_MEMLOCK, Task, cgroup_path
 
 _F_OWNER_PGRP = 2
+
+
+def _has_perf_controller(tid: int, fd: int) -> bool:
+    """A version 1 hierarchy has it only if it was mounted with it.
+
+    The unified one has it on the simulated machine, whatever the host has done with its own.
+    """
+    mount_id = procfs.fd_info(tid, fd).get("mnt_id")
+    mount = next(mount for mount in procfs.mounts(tid) if mount.id == mount_id)
+    return mount.type == "cgroup2" or "perf_event" in mount.options.split(",")
 
 
 class ThreadCaller(Caller):
@@ -33,6 +44,15 @@ class ThreadCaller(Caller):
         self.thread.read_uid()
         return self.thread.task.uid
 
+    def capable(self, capability: Capability) -> bool:
+        if self._session.family.uid is not None:  # --uid decides alone
+            return super().capable(capability)
+        return bool(self._capabilities & 1 << capability)
+
+    @cached_property
+    def _capabilities(self) -> int:
+        return credentials.capabilities(self._tid)
+
     @property
     def task(self) -> Task:
         return self.thread.task
@@ -50,14 +70,19 @@ class ThreadCaller(Caller):
     def is_open(self, fd: int) -> bool:
         return bool(procfs.fd_link(self._tid, fd))
 
-    def cgroup_of(self, fd: int) -> str:
+    def cgroup_of(self, fd: int) -> str | None:
         path = procfs.cgroup_of_directory(self._tid, fd)
-        return super().cgroup_of(fd) if path is None else cgroup_path(path)
+        if path is None or not os.path.isdir(f"/proc/{self._tid}/fd/{fd}"):
+            return super().cgroup_of(fd)
+        return cgroup_path(path) if _has_perf_controller(self._tid, fd) else None
 
     def global_tid(self, pid: int) -> int:
         if self._session.threads.is_outsider(pid, self._session.family):
             raise OutOfReach(f"{pid} is a real process outside the tree of this program")
         return pid
+
+    def finds_dumpable(self, task: Task) -> bool:
+        return not task.real or credentials.is_dumpable(task.tid)
 
     def check_owner(self, owner: Owner) -> None:
         """The daemon sends the signals, and must not lend a program its reach."""
