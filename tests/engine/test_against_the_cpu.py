@@ -74,6 +74,13 @@ def test_branch_stacks(engine, case, wanted):
         assert [branch[:2] for branch in record.branches(record.head)] == taken[:MOST_BRANCHES]
 
 
+def test_stopping_changes_no_modelled_count(engine, case):
+    path, _ = case
+    alarms = [(), (Alarm(Kind.L1_MISSES, 2, 2),), (Alarm(Kind.INSTRUCTIONS, 7, 7),)]
+    plain, *stopped = (run(engine, path, counted=kind_set(Kind), alarms=one)[0] for one in alarms)
+    assert stopped == [plain, plain]
+
+
 def test_a_limit_of_cycles_stops_at_the_first_instruction_to_reach_it(engine, case):
     """Quick blocks that look again after each miss, against careful ones throughout."""
     path, steps = case

@@ -18,7 +18,7 @@ from enum import IntEnum
 
 VERSION = 1
 
-ALARMS = 16
+ALARMS = 24  # at least one for each kind
 COUNTERS = 16  # that rdpmc can read without a call
 LEAVES = 32
 MOST_BRANCHES = 32
@@ -27,6 +27,7 @@ MOST_FRAMES = 1024
 MOST_STACK_BYTES = 1 << 16
 BUFFER_WORDS = 1 << 16
 ANY_SUBLEAF = 0xFFFFFFFF
+FARTHEST = 1 << 60  # no thread lives to count so far; the engine needs room above it
 
 _Word = ctypes.c_uint64
 
@@ -176,6 +177,8 @@ class Slot(ctypes.Structure):
         ("ip", _Word),
         ("image", Range),  # the engine's own code and data
         ("arena", Range),  # where Valgrind allocates for itself
+        ("heap", _Word),  # an address in the program's heap
+        ("stack", _Word),  # and one in its first stack
         # Records are appended, and published before the counts that pass them. The daemon
         # starts the buffer afresh during a SYNC.
         ("used", _Word),

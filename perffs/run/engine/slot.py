@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from perffs.host import portable
 from perffs.run.engine import protocol
 from perffs.run.engine.protocol import Kind
 
@@ -16,6 +17,7 @@ _BUFFER_AT = protocol.Slot.buffer.offset
 _HEAD_WORDS = ctypes.sizeof(protocol.Record) // 8
 _BRANCH_WORDS = ctypes.sizeof(protocol.Branch) // 8
 _COUNTS_AT = protocol.Record.counts.offset // 8
+_IP_AT = protocol.Record.ip.offset // 8
 _READ_ATTEMPTS = 100
 
 Counts = list[int]  # by Kind
@@ -29,6 +31,10 @@ class Alarm(NamedTuple):
     kind: Kind
     at: int
     period: int = 0
+
+    def in_phase(self) -> "Alarm":
+        """The same before and after it has set itself again."""
+        return self._replace(at=self.at % self.period) if self.period else self
 
 
 class Counter(NamedTuple):
@@ -50,6 +56,14 @@ class Request(NamedTuple):
     counters: tuple[Counter, ...] = ()
 
 
+class Layout(NamedTuple):
+    """Of a process's memory."""
+
+    engines: tuple[range, ...]  # the addresses that are not the program's
+    heap: int
+    stack: int
+
+
 class Branch(NamedTuple):
     source: int
     target: int
@@ -68,6 +82,10 @@ class Record:
     @property
     def head(self) -> protocol.Record:
         return protocol.Record.from_buffer(self._words, 8 * self._at)
+
+    @property
+    def ip(self) -> int:
+        return self._words[self._at + _IP_AT]
 
     def count(self, kind: Kind) -> int:
         return self._words[self._at + _COUNTS_AT + kind]
@@ -95,23 +113,25 @@ class Slot:
     """The program can write to a slot as well, so nothing read from it may make us loop."""
 
     def __init__(self, processor: protocol.Processor) -> None:
-        self.fd = os.memfd_create(NAME)  # for the engine; `handed_over` closes it
+        self.fd = portable.memfd_create(NAME)  # for the engine; `handed_over` closes it
         os.ftruncate(self.fd, _SIZE)
         self._memory = mmap.mmap(self.fd, _SIZE)
         self._shared = protocol.Slot.from_buffer(self._memory)
         self._shared.processor = processor
         self._taken = 0  # words of the buffer
         self._published = ([0] * protocol.KINDS, 0)
-        self._request = Request()
+        self._posted = Request()
 
     def handed_over(self) -> None:
         os.close(self.fd)
 
     @property
-    def own_memory(self) -> tuple[range, range]:
-        """The addresses that are the engine's, and not the program's."""
-        image, arena = self._shared.image, self._shared.arena
-        return range(image.start, image.end), range(arena.start, arena.end)
+    def layout(self) -> Layout:
+        shared = self._shared
+        engines = (shared.image, shared.arena)
+        return Layout(
+            tuple(range(one.start, one.end) for one in engines), shared.heap, shared.stack
+        )
 
     # From the engine
 
@@ -159,9 +179,10 @@ class Slot:
 
     def post(self, request: Request) -> None:
         shared = self._shared
-        if request == self._request and shared.generation % 2 == 0:
+        gist = request._replace(alarms=tuple(alarm.in_phase() for alarm in request.alarms))
+        if gist == self._posted and shared.generation % 2 == 0:
             return
-        self._request = request
+        self._posted = gist
         shared.generation |= 1
         shared.request = protocol.Request(
             counted=request.counted,

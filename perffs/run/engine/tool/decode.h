@@ -29,6 +29,12 @@ typedef struct {
     Kinds kinds;     /* LOADS, STORES or both */
 } Access;
 
+/* To read, modify and write is one access, and it is the read that can miss. */
+static inline Bool is_store(Access access)
+{
+    return !(access.kinds & BIT(LOADS));
+}
+
 /* Returns how many instructions the block has. */
 Int decode_block(const IRSB *block, Instruction instructions[MOST_INSTRUCTIONS]);
 

@@ -1,4 +1,5 @@
 #include "disguise.h"
+#include "maps.h"
 #include "special.h"
 
 enum { LOADED_PATH, THREAD_NAME, EXECVE_PATH, OUR_ARGUMENTS };
@@ -35,6 +36,7 @@ void disguise_start(ThreadId tid)
     HChar *execve_path = to[EXECVE_PATH];
 
     system_call(__NR_prctl, SET_NAME, (Long)to[THREAD_NAME], 0);
+    first_stack = (Addr)argc;
     *argc -= OUR_ARGUMENTS;
 
     empty_file(VG_(cl_cmdline_fd));

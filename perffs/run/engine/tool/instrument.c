@@ -1,4 +1,5 @@
 #include "instrument.h"
+#include "accesses.h"
 #include "branches.h"
 #include "counts.h"
 #include "decode.h"
@@ -45,7 +46,7 @@ typedef struct {
     const IRSB *in;
     IRSB *out;
     Long owed[EXACT_KINDS]; /* what has run by this point, and is not yet in the counts */
-    IRExpr *l1;             /* the thread's first-level cache, once loaded */
+    Accesses accesses;
 } Translation;
 
 /* Counting */
@@ -67,6 +68,7 @@ static void settle(Translation *t)
         }
         t->owed[kind] = 0;
     }
+    accesses_settle(&t->accesses);
 }
 
 /* Limits */
@@ -111,44 +113,22 @@ static void stop_at_a_limit(Translation *t, Kinds grown, const Instruction *next
     }
 }
 
-static void note_latest(Translation *t, Addr ip, IRExpr *address, Level level, Bool is_store)
+static void note_latest(Translation *t, Addr ip, IRExpr *address, Level level, Bool stores)
 {
     store(t->out, &running.latest.ip, word(ip));
     store(t->out, &running.latest.address, address);
     store(t->out, &running.latest.level, word(level));
-    store(t->out, &running.latest.is_store, word(is_store));
+    store(t->out, &running.latest.is_store, word(stores));
 }
 
 /* Accesses and branches */
 
-static IRExpr *is_not_most_recent(Translation *t, IRExpr *address)
-{
-    IRSB *out = t->out;
-    if (!t->l1) {
-        IRExpr *field = word(offsetof(Model, l1));
-        t->l1 = load(out, compute(out, Iop_Add64, load(out, pointer(&model)), field));
-    }
-    IRExpr *line = shift(out, Iop_Shr64, address, processor.line_bits);
-    IRExpr *set = compute(out, Iop_And64, line, word(processor.l1.sets - 1));
-    IRExpr *offset = compute(out, Iop_Mul64, set, word(processor.l1.ways * sizeof(ULong)));
-    return test(out, Iop_CmpNE64, load(out, compute(out, Iop_Add64, t->l1, offset)), line);
-}
-
 static void after_access(Translation *t, const Instruction *instruction, Access access)
 {
-    Bool is_store = !(access.kinds & BIT(LOADS));
     if (careful)
-        note_latest(t, instruction->ip, access.address, LEVEL_L1, is_store);
-    if (!modes.caches)
-        return;
-
-    IRExpr *guard = is_not_most_recent(t, access.address);
-    if (access.guard)
-        guard = test(t->out, Iop_And1, guard, access.guard);
-    IRExpr **arguments = mkIRExprVec_2(access.address, word(instruction->ip));
-    IRDirty *call =
-        is_store ? CALL(t->out, model_store, arguments) : CALL(t->out, model_load, arguments);
-    call->guard = guard;
+        note_latest(t, instruction->ip, access.address, LEVEL_L1, is_store(access));
+    if (modes.caches)
+        accesses_add(&t->accesses, access, instruction->ip);
 }
 
 /* `misses` is what the predictor made of the branch. */
@@ -241,7 +221,7 @@ static void copy_instruction(Translation *t, const Instruction *instruction)
         }
         addStmtToIRSB(t->out, statement);
         Access access = decode_access(instruction, statement);
-        /* To read, modify and write is one access. */
+        /* The write of a read-modify-write is no access of its own. */
         if (access.address && !(previous && eqIRAtom(previous, access.address))) {
             after_access(t, instruction, access);
             previous = access.address;
@@ -283,6 +263,7 @@ IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *
     Int count = decode_block(block, instructions);
     Translation t = {.in = block, .out = deepCopyIRSBExceptStmts(block)};
     Bool misses_can_stop = modes.caches && modes.misses_can_stop;
+    t.accesses = (Accesses){.out = t.out, .at_once = careful || misses_can_stop};
 
     /* Valgrind's own preamble, such as its check for modified code. */
     for (Int at = 0; at < instructions[0].mark; at++)

@@ -1,4 +1,5 @@
 #include "link.h"
+#include "maps.h"
 
 #define SLOT_BYTES VG_PGROUNDUP(sizeof(Slot))
 #define EXIT_CANNOT_RUN 126
@@ -19,8 +20,8 @@ Long link_call(Call call, ULong argument)
     return result;
 }
 
-/* The daemon leaves these out of the mappings that it announces. */
-static void name_own_memory(Slot *slot)
+/* For the mappings that the daemon announces. */
+static void name_memory(Slot *slot)
 {
     extern HChar __executable_start[], _end[];
     const ULong arena_bytes = 16ULL << 30;
@@ -29,6 +30,8 @@ static void name_own_memory(Slot *slot)
     /* Valgrind allocates upwards from an address just above a multiple of that size. */
     Addr start = VG_ROUNDDN(slot, arena_bytes);
     slot->arena = (Range){start, start + arena_bytes};
+    slot->heap = VG_(brk_base);
+    slot->stack = first_stack;
 }
 
 Slot *link_open(void)
@@ -45,7 +48,7 @@ Slot *link_open(void)
         VG_(tool_panic)("a thread's slot cannot be mapped");
 
     Slot *slot = (Slot *)sr_Res(mapped);
-    name_own_memory(slot);
+    name_memory(slot);
     return slot;
 }
 

@@ -3,16 +3,18 @@
  *   instrument.c   adds counting to the program's code; decode.c tells it what is there
  *   counts.c       the counts and limits that this code works on
  *   model.c        caches and a branch predictor
+ *   accesses.c     feeds the caches
  *   branches.c     the latest taken branches
  *   special.c      cpuid and rdpmc
  *   thread.c       what happens between runs of the program's code: requests, alarms, signals
  *   record.c       what an alarm writes down
  *   link.c         calls to the daemon, and the memory shared with it
- *   disguise.c     hides Valgrind from the program
+ *   disguise.c     hides Valgrind from the program, with maps.c
  */
 #include "disguise.h"
 #include "instrument.h"
 #include "link.h"
+#include "maps.h"
 #include "thread.h"
 
 /* Reading debug information would double the time to start, and we print no symbols. */
@@ -82,6 +84,8 @@ static void before_system_call(ThreadId tid, UInt number, UWord *arguments, UInt
 static void after_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count,
                               SysRes result)
 {
+    if ((number == __NR_open || number == __NR_openat) && !sr_isError(result))
+        maps_after_open((const HChar *)arguments[number == __NR_openat], sr_Res(result));
     thread_returns_from_call(tid);
 }
 

@@ -3,6 +3,7 @@
 
 Model *model;
 Processor processor;
+Backlog backlog = {.end = backlog.entries};
 
 static ULong *new_cache(const Cache *cache)
 {
@@ -12,6 +13,7 @@ static ULong *new_cache(const Cache *cache)
 Model *model_new(void)
 {
     Model *made = VG_(calloc)("perffs.model", 1, sizeof(Model));
+    made->recent = VG_(calloc)("perffs.recent", processor.l1.sets, sizeof(ULong));
     made->l1 = new_cache(&processor.l1);
     made->ll = new_cache(&processor.ll);
     return made;
@@ -19,6 +21,7 @@ Model *model_new(void)
 
 void model_free(Model *old)
 {
+    VG_(free)(old->recent);
     VG_(free)(old->l1);
     VG_(free)(old->ll);
     VG_(free)(old);
@@ -51,26 +54,73 @@ static void miss_l1(Addr address, Addr ip, Bool is_store)
         cycles += ll->miss_cycles;
         level = LEVEL_MEMORY;
     }
-    running.latest = (Latest){ip, address, level, is_store};
+    if (ip) /* the backlog keeps none */
+        running.latest = (Latest){ip, address, level, is_store};
     counts_miss(kinds, cycles);
 }
 
-static inline void access(Addr address, Addr ip, Bool is_store)
+void model_access(Addr address, ULong is_store, Addr ip)
 {
-    const Cache *l1 = &processor.l1;
     ULong line = address >> processor.line_bits;
-    if (!use_line(model->l1 + (line & (l1->sets - 1)) * l1->ways, l1->ways, line))
+    ULong set = line & (processor.l1.sets - 1);
+    model->recent[set] = line;
+    if (!use_line(model->l1 + set * processor.l1.ways, processor.l1.ways, line))
         miss_l1(address, ip, is_store);
 }
 
-void model_load(Addr address, Addr ip)
+static inline Addr address_of(Addr entry)
 {
-    access(address, ip, False);
+    return entry ^ ((Long)entry >> 63);
 }
 
-void model_store(Addr address, Addr ip)
+/* The next two sift the backlog in place, and return its new end. Whether an access hits is what
+ * the host's CPU cannot predict either, so they take care not to branch on it. */
+
+static Addr *drop_most_recent(const Addr *end)
 {
-    access(address, ip, True);
+    const ULong line_bits = processor.line_bits, last_set = processor.l1.sets - 1;
+    ULong *const recent = model->recent;
+    Addr *kept = backlog.entries;
+    for (const Addr *next = backlog.entries; next < end; next++) {
+        Addr entry = *kept = *next;
+        if (entry == NO_ACCESS)
+            continue;
+        ULong line = address_of(entry) >> line_bits;
+        kept += recent[line & last_set] != line;
+        recent[line & last_set] = line;
+    }
+    return kept;
+}
+
+static Addr *drop_hits(const Addr *end)
+{
+    const ULong line_bits = processor.line_bits, last_set = processor.l1.sets - 1;
+    const ULong ways = processor.l1.ways;
+    Addr *kept = backlog.entries;
+    for (const Addr *next = backlog.entries; next < end; next++) {
+        Addr entry = *kept = *next;
+        ULong line = address_of(entry) >> line_bits, displaced = line;
+        ULong *set = model->l1 + (line & last_set) * ways;
+        ULong searching = ~0ULL; /* use_line, with a mask in place of its return */
+        for (ULong way = 0; way < ways; way++) {
+            ULong held = set[way];
+            set[way] = held ^ ((held ^ displaced) & searching);
+            searching &= -(ULong)(held != line);
+            displaced = held;
+        }
+        kept += searching & 1;
+    }
+    return kept;
+}
+
+void model_catch_up(void)
+{
+    if (backlog.end == backlog.entries)
+        return;
+    const Addr *end = drop_hits(drop_most_recent(backlog.end));
+    for (const Addr *miss = backlog.entries; miss < end; miss++)
+        miss_l1(address_of(*miss), 0, (Long)*miss < 0);
+    backlog.end = backlog.entries;
 }
 
 static Kinds mispredict(Addr ip, Kinds kinds)

@@ -116,6 +116,7 @@ void thread_leaves_code(ThreadId tid, ULong blocks)
     Thread *thread = threads[tid];
     Bool must_sync = False;
 
+    model_catch_up();
     counts_save(thread->counts);
     if (has_reached_a_limit(thread)) {
         record_append(thread);
