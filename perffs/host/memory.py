@@ -11,6 +11,7 @@ from perffs.host.syscalls import libc
 from perffs.text import U64
 
 _CHUNK = 1 << 16
+_SHORT = 256
 _IOVECS = struct.Struct("4Q")  # ours, then theirs
 _scratch = ctypes.create_string_buffer(_IOVECS.size + _CHUNK)
 _data = memoryview(_scratch).cast("B")[_IOVECS.size :]
@@ -74,6 +75,14 @@ def read_text(tid: int, address: int, most: int, what: str) -> bytes:
     if not end and len(text) < most:
         raise _fault(what, address, "read")
     return text
+
+
+def read_string(tid: int, address: int, most: int) -> bytes:
+    """A C string that is usually short. Empty if it cannot be read, or has no end within `most`."""
+    text, end, _ = read_some(tid, address, _SHORT).partition(b"\0")
+    if not end:
+        text, end, _ = read_some(tid, address, most).partition(b"\0")
+    return text if end else b""
 
 
 def write(tid: int, address: int, data: bytes, what: str) -> None:

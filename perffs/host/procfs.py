@@ -24,6 +24,13 @@ def text(path: str) -> str:
     return data(path).decode(errors="surrogateescape")
 
 
+def link(path: str) -> str:
+    try:
+        return os.readlink(f"/proc/{path}")
+    except OSError:
+        return ""
+
+
 def _table(path: str) -> dict[str, str]:
     lines = (line.partition(":") for line in text(path).split("\n") if line)
     return {key: value.strip() for key, _, value in lines}

@@ -18,11 +18,12 @@ AT_CALL = signal.SIGTRAP | 0x80  # in place of a signal: it is entering or leavi
 # SA_RESTART, the second never and the third always. With no handler, the call is made again.
 ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND = 512, 513, 514
 
-_CONT, _DETACH, _SYSCALL = 7, 17, 24
-_GETEVENTMSG, _GETSIGINFO, _SETSIGINFO, _GETREGSET, _SETREGSET = range(0x4201, 0x4206)
+CONT, _SINGLESTEP, DETACH, _SYSCALL = 7, 9, 17, 24
+_GETEVENTMSG, GETSIGINFO, _SETSIGINFO, GETREGSET, SETREGSET = range(0x4201, 0x4206)
 _INTERRUPT, _LISTEN, _GETSIGMASK, _SETSIGMASK = 0x4207, 0x4208, 0x420A, 0x420B
 _GET_SYSCALL_INFO = 0x420E
-_NT_PRSTATUS = 1
+NT_PRSTATUS = 1
+RESUMING = (CONT, _SINGLESTEP, _SYSCALL)
 _TRACESYSGOOD, _EXITKILL = 1, 1 << 20
 _OPTIONS = _TRACESYSGOOD | _EXITKILL | sum(1 << e for e in (FORK, VFORK, CLONE, EXEC, EXIT))
 _WCLONE = -0x80000000  # selects every tracee, and none of our ordinary children
@@ -32,6 +33,7 @@ _SYSCALL_INFO = struct.Struct("B3xI16xq6Q")  # kind of stop, ABI, number or resu
 _ENTRY = 1
 _SIGINFO = struct.Struct("i4xi4xQ104x")  # number, code, address
 _QUICK_TRIES = 20
+SIGINFO_BYTES = _SIGINFO.size
 _NAP_SECONDS = 0.00005
 
 
@@ -69,7 +71,7 @@ def interrupt(tid: int) -> bool:
 
 
 def resume(tid: int, deliver: int = 0, *, to_next_call: bool = False) -> None:
-    _request(_SYSCALL if to_next_call else _CONT, tid, 0, deliver)
+    _request(_SYSCALL if to_next_call else CONT, tid, 0, deliver)
 
 
 def stay_stopped(tid: int) -> None:
@@ -78,7 +80,7 @@ def stay_stopped(tid: int) -> None:
 
 
 def detach(tid: int, deliver: int = 0) -> None:
-    _request(_DETACH, tid, 0, deliver)
+    _request(DETACH, tid, 0, deliver)
 
 
 def _take_stop(tid: int) -> Report | None:
@@ -137,14 +139,14 @@ def user_registers(tid: int) -> list[int] | None:
     """Its user_regs_struct. None for a 32-bit thread, whose registers lie otherwise."""
     words = (ctypes.c_uint64 * HOST.register_count)()
     vector = (ctypes.c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
-    found = _request(_GETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(vector))
+    found = _request(GETREGSET, tid, NT_PRSTATUS, ctypes.addressof(vector))
     return words[:] if found and vector[1] == ctypes.sizeof(words) else None
 
 
 def set_user_registers(tid: int, values: Sequence[int]) -> None:
     words = (ctypes.c_uint64 * HOST.register_count)(*values)
     vector = (ctypes.c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
-    _request(_SETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(vector))
+    _request(SETREGSET, tid, NT_PRSTATUS, ctypes.addressof(vector))
 
 
 def registers(tid: int) -> dict[int, int]:
@@ -164,10 +166,14 @@ def entered_call(tid: int) -> tuple[int, list[int]] | None:
     return number if abi == HOST.audit else -1, arguments
 
 
-def signal_info(tid: int) -> SignalInfo:
+def raw_signal_info(tid: int) -> bytes:
     info = ctypes.create_string_buffer(_SIGINFO.size)
-    _request(_GETSIGINFO, tid, 0, ctypes.addressof(info))
-    return SignalInfo(*_SIGINFO.unpack(info))
+    _request(GETSIGINFO, tid, 0, ctypes.addressof(info))
+    return info.raw
+
+
+def signal_info(tid: int) -> SignalInfo:
+    return SignalInfo(*_SIGINFO.unpack(raw_signal_info(tid)))
 
 
 def set_signal_info(tid: int, values: SignalInfo) -> None:

@@ -49,12 +49,12 @@ SECCOMP = Ability(
 )
 PERF_EVENT_OPEN = Ability(
     "an unfiltered perf_event_open",
-    "programs see the machine's files but can open no event",
+    "a program under gdb or strace can open no event",
     "in Docker, add --cap-add PERFMON",
 )
 NAMESPACE = Ability(
     "private mount namespaces",
-    "programs see the host's /sys and /proc, except that perf follows $SYSFS_PATH",
+    "each call on a path takes a round trip to the daemon",
     "allow user namespaces (sysctl user.max_user_namespaces, and on Ubuntu"
     " kernel.apparmor_restrict_unprivileged_userns=0), or in Docker add"
     " --cap-add SYS_ADMIN --security-opt apparmor=unconfined",

@@ -1,5 +1,7 @@
 """Who hears of a program's ptrace stops, in order."""
 
+from perffs.run.calls.debuggers import Debuggers
+from perffs.run.calls.detour import Detour
 from perffs.run.calls.interrupted import InterruptedSleeps, InterruptedTraps
 from perffs.run.calls.passing import EventsInFlight
 from perffs.run.calls.ring import DataPageFaults
@@ -11,6 +13,8 @@ from perffs.run.trap.observer import Observer
 def observers_for(session: Session) -> list[Observer]:
     return [
         session.low_descriptors,  # first, since it takes its marks out of the registers
+        Detour(),
+        Debuggers(session),
         InterruptedTraps(session),
         InterruptedSleeps(),
         EventsInFlight(session),

@@ -14,6 +14,7 @@ from perffs.host import fd_limit, procfs
 from perffs.host.arch import HOST
 from perffs.machine.daemon import Daemon
 from perffs.run import abilities
+from perffs.run.calls import detour
 from perffs.run.calls.log import CallLog
 from perffs.run.calls.server import CallServer
 from perffs.run.calls.table import filter_for
@@ -21,15 +22,29 @@ from perffs.run.calls.trap import FilterOptions
 from perffs.run.family import Family
 from perffs.run.launch.environment import environment
 from perffs.run.launch.mirror import Mirror
+from perffs.run.launch.overlay import Overlay
 from perffs.run.launch.process import Process, first_event_fd
 from perffs.run.observers import observers_for
 from perffs.run.program import Program
 from perffs.run.session import Session
 from perffs.run.threads.registry import ThreadRegistry
 from perffs.run.ticker import Ticker
+from perffs.run.trap import seccomp
 from perffs.run.trap.dispatcher import Dispatcher
 from perffs.run.trap.listener import Listener
 from perffs.run.trap.tracer import Tracer
+
+
+def _needs_detour(family: Family, *, traced: bool) -> bool:
+    """Warns if it needs one and can have none. The program has the outer filters that we have."""
+    try:
+        seccomp.check_not_outranked()
+    except OSError as error:
+        if traced and detour.is_open():
+            return True
+        lack = abilities.PERF_EVENT_OPEN._replace(lost="programs can open no event")
+        family.warn(str(lack.lacking(error.errno or 0)))
+    return False
 
 
 class Runner:
@@ -120,19 +135,22 @@ class Runner:
     ) -> None:
         """Our half of `keeper._become_program`."""
         await process.send_orders()
-        process.pid, directory = await process.expect("files", family.warn)
+        process.pid, directory = await process.expect("files")
         family.keeper = procfs.parent(process.pid)
         self._daemon.set_time()
         cleanup.enter_context(self._mirroring(directory))
         traced = self._tracer.follow(process.pid, process.pid, family) is not None
         if not traced:
             family.warn(str(abilities.PTRACE.lacking(0)))
-        options = FilterOptions(first_event_fd(self._file_limit), traced)
+        overlay = Overlay(process.scratch) if process.scratch else None
+        detoured = _needs_detour(family, traced=traced)
+        options = FilterOptions(first_event_fd(self._file_limit), traced, detoured, bool(overlay))
         process.proceed(filter_for(options))
 
-        _, listener = await process.expect("listener", family.warn)
+        _, listener = await process.expect("listener")
         self._daemon.set_time()
-        cleanup.enter_context(self._serving(program, family, Listener(listener), options))
+        session = cleanup.enter_context(self._serving(program, family, Listener(listener), options))
+        session.overlay = overlay
         self._share_host_clocks()
         if program.follow_all:
             self._threads.follow_all(family)
@@ -153,7 +171,7 @@ class Runner:
     @contextlib.contextmanager
     def _serving(
         self, program: Program, family: Family, listener: Listener, options: FilterOptions
-    ) -> Iterator[None]:
+    ) -> Iterator[Session]:
         daemon, dispatcher = self._daemon, self._dispatcher
         log = None
         if program.trace is not None:
@@ -171,7 +189,7 @@ class Runner:
         dispatcher.add(table.closes.fileno(), notice_closes)
         self._ticker.tables.append(table)
         try:
-            yield
+            yield session
         finally:
             self._ticker.tables.remove(table)
             dispatcher.remove(table.closes.fileno())

@@ -24,12 +24,11 @@ def test_counting_needs_no_host_events(anyone):
 def test_without_namespaces_perf_still_finds_the_machine(anyone):
     done = anyone.run("--uid", 0, *STAT, "nest_mem/read/", "-a", "true", without="namespaces")
 
-    assert "programs see the host's /sys" in done.stderr and "--cap-add SYS_ADMIN" in done.stderr
-    assert "MiB,nest_mem/read/" in done.stderr
+    assert "MiB,nest_mem/read/" in done.stderr and "perffs" not in done.stderr
 
 
-def test_a_filtered_perf_event_open_is_reported_with_its_remedy(me):
-    done = me.run("echo", "ran", without="perf_event_open")
+def test_a_filtered_perf_event_open_with_no_ptrace_is_reported_with_its_remedy(me):
+    done = me.run("echo", "ran", without="perf_event_open,ptrace")
 
     assert done.stdout == "ran\n"
     assert "can open no event" in done.stderr and "--cap-add PERFMON" in done.stderr

@@ -51,9 +51,9 @@ def scrape(port, exporter):
     raise AssertionError("the exporter ended")
 
 
-def test_each_scrape_of_node_exporter_is_one_step(anyone):
+def scrapes_of_node_exporter(user):
     require("prometheus-node-exporter")
-    program = shutil.copy(shutil.which("prometheus-node-exporter"), anyone.home)  # within reach
+    program = shutil.copy(shutil.which("prometheus-node-exporter"), user.home)  # within reach
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = [
@@ -63,11 +63,15 @@ def test_each_scrape_of_node_exporter_is_one_step(anyone):
         "--collector.perf",
     ]
 
-    with anyone.start("--uid", 0, *EXACT, program, *flags) as exporter:
+    with user.start("--uid", 0, *EXACT, program, *flags) as exporter:
         try:
-            first, second = scrape(port, exporter), scrape(port, exporter)
+            return scrape(port, exporter), scrape(port, exporter)
         finally:
             exporter.terminate()
+
+
+def test_each_scrape_of_node_exporter_is_one_step(anyone):
+    first, second = scrapes_of_node_exporter(anyone)
 
     assert [first["page_faults", cpu] for cpu in range(4)] == [1000, 1000, 1000, 0]
     assert [second["page_faults", cpu] for cpu in range(4)] == [2000, 2000, 2000, 0]

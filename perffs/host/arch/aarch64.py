@@ -3,12 +3,25 @@
 from perffs.host.arch.base import Architecture
 
 _CALLS = {
+    "getxattr": 8,
+    "lgetxattr": 9,
+    "listxattr": 11,
+    "llistxattr": 12,
+    "getcwd": 17,
     "epoll_ctl": 21,
     "epoll_pwait": 22,
     "dup": 23,
     "dup3": 24,
     "fcntl": 25,
     "ioctl": 29,
+    "mkdirat": 34,
+    "unlinkat": 35,
+    "statfs": 43,
+    "truncate": 45,
+    "faccessat": 48,
+    "chdir": 49,
+    "fchmodat": 53,
+    "openat": 56,
     "close": 57,
     "lseek": 62,
     "read": 63,
@@ -21,10 +34,15 @@ _CALLS = {
     "pwritev": 70,
     "pselect6": 72,
     "ppoll": 73,
+    "readlinkat": 78,
+    "newfstatat": 79,
+    "set_tid_address": 96,
     "unshare": 97,
+    "set_robust_list": 99,
     "ptrace": 117,
     "sched_setaffinity": 122,
     "sched_getaffinity": 123,
+    "sigaltstack": 132,
     "rt_sigaction": 134,
     "prctl": 167,
     "sendmsg": 211,
@@ -32,11 +50,16 @@ _CALLS = {
     "mmap": 222,
     "mprotect": 226,
     "madvise": 233,
+    "remap_file_pages": 234,
     "perf_event_open": 241,
+    "wait4": 260,
     "seccomp": 277,
     "preadv2": 286,
     "pwritev2": 287,
+    "statx": 291,
+    "openat2": 437,
     "pidfd_getfd": 438,
+    "faccessat2": 439,
     "epoll_pwait2": 441,
 }
 
@@ -48,6 +71,8 @@ class Aarch64(Architecture):
     call_instruction = b"\x01\x00\x00\xd4"  # svc #0
     compat_perf_event_open = 364
     calls = _CALLS
+    spare_call = "remap_file_pages"  # deprecated since Linux 3.16
+    stat_bytes = 128
 
     register_count = 34  # x0 to x30, sp, pc and pstate
     perf_registers = tuple(range(33))

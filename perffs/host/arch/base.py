@@ -17,6 +17,8 @@ class Architecture:
     audit = 0  # AUDIT_ARCH_*, by which a seccomp filter tells one ABI from another
     calls: Mapping[str, int] = {}
     call_instruction = b""
+    spare_call = ""  # one that containers allow and programs do not use
+    stat_bytes = 0  # the size of struct stat
     foreign_calls_from = 0  # the numbers from here up are another ABI's, if there is one
     compat_perf_event_open = 0  # its number for the 32-bit programs that the host also runs
 

@@ -16,6 +16,7 @@ import time
 
 from perffs.host import mounts, procfs, ptrace, syscalls
 from perffs.host.arch import HOST
+from perffs.run.calls.paths import names_a_fifo
 from perffs.run.calls.table import sleeps_for
 from perffs.run.calls.trap import Sleeps
 from perffs.run.session import Session
@@ -45,6 +46,8 @@ class InterruptedTraps(Observer):
             case Sleeps.NEVER:
                 tracee.set_result(-ptrace.ERESTARTNOINTR)
             case Sleeps.ON_ITS_FILE if not self._would_sleep(tracee.tid, name, call):
+                tracee.set_result(-ptrace.ERESTARTNOINTR)
+            case Sleeps.ON_ITS_PATH if not names_a_fifo(tracee.tid, name, call.args):
                 tracee.set_result(-ptrace.ERESTARTNOINTR)
             case Sleeps.UNTIL_READY:
                 # A handler ends such a wait even with SA_RESTART, if it is a wait at all.

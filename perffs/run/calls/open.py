@@ -47,7 +47,7 @@ def _request(file: EventFile, cpu: int, fields: dict[str, int]) -> str:
     return " ".join(words)
 
 
-def _open(session: Session, call: Call) -> Answer:
+def open_event(session: Session, call: Call) -> Answer:
     pid, cpu, group_fd, flags = call.integer(1), call.integer(2), call.integer(3), call.args[4]
     call.details = {"pid": pid, "cpu": cpu, "group_fd": group_fd, "flags": flags}
     if fields := _peek_at_attr(call):
@@ -76,4 +76,4 @@ def _open(session: Session, call: Call) -> Answer:
 
 
 def traps(options: FilterOptions) -> list[Trap]:
-    return [Trap("perf_event_open", seccomp.ALWAYS, _open)]
+    return [Trap("perf_event_open", seccomp.ALWAYS, open_event)]

@@ -7,12 +7,15 @@ traps, in the order of the list, until one gives an answer other than PASS.
 
 from collections import defaultdict
 
-from perffs.run.calls import file, ioctl, passing, ring, task, wait
+from perffs.run.calls import debuggers, detour, file, ioctl, passing, paths, ring, task, wait
 from perffs.run.calls import open as open_
 from perffs.run.calls.trap import FilterOptions, Handler, Sleeps, Trap
 from perffs.run.trap import seccomp
 
 _MODULES = (
+    paths,
+    detour,  # before open_, whose rule it overrides
+    debuggers,  # before task, which answers ptrace
     file,
     open_,
     ioctl,

@@ -19,6 +19,7 @@ class Sleeps(Enum):
 
     NEVER = "like mmap"
     ON_ITS_FILE = "like read: that depends on the descriptor in its first argument"
+    ON_ITS_PATH = "like open: only if that is a FIFO"
     UNTIL_READY = "like poll"
 
 

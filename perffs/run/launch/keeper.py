@@ -9,7 +9,7 @@ its own, then does the same job.
 Two channels lead to the daemon. On `control` come the orders, then ("signal", N) and ("relay", N),
 and each wait status goes back. On `setup` the starting program says ("files", pid) and
 ("listener", pid), each with a descriptor, and waits for an answer; the first is its filter. It may
-also say ("lacks", what, errno) or ("failed", step, errno). The exec closes that channel.
+also say ("scratch", path) or ("failed", step, errno). The exec closes that channel.
 """
 
 import contextlib
@@ -67,11 +67,12 @@ def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
     try:
         try:
             namespace.check()
-        except OSError as error:
+        except OSError:
             import tempfile
 
             scratch = tempfile.TemporaryDirectory(prefix="perffs-")
-            channel.send_now(setup, ("lacks", "namespace", error.errno))
+            os.chmod(scratch.name, 0o755)
+            channel.send_now(setup, ("scratch", os.path.realpath(scratch.name)))
         if not (program := os.fork()):
             control.close()
             _become_program(orders, setup, scratch.name if scratch else None)
@@ -143,18 +144,12 @@ def _become_program(orders: Orders, setup: socket.socket, scratch: str | None) -
         filter_ = _ask(setup, "files", directory)
         if stage:
             stage.show()
-        else:
-            orders.env["SYSFS_PATH"] = f"{scratch}/sys"
         step = "cwd"
         if orders.cwd is not None:
             os.chdir(orders.cwd)
         step = "descriptors"
         setup = _arrange_descriptors(orders.fds, setup)
         step = "seccomp"
-        try:
-            seccomp.check_not_outranked()
-        except OSError as error:
-            channel.send_now(setup, ("lacks", "perf_event_open", error.errno))
         _ask(setup, "listener", seccomp.install(filter_))
         step = "exec"
         resource.setrlimit(resource.RLIMIT_NOFILE, orders.file_limit)

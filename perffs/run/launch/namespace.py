@@ -1,17 +1,14 @@
 """A private mount namespace in which the machine's files lie at their real paths."""
 
 import os
-from collections.abc import Collection
 
-from perffs.host import syscalls
+from perffs.host import portable, syscalls
+from perffs.run.launch import layout
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 0x1000, 0x4000, 0x80000
 # The files are laid out on a tmpfs here, which one of its own directories covers in the end.
 _STAGE = "/sys/bus"
-_PMUS = "/sys/bus/event_source/devices"
-_MERGED = ("/sys/devices", "/sys/devices/system", "/sys/bus")
-_TRACEPOINTS = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
 
 
 def _mount(source: str, target: str, flags: int, kind: bytes | None = None) -> None:
@@ -51,30 +48,24 @@ class Stage:
 
     def __init__(self) -> None:
         _unshare()
-        self._host_pmus = os.listdir(_PMUS) if os.path.isdir(_PMUS) else []
-        self._host = {path: f"/proc/self/fd/{os.open(path, os.O_PATH)}" for path in _MERGED}
+        self._host = {path: os.open(path, portable.O_PATH) for path in layout.host_directories()}
         _mount("perffs", _STAGE, 0, b"tmpfs")
         self.directory = os.open(_STAGE, os.O_RDONLY)
 
     def show(self) -> None:
-        for path in _MERGED:
-            self._keep_host_entries(path, self._host_pmus if path == "/sys/devices" else ())
+        for path, fd in self._host.items():
+            if not os.path.lexists(_STAGE + path):
+                os.mkdir(_STAGE + path)
+                _mount(f"/proc/self/fd/{fd}", _STAGE + path, _BIND | _RECURSIVE)
+            os.close(fd)
         for parent, _, names in os.walk(f"{_STAGE}/proc"):
             for name in names:
                 self._cover(f"{parent}/{name}".removeprefix(_STAGE))
         os.mkdir(f"{_STAGE}/empty")
-        for path in _TRACEPOINTS:
+        for path in layout.EMPTIED:
             self._cover(path, "/empty")
         self._cover("/sys/devices")
         self._cover(_STAGE)
-
-    def _keep_host_entries(self, path: str, hidden: Collection[str]) -> None:
-        """Disks, network cards and the like stay, beside what the machine has."""
-        for entry in os.scandir(self._host[path]):
-            copy = f"{_STAGE}{path}/{entry.name}"
-            if entry.is_dir() and entry.name not in hidden and not os.path.lexists(copy):
-                os.mkdir(copy)
-                _mount(entry.path, copy, _BIND | _RECURSIVE)
 
     def _cover(self, path: str, source: str | None = None) -> None:
         if os.path.exists(path):

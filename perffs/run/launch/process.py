@@ -29,7 +29,6 @@ package.__path__ = [{str(Path(__file__).parents[2])!r}]
 from perffs.run.launch.keeper import main
 main()
 """
-_ABILITIES = {"namespace": abilities.NAMESPACE, "perf_event_open": abilities.PERF_EVENT_OPEN}
 
 
 def first_event_fd(file_limit: tuple[int, int]) -> int:
@@ -52,6 +51,7 @@ class Process:
     ) -> None:
         _check(program)
         self.pid = 0
+        self.scratch = ""  # where its mirror lies, if it can have no mount namespace
         self._program = program
         self._control, control = socket.socketpair()
         self._setup, setup = socket.socketpair()
@@ -92,11 +92,11 @@ class Process:
             raise self._failure(*message[1:])
         return message
 
-    async def expect(self, kind: str, warn: Callable[[str], object]) -> tuple[int, int]:
+    async def expect(self, kind: str) -> tuple[int, int]:
         """The pid and the descriptor of its next request. It then waits for `proceed`."""
         fds: list[int] = []
-        while (message := await self._hear(fds)) and message[0] == "lacks":
-            warn(str(_ABILITIES[message[1]].lacking(message[2])))
+        while (message := await self._hear(fds)) and message[0] == "scratch":
+            self.scratch = message[1]
         if not message:
             raise StartError("the launcher ended before the program could start")
         assert message[0] == kind, message

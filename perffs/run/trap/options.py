@@ -8,6 +8,8 @@ from perffs.run.trap import seccomp
 class FilterOptions(NamedTuple):
     first_fd: int  # events get descriptors from this number up
     traced: bool = True  # whether the host lets us trace the program
+    detour: bool = False  # an outer filter refuses perf_event_open; see calls/detour.py
+    overlay: bool = False  # there is no mount namespace; see calls/paths.py
 
     def if_event(self, argument: int) -> seccomp.Rule:
         """A filter cannot tell what a descriptor is, so it goes by the number."""

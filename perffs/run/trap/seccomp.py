@@ -20,6 +20,7 @@ _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16  # in struct seccomp_data
 _SET_MODE_FILTER = 1
 _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 4, 8, 32
 _PR_GET_SECCOMP = 21
+_SYS_SECCOMP, _OUR_SIGSYS = 1, 0x7066  # si_code, and the si_errno that we choose
 _INSTRUCTION = struct.Struct("HBBI")
 
 _TRAP_MARK, _LET_BY_MARK = 0x70667431, 0x70667430
@@ -31,6 +32,12 @@ Rule = list[tuple[int, int, int, int]]  # operation, jump if true, jump if false
 
 ALWAYS: Rule = [(_RETURN, 0, 0, 0x7FC00000)]  # SECCOMP_RET_USER_NOTIF
 ALLOW: Rule = [(_RETURN, 0, 0, 0x7FFF0000)]
+RAISE_SIGSYS: Rule = [(_RETURN, 0, 0, 0x00030000 | _OUR_SIGSYS)]  # SECCOMP_RET_TRAP
+
+
+def raised(siginfo: bytes) -> bool:
+    """Whether a SIGSYS comes from `RAISE_SIGSYS`, and not from the program's own filter."""
+    return struct.unpack_from("4xii", siginfo) == (_OUR_SIGSYS, _SYS_SECCOMP)
 
 
 def refuse(code: int) -> Rule:

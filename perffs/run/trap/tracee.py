@@ -4,7 +4,7 @@ import errno
 import functools
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from perffs.run.trap import seccomp
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _ALL_SIGNALS = 2**64 - 1
 _HIGHEST_ERRNO = 4095
+_RED_ZONE_BYTES = 128
 _VDSO_BYTES = 1 << 14
 
 
@@ -113,7 +114,23 @@ class Tracee:
         words[HOST.program_counter], words[HOST.call_result] = address, result
         self.set_registers(words)
 
+    def repeat_call(self, number: int, args: Sequence[int] = ()) -> None:
+        """Step back to the instruction of the call that it has just left, and make this call."""
+        words = self.registers()
+        words[HOST.program_counter] -= len(HOST.call_instruction)
+        words[HOST.call_request] = number
+        for place, value in zip(HOST.call_arguments, args, strict=False):
+            words[place] = value
+        self.set_registers(words)
+
     # Injecting system calls
+
+    def place_on_stack(self, data: bytes) -> int:
+        """The address of a copy, for injected calls. The next copy takes its place."""
+        top = self.registers()[HOST.perf_registers[HOST.stack_pointer]]
+        address = (top - _RED_ZONE_BYTES - len(data)) & -16
+        memory.write(self.tid, address, data, "the stack")
+        return address
 
     def inject(self, name: str, *args: int) -> int:
         """Have the stopped thread make a system call that does not block. Raises its errno.

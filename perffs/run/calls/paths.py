@@ -1,0 +1,231 @@
+"""The calls that take a path, trapped only where the host allows no mount namespace.
+
+A filter cannot read a path, so all of them come here, and nearly all pass at once. For a file of
+the mirror, the daemon makes the common calls itself, which also works under a debugger. Any other
+call is made again by its caller, with the real path: only it can change its directory, and a file
+of the host must be opened with its rights and not with ours.
+"""
+
+import ctypes
+import errno
+import os
+import re
+import stat
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from perffs.host import memory, portable, procfs, syscalls
+from perffs.host.arch import HOST
+from perffs.run.calls.trap import FilterOptions, Sleeps, Trap
+from perffs.run.session import Session
+from perffs.run.trap import seccomp
+from perffs.run.trap.listener import PASS, Answer, AtStop, Call
+from perffs.run.trap.tracee import Tracee
+
+_PATH_MAX = 4096
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
+_AT_STATX_DONT_SYNC, _RESOLVE_CACHED = 0x4000, 0x20
+_STATX_BYTES, _STATX_MODE_AT = 256, 28
+_OPEN_HOW = struct.Struct("3Q")  # flags, mode and resolve
+_MAY_LEAD_TO_THE_MACHINE = re.compile(rb"(?:^|/)(?:sys|proc)(?:/|$)").search
+_LINK_OF_A_PROCESS = re.compile(r"/proc/(self|thread-self|\d+)/(cwd|fd/\d+)").fullmatch
+
+# Serves a call on a file of the mirror, given its real path. PASS leaves that to the caller.
+_Server = Callable[[Call, "_Form", str], Answer]
+
+
+class _Form(NamedTuple):
+    """How a call names its file. Other arguments are counted from the path."""
+
+    path: int  # 0, or 1 after a directory's descriptor
+    serve: _Server = lambda call, form, real: PASS
+    follows: bool = True  # a link at the end of the path
+    flags: int = 0  # where it has flags, if it does
+    no_follow: int = _AT_SYMLINK_NOFOLLOW  # the flag that overrules `follows`
+
+    def argument(self, call: Call, after_path: int) -> int:
+        return call.args[self.path + after_path]
+
+    def flags_of(self, call: Call) -> int:
+        if call.name == "openat2":
+            how = memory.read(call.tid, call.args[2], _OPEN_HOW.size, "struct open_how")
+            return int(_OPEN_HOW.unpack(how)[0])
+        return self.argument(call, self.flags) if self.flags else 0
+
+
+def _open(call: Call, form: _Form, real: str) -> Answer:
+    flags = form.flags_of(call)
+    if flags & portable.O_PATH:
+        if os.path.islink(real):
+            return PASS
+        flags &= os.O_DIRECTORY | os.O_CLOEXEC  # the listener cannot hand over an O_PATH file
+    if flags & os.O_CREAT and not os.path.lexists(real):
+        return _change(call, form, real)
+    if flags & os.O_ACCMODE != os.O_RDONLY or flags & os.O_TRUNC:
+        return -errno.EISDIR if stat.S_ISDIR(os.stat(real).st_mode) else -errno.EROFS
+    ours = os.open(real, flags)
+    try:
+        return call.install_lowest(ours, close_on_exec=bool(flags & os.O_CLOEXEC))
+    finally:
+        os.close(ours)
+
+
+def _change(call: Call, form: _Form, real: str) -> Answer:
+    os.stat(os.path.dirname(real))
+    return -errno.EROFS
+
+
+def _make(call: Call, form: _Form, real: str) -> Answer:
+    return -errno.EEXIST if os.path.lexists(real) else _change(call, form, real)
+
+
+def _access(call: Call, form: _Form, real: str) -> Answer:
+    mode, wanted = os.lstat(real).st_mode, form.argument(call, 1)
+    if wanted & os.W_OK:
+        return -errno.EROFS
+    return -errno.EACCES if wanted & os.X_OK and not mode & stat.S_IXUSR else 0
+
+
+def _stat(call: Call, form: _Form, real: str) -> Answer:
+    found = ctypes.create_string_buffer(HOST.stat_bytes)
+    syscalls.syscall("newfstatat", _AT_FDCWD, os.fsencode(real), found, _AT_SYMLINK_NOFOLLOW)
+    memory.write(call.tid, form.argument(call, 1), found.raw, "struct stat")
+    return 0
+
+
+def _statx(call: Call, form: _Form, real: str) -> Answer:
+    _, _, flags, mask, address, _ = call.args
+    found = ctypes.create_string_buffer(_STATX_BYTES)
+    syscalls.syscall("statx", _AT_FDCWD, os.fsencode(real), flags, mask, found)
+    memory.write(call.tid, address, found.raw, "struct statx")
+    return 0
+
+
+def _readlink(call: Call, form: _Form, real: str) -> Answer:
+    return _answer_readlink(call, form, os.readlink(real))
+
+
+def _answer_readlink(call: Call, form: _Form, target: str) -> int:
+    if (room := syscalls.signed(form.argument(call, 2))) <= 0:
+        return -errno.EINVAL
+    data = os.fsencode(target)[:room]
+    memory.write(call.tid, form.argument(call, 1), data, "the buffer")
+    return len(data)
+
+
+_FORMS = {
+    "open": _Form(0, _open, flags=1, no_follow=os.O_NOFOLLOW),
+    "openat": _Form(1, _open, flags=1, no_follow=os.O_NOFOLLOW),
+    "openat2": _Form(1, _open, no_follow=os.O_NOFOLLOW),
+    "stat": _Form(0, _stat),
+    "lstat": _Form(0, _stat, follows=False),
+    "newfstatat": _Form(1, _stat, flags=2),
+    "statx": _Form(1, _statx, flags=1),
+    "access": _Form(0, _access),
+    "faccessat": _Form(1, _access),
+    "faccessat2": _Form(1, _access, flags=2),
+    "readlink": _Form(0, _readlink, follows=False),
+    "readlinkat": _Form(1, _readlink, follows=False),
+    "chdir": _Form(0),
+    "statfs": _Form(0),
+    "getxattr": _Form(0),
+    "lgetxattr": _Form(0, follows=False),
+    "listxattr": _Form(0),
+    "llistxattr": _Form(0, follows=False),
+    "creat": _Form(0, _change),
+    "truncate": _Form(0, _change),
+    "chmod": _Form(0, _change),
+    "fchmodat": _Form(1, _change),
+    "mkdir": _Form(0, _make, follows=False),
+    "mkdirat": _Form(1, _make, follows=False),
+    "rmdir": _Form(0, _change, follows=False),
+    "unlink": _Form(0, _change, follows=False),
+    "unlinkat": _Form(1, _change, follows=False),
+}
+
+
+def _given(tid: int, form: _Form, args: Sequence[int]) -> tuple[str, bytes]:
+    """The link in /proc to the directory that the path starts from, and the path."""
+    given = memory.read_string(tid, args[form.path], _PATH_MAX)
+    if given[:1] == b"/":
+        return "", given
+    fd = syscalls.signed(args[0]) if form.path else _AT_FDCWD
+    return f"{tid}/cwd" if fd == _AT_FDCWD else f"{tid}/fd/{fd}", given
+
+
+def _serve(form: _Form, session: Session, call: Call) -> Answer:
+    start, given = _given(call.tid, form, call.args)
+    directory = procfs.link(start) if start else "/"
+    if not given or not (
+        _MAY_LEAD_TO_THE_MACHINE(given)
+        or (start and _MAY_LEAD_TO_THE_MACHINE(os.fsencode(directory)))
+    ):
+        return PASS
+    overlay, path = session.overlay, os.fsdecode(given)
+    assert overlay
+    try:
+        if form.serve is _readlink and (link := _LINK_OF_A_PROCESS(path)):
+            target = procfs.link(f"{link[1] if link[1].isdigit() else call.tid}/{link[2]}")
+            shown = overlay.shown(target)
+            return PASS if shown == target else _answer_readlink(call, form, shown)
+        follow = form.follows and not form.flags_of(call) & form.no_follow
+        if not (real := overlay.resolve(directory, path, follow=follow)):
+            return PASS
+        if overlay.holds(real) and (answer := form.serve(call, form, real)) is not PASS:
+            return answer
+    except OSError as error:
+        return -(error.errno or errno.EIO)
+    return AtStop(partial(_call_again, call, form, real)) if call.tracee else PASS
+
+
+def _call_again(call: Call, form: _Form, real: str, tracee: Tracee) -> int:
+    args = list(call.args)
+    args[form.path] = tracee.place_on_stack(os.fsencode(real) + b"\0")
+    return tracee.inject(call.name, *args)
+
+
+def _getcwd(session: Session, call: Call) -> Answer:
+    real = procfs.link(f"{call.tid}/cwd")
+    if not session.overlay or not session.overlay.holds(real):
+        return PASS
+    data = os.fsencode(session.overlay.shown(real)) + b"\0"
+    if len(data) > call.args[1]:
+        return -errno.ERANGE
+    memory.write(call.tid, call.args[0], data, "the buffer")
+    return len(data)
+
+
+def names_a_fifo(tid: int, name: str, args: Sequence[int]) -> bool:
+    """Only the kernel's caches are asked, since the path may lead into a mount that we serve.
+
+    A FIFO that a thread waits on is in them.
+    """
+    start, given = _given(tid, _FORMS[name], args)
+    path = os.path.join(os.fsencode(procfs.link(start)) if start else b"", given)
+    how = _OPEN_HOW.pack(portable.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_CACHED)
+    try:
+        fd = syscalls.syscall("openat2", _AT_FDCWD, path, how, len(how))
+    except OSError:
+        return False
+    found = ctypes.create_string_buffer(_STATX_BYTES)
+    try:
+        syscalls.syscall("statx", fd, b"", _AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, 0, found)
+    finally:
+        os.close(fd)
+    return stat.S_ISFIFO(struct.unpack_from("H", found, _STATX_MODE_AT)[0])
+
+
+def traps(options: FilterOptions) -> list[Trap]:
+    if not options.overlay:
+        return []
+    found = [Trap("getcwd", seccomp.ALWAYS, _getcwd)]
+    for name, form in _FORMS.items():
+        rule = seccomp.ALWAYS
+        if form.serve in (_stat, _statx) and form.flags:  # libc's fstat is one of these
+            flags = form.path + form.flags
+            rule = seccomp.if_bits(flags, _AT_EMPTY_PATH, 0)
+        sleeps = Sleeps.ON_ITS_PATH if form.serve is _open or name == "creat" else Sleeps.NEVER
+        found.append(Trap(name, rule, partial(_serve, form), sleeps))
+    return found

@@ -1,0 +1,17 @@
+"""Which of the host's files the machine's replace, with a mount namespace or without one."""
+
+import os
+
+# Here the machine's directories stand beside the host's disks, network cards and the like.
+MERGED = ("/sys/devices", "/sys/devices/system", "/sys/bus")
+EMPTIED = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
+REPLACED = ("/sys/devices", "/sys/bus", *EMPTIED)
+_PMUS = "/sys/bus/event_source/devices"
+
+
+def host_directories() -> list[str]:
+    """The entries of the merged directories, without the host's PMUs."""
+    pmus = os.listdir(_PMUS) if os.path.isdir(_PMUS) else []
+    hidden = {f"/sys/devices/{name}" for name in pmus}
+    entries = (entry for path in filter(os.path.isdir, MERGED) for entry in os.scandir(path))
+    return [entry.path for entry in entries if entry.is_dir() and entry.path not in hidden]

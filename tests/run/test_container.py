@@ -1,0 +1,187 @@
+"""perffs run with no added capability: under Docker's default profile, and without namespaces."""
+
+import copy
+import re
+import shutil
+
+import pytest
+
+from tests.run.reports import profile, record_counts, values
+from tests.run.test_against_linux import outcomes
+from tests.run.test_other_clients import papi_cycles, scrapes_of_node_exporter
+from tests.support.commands import REPO, require
+from tests.support.manual import check_python
+
+EXACT = ("--step", "1s", "--rate", "cycles=1e9", "--")
+STAT = ("perf", "stat", "-x,", "-e", "cycles")
+
+
+def confined(user):
+    """The same user, whose perffs starts under scripts/as-container."""
+    script = shutil.copy(REPO / "scripts/as-container", user.home)
+    inside = copy.copy(user)
+    inside.perffs = [user.perffs[0], script, *user.perffs]
+    return inside
+
+
+@pytest.fixture(autouse=True)
+def _perf():
+    require("perf")
+
+
+def test_the_stand_in_refuses_what_docker_refuses(anyone):
+    python, script = confined(anyone).perffs[:2]
+
+    for command in (("perf", "stat", "true"), ("unshare", "--user", "true")):
+        assert anyone.native(python, script, *command, check=False).returncode
+
+
+def test_perf_stat_counts_exactly_and_nothing_is_said(anyone):
+    done = confined(anyone).run(*EXACT, *STAT, "true")
+
+    assert values(done) == ["1000000000"]
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+
+
+def test_root_is_as_privileged_as_anywhere_else(me):
+    command = (*EXACT, "perf", "stat", "-x,", "-a", "-e", "nest_mem/read/", "true")
+    as_root = ("--uid", 0) if me.uid else ()
+
+    assert values(confined(me).run(*as_root, *command)) == values(me.run(*as_root, *command))
+
+
+def test_perf_record_finds_true_addresses_and_callers(anyone):
+    record = ("perf", "record", "--no-bpf-event", "-N", "-o", "perf.data", "-g", "-e", "cycles")
+
+    done = confined(anyone).run("--", *record, anyone.public / "split", 700)
+
+    shares = profile(anyone, "--children")
+    assert shares["heavy"] == pytest.approx(75, abs=15) and shares["main"] > 85, shares
+    assert record_counts(anyone)["EXIT"] == 1
+    assert "perffs" not in done.stderr
+
+
+def test_the_probe_prints_what_it_prints_anywhere_else(me):
+    expected = outcomes((me.public / "probe.txt").read_text())
+    expected["open_size_written_back"] = "result=E2BIG size=136"  # the simulated release's
+
+    assert outcomes(confined(me).run(me.perffs[0], me.public / "probe.py").stdout) == expected
+
+
+def test_papi_counts_one_step(nobody):
+    assert papi_cycles(confined(nobody)) == ["1000000000"]
+
+
+def test_node_exporter_counts_on_every_cpu(nobody):
+    first, _ = scrapes_of_node_exporter(confined(nobody))
+
+    assert [first["page_faults", cpu] for cpu in range(4)] == [1000, 1000, 1000, 0]
+
+
+def test_the_cookbook_passes(tmp_path):
+    page, counters = REPO / "docs/cookbook.md", REPO / "tests/cookbook/counters.c"
+
+    check_python(page, counters, tmp_path, under=[REPO / "scripts/as-container"])
+
+
+# Each line must print the same with a mount namespace and without. None writes, even if it could.
+LOOKING_AROUND = """
+for top in bus/event_source devices/system/cpu devices/system/node; do
+    find /sys/$top -printf '%p %y %l\\n' | sort
+done
+ls /sys/bus /sys/devices /sys/devices/system /sys/kernel/tracing
+cat /proc/cpuinfo /proc/self/../cpuinfo /proc/sys/kernel/perf_event_paranoid
+cat //sys/./devices/cpu_atom/cpus
+cd /sys; cat bus/event_source/devices/cpu_core/type class/net/lo/mtu
+grep -r . devices/cpu_atom | sort
+cd /sys/bus/event_source/devices/cpu_atom; env pwd -P; readlink /proc/self/cwd
+realpath events/../..
+cat type ../system/cpu/online ../virtual/net/lo/mtu ../../../sys/devices/cpu_core/cpus
+cd -P ../virtual; env pwd -P; cat ../cpu_atom/type; cd ../cpu_atom
+cat missing missing/../type type/ type/x; ls -l type >/dev/null; stat -c '%s %F %a' type
+for file in type . missing; do for how in -r -w -x; do env test $how $file; echo $?; done; done
+for file in type new /proc/sys/kernel/nmi_watchdog; do true >>$file; done
+mkdir events new; rm -f type
+"""
+
+
+@pytest.mark.parametrize("host", ["a container", "no namespaces"])
+def test_the_files_are_those_of_a_mount_namespace(anyone, host):
+    command = ("--machine", "intel-hybrid", "--", "sh", "-c", f"exec 2>&1\n{LOOKING_AROUND}\ntrue")
+    expected = anyone.run(*command)
+
+    if host == "a container":
+        found = confined(anyone).run(*command)
+    else:
+        found = anyone.run(*command, without="namespaces")
+
+    assert "/sys/devices/cpu_atom\n/sys/devices/cpu_atom\n/sys/devices\n" in expected.stdout
+    assert (found.stdout, found.stderr) == (expected.stdout, "")
+    assert not list(anyone.home.glob("perffs-*"))
+
+
+def test_signals_do_not_fail_calls_on_paths_but_still_end_the_open_of_a_fifo(me):
+    printed = confined(me).script(
+        """
+        libc = ctypes.CDLL(None, use_errno=True)
+        signal.signal(signal.SIGALRM, lambda *_: None)  # without SA_RESTART
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        paths = [b"/etc/passwd", b"/sys/devices/cpu/type"] * 1000
+        print(sum(libc.access(path, 0) or libc.close(libc.open(path, 0)) for path in paths))
+        os.mkfifo("fifo")
+        print(libc.open(b"fifo", 0), errno.errorcode[ctypes.get_errno()])
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        """
+    )
+
+    assert printed == ["0", "-1 EINTR"]
+
+
+def test_an_open_leaves_signals_as_they_were(me):
+    printed = confined(me).script(
+        """
+        signal.signal(signal.SIGSYS, lambda *_: print("handled"))
+        event()
+        signal.raise_signal(signal.SIGSYS)
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        event()
+        print(signal.SIGSYS in signal.pthread_sigmask(signal.SIG_BLOCK, []))
+        """
+    )
+
+    assert printed == ["handled", "True"]
+
+
+@pytest.mark.parametrize(
+    "debugger", ["strace -o calls", "strace -f -o calls", "gdb -q -batch -nx -ex run --args"]
+)
+def test_under_a_debugger_an_open_fails_with_a_warning_and_no_signal(me, debugger):
+    require(debugger.split()[0])
+
+    done = confined(me).run("--", *debugger.split(), *STAT, "true", check=False)
+
+    assert "No permission to enable cycles" in done.stderr
+    assert done.stderr.count("under a debugger can open no event") == 1
+    calls = (me.home / "calls").read_text() if "calls" in debugger else ""
+    assert "SIGSYS" not in done.stdout + done.stderr + calls
+    assert not calls or re.search(r"perf_event_open.* = -1 EPERM", calls)
+
+
+def test_what_a_debugger_does_not_follow_can_open_events(me):
+    require("strace")
+    job = f"{' '.join(STAT)} true; true"
+
+    done = confined(me).run(*EXACT, "strace", "-o", "calls", "sh", "-c", job)
+
+    assert values(done) == ["1000000000"]
+
+
+def test_with_perffs_itself_under_strace_an_open_fails_with_a_warning(me):
+    require("strace")
+    strace = ("strace", "-f", "-o", "calls", "-e", "trace=none")
+
+    done = me.native(*strace, *confined(me).perffs, "run", "--", *STAT, "true", check=False)
+
+    assert "can open no event" in done.stderr and "--cap-add PERFMON" in done.stderr
+    assert "No permission to enable cycles" in done.stderr
+    assert "SIGSYS" not in (me.home / "calls").read_text()
