@@ -180,6 +180,11 @@ def split_words(line: str) -> list[str]:
         raise invalid(f"cannot split {quoted(line)} into words: {str(error).lower()}") from None
 
 
+def join_words(words: Iterable[str]) -> str:
+    """The inverse of `split_words`, with quotes only where they are needed."""
+    return " ".join(shlex.quote(word) if re.search(r"[\s\"'\\]", word) else word for word in words)
+
+
 def parse_pairs(words: Iterable[str], keys: Collection[str], bare: str = "") -> dict[str, str]:
     """`key=value` words. A word without `=` is the value of `bare`, or else a flag set to 1."""
     pairs: dict[str, str] = {}

@@ -74,6 +74,16 @@ FORMAT_BITS = _named("FORMAT_")
 FLAG_BITS = _named("FLAG_")
 EMIT_BITS = _named("EMIT_")
 
+# The fields that describe a sampled load or store.
+ACCESS_FIELDS = (
+    SAMPLE_ADDR
+    | SAMPLE_WEIGHT
+    | SAMPLE_WEIGHT_STRUCT
+    | SAMPLE_DATA_SRC
+    | SAMPLE_PHYS_ADDR
+    | SAMPLE_DATA_PAGE_SIZE
+)
+
 _BRANCH_KINDS = (
     "user kernel hv any any_call any_return ind_call abort_tx in_tx no_tx cond call_stack ind_jump"
     " call no_flags no_cycles type_save hw_index priv_save counters"

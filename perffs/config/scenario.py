@@ -43,6 +43,8 @@ class ThreadSpec(Table, kw_only=True):
     rates: Rates = field(default_factory=Rates)
     stacks: Lines | None = None
     frames: Lines | None = None
+    branches: Lines | None = None
+    accesses: Lines | None = None
 
 
 class OtherThread(ThreadSpec, kw_only=True):

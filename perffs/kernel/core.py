@@ -24,7 +24,7 @@ class Core:
         self.stats = Stats()
 
         cgroup_ids = {"/": 1}
-        plans = Plans(seed, self.world.machine.page_size, cgroup_ids)
+        plans = Plans(seed, self.world.machine, cgroup_ids)
         self.output = Output(self.faults, self.stats)
         delivery = Delivery(plans, self.output, self.stats)
         self.contexts = Contexts(len(self.world.cpus))

@@ -7,8 +7,9 @@ from enum import Enum
 from perffs.abi.attr import Attr
 from perffs.errors import PerfError
 from perffs.kernel.event import Event
+from perffs.world.activity import NO_DETAIL, Detail
 from perffs.world.task import Cpu, Task
-from perffs.world.workload import Modes
+from perffs.world.workload import Location, Modes
 
 
 class Overflow(Enum):
@@ -117,9 +118,16 @@ class Pmu:
     def overflow(self, event: Event) -> Overflow:
         return Overflow.COUNTER
 
-    def sample_fields(self, event: Event) -> Mapping[str, object]:
-        """What the driver puts in each of the event's samples."""
+    def detail(self, event: Event) -> Detail:
+        """What the hardware records of a task's branches and accesses."""
+        return NO_DETAIL
+
+    def sample_fields(self, event: Event, task: Task, location: Location) -> Mapping[str, object]:
+        """What the driver puts in the event's sample of this location."""
         return {}
+
+    def has_exact_ip(self, event: Event) -> bool:
+        return bool(event.attr.precise_ip and self.max_precise)
 
     def checked_period(self, event: Event, value: int) -> int:
         """pmu->check_period: the period or frequency that PERF_EVENT_IOC_PERIOD really sets."""

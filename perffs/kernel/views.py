@@ -8,6 +8,7 @@ from perffs.kernel.event import UNIT, Event
 from perffs.kernel.explain import why_not_counting
 from perffs.kernel.sideband.records import tracks_mappings, wants_sideband
 from perffs.text import NS_PER_S, U64
+from perffs.world.activity import Detail
 from perffs.world.task import Cpu, Task
 
 
@@ -116,6 +117,11 @@ class EventView:
     def reads_matter(self) -> bool:
         """Whether a read changes later counts."""
         return self._event.pmu.reads_matter
+
+    @property
+    def detail(self) -> Detail:
+        """What its samples record of a task's branches and accesses."""
+        return self._event.pmu.detail(self._event)
 
     @property
     def tells_modes_apart(self) -> bool:

@@ -14,7 +14,7 @@ from perffs.pmu.base import DeviceFile, unsupported
 from perffs.pmu.cpumf import Facility
 from perffs.text import ONE, key_values, parse_int
 from perffs.world.task import Cpu, Task
-from perffs.world.workload import NO_STACK, Modes
+from perffs.world.workload import NO_STACK, Location, Modes
 
 BASIC, DIAGNOSTIC = 0xB0000, 0xBD000
 DIAGNOSTIC_ALIAS = "SF_CYCLES_BASIC_DIAG"
@@ -171,7 +171,9 @@ class CpumSfPmu(Facility):
         counted = event.tally.count - self._events.get(event, 0)
         return event.tally.count - counted % (event.attr.sample_period * UNIT)
 
-    def sample_fields(self, event: Event[Sampling]) -> Mapping[str, object]:
+    def sample_fields(
+        self, event: Event[Sampling], task: Task, location: Location
+    ) -> Mapping[str, object]:
         if not _is_diagnostic(event):
             return {}
         return {"raw": bytes(_BASIC_BYTES + self.spec.diagnostic_size).hex()}

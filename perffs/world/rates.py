@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from perffs.world.accesses import USUAL_ACCESSES, AccessLine, with_accesses
+from perffs.world.activity import AccessFilter, Detail
+from perffs.world.branches import BranchLine, given_branches, implied_branches
 from perffs.world.s390_frames import Frames
 from perffs.world.stacks import DEFAULT_STACKS, KERNEL_MARK, Stack, choices_of
 from perffs.world.symbols import SYSCALL_STACK, Symbols
@@ -28,6 +31,8 @@ class RateWorkload:
         self.shares = shares_of(0, 0, 0)
         self.stacks: list[Stack] = []
         self.frames: Frames | None = None
+        self.branches: Sequence[BranchLine] = ()
+        self.accesses: Sequence[AccessLine] = ()
         self._task = task
         self._symbols = symbols
         self._text_version: object = None  # of the mappings that the addresses lie in
@@ -36,7 +41,7 @@ class RateWorkload:
 
     def inherit_from(self, parent: RateWorkload) -> None:
         self.rates, self.stacks = dict(parent.rates), list(parent.stacks)
-        self.shares = parent.shares
+        self.shares, self.branches, self.accesses = parent.shares, parent.branches, parent.accesses
 
     # The Workload protocol
 
@@ -58,6 +63,34 @@ class RateWorkload:
     def stretches(self) -> Iterable[Stretch]:
         return ()  # it runs only when the run queue says so
 
+    # Branches and accesses
+
+    def makes(self, wanted: AccessFilter) -> bool:
+        """Whether any of its accesses is of this kind."""
+        lines = self.accesses or USUAL_ACCESSES
+        return wanted.others or any(line.weight and wanted.passes(line.first) for line in lines)
+
+    def in_detail(self, sites: Choices, detail: Detail) -> Choices:
+        """The same sites, each with the branches and the access that a PMU finds there."""
+        weighted = sites.weighted()
+        if (wanted := detail.branches) and self.branches and not wanted.call_stack:
+            given = given_branches(self.branches, self._addresses, wanted)
+            weighted = [(at._replace(branches=given), weight) for at, weight in weighted]
+        elif wanted:
+            weighted = [
+                (at._replace(branches=implied_branches(at, wanted)), w) for at, w in weighted
+            ]
+        if detail.accesses:
+            lines = self.accesses or USUAL_ACCESSES
+            found = with_accesses(weighted, lines, self._addresses, detail.accesses)
+            weighted = list(found) or weighted
+        return Choices(weighted)
+
+    def _other_functions(self) -> Iterable[str]:
+        for line in self.branches:
+            yield from line.functions
+        yield from (line.function for line in self.accesses if line.function)
+
     # Addresses
 
     def bind(self, added: Iterable[Stack] | None = None) -> int:
@@ -71,7 +104,8 @@ class RateWorkload:
         if added is None or version is not self._text_version:
             self._text_version, self._addresses, added = version, {}, self.stacks
         without_room = 0
-        for name in itertools.chain(*(stack.frames for stack in added), _ALWAYS_NAMED):
+        in_stacks = (name for stack in added for name in stack.frames)
+        for name in itertools.chain(in_stacks, _ALWAYS_NAMED, self._other_functions()):
             if name not in self._addresses:
                 address = self._address_of(name)
                 if address is None and name not in _ALWAYS_NAMED:

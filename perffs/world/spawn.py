@@ -12,6 +12,8 @@ from perffs.config.scenario import OtherThread, TaskSpec, ThreadSpec
 from perffs.config.schema import located
 from perffs.errors import PerfError, invalid, quoted, unknown
 from perffs.text import ONE, encode
+from perffs.world.accesses import parse_access
+from perffs.world.branches import parse_branch
 from perffs.world.memory import AddressSpace, Mapping, ordinary_mappings, parse_mapping
 from perffs.world.s390_frames import Frames, parse_line
 from perffs.world.stacks import parse_stack
@@ -110,6 +112,14 @@ def _describe_thread(
             limits.check(len(spec.stacks), limits.STACKS, "stacks")
             task.model.stacks = stacks = [parse_stack(line) for line in spec.stacks]
             world.symbols.check_room(len({name for stack in stacks for name in stack.frames}))
+    if spec.branches is not None:
+        with located(source, f"{key}.branches"):
+            limits.check(len(spec.branches), limits.ACTIVITY_LINES, "branches")
+            task.model.branches = [parse_branch(line) for line in spec.branches]
+    if spec.accesses is not None:
+        with located(source, f"{key}.accesses"):
+            limits.check(len(spec.accesses), limits.ACTIVITY_LINES, "accesses")
+            task.model.accesses = [parse_access(line) for line in spec.accesses]
     if spec.frames is not None:
         with located(source, f"{key}.frames"):
             lines = [parse_line(world.symbols, line) for line in spec.frames]

@@ -9,6 +9,7 @@ from perffs.world.memory import Mapping
 
 KERNEL_TEXT_BYTES = 1 << 28
 _KERNEL_FUNCTION_BYTES = 0x100
+_INTO_KERNEL_FUNCTION = 0x10
 
 # Kernel stacks for a task whose own stacks have no kernel frames; root first.
 SYSCALL_STACK = ("syscall_entry", "do_syscall")
@@ -17,6 +18,14 @@ SIE_EXIT = "sie_exit"  # where an s390 host resumes after running a guest
 _FUNCTION_BYTES = 16
 _SMALL_FUNCTION_BYTES = 2
 _ROOMY = 1 << 20
+
+
+def function_start(address: int, *, in_kernel: bool) -> int:
+    """Where the function begins, for an address that `Symbols` has given out."""
+    if in_kernel:
+        return address - _INTO_KERNEL_FUNCTION
+    # The middle of a small function is odd, and that of any other is even.
+    return address - (_SMALL_FUNCTION_BYTES if address % 2 else _FUNCTION_BYTES) // 2
 
 
 class Symbols:
@@ -40,7 +49,7 @@ class Symbols:
             self._count += 1
             start = self.kernel_text + len(self.kernel) * _KERNEL_FUNCTION_BYTES
             self.kernel[name] = Symbol(name, start, _KERNEL_FUNCTION_BYTES)
-        return self.kernel[name].address + 0x10
+        return self.kernel[name].address + _INTO_KERNEL_FUNCTION
 
     def user_address(self, name: str, text: Iterable[Mapping]) -> int | None:
         """An address inside the function, in the first of the mappings that has room for it."""

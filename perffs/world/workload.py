@@ -17,6 +17,7 @@ from typing import NamedTuple, Protocol
 from perffs.abi import constants as c
 from perffs.errors import invalid
 from perffs.text import ONE, U64
+from perffs.world.activity import Access, Branch
 
 # A mode is the cpumode of a record's misc field.
 USER, KERNEL = c.MISC_USER, c.MISC_KERNEL
@@ -59,6 +60,10 @@ class Location(NamedTuple):
     registers: Mapping[int, int] | None = None  # by perf_regs number
     stack: bytes = b""
     addr: int = 0  # of the data, such as a page that faulted
+    raw: bytes = b""  # a tracepoint's data
+    # What a PMU may record besides. See `activity`.
+    branches: Sequence[Branch] = ()  # the latest first; in call-stack mode, the open calls
+    access: Access | None = None  # that the sampled instruction made
 
 
 class Choices:
@@ -68,6 +73,11 @@ class Choices:
         self.locations = [location for location, _ in weighted]
         sums = list(itertools.accumulate(weight for _, weight in weighted))
         self.bounds = [(total << 64) // sums[-1] for total in sums[:-1]]
+
+    def weighted(self) -> list[tuple[Location, int]]:
+        """The weights add up to 2**64."""
+        spans = itertools.pairwise([0, *self.bounds, 1 << 64])
+        return [(at, end - start) for at, (start, end) in zip(self.locations, spans, strict=True)]
 
     def pick(self, hashed: int) -> int:
         return bisect.bisect_right(self.bounds, hashed)

@@ -10,6 +10,8 @@ from perffs import limits
 from perffs.config.machine import Machine
 from perffs.errors import PerfError, invalid
 from perffs.text import NS_PER_S, ONE
+from perffs.world.accesses import AccessLine
+from perffs.world.branches import BranchLine
 from perffs.world.memory import AddressSpace, Mapping
 from perffs.world.observer import Observer
 from perffs.world.s390_frames import Frames
@@ -308,6 +310,21 @@ class World:
         self._before_change(self._alive(task).cpu)
         task.model.frames = frames
         task.model.bind(())
+
+    def set_branches(self, task: Task, lines: Sequence[BranchLine]) -> None:
+        limits.check(len(lines), limits.ACTIVITY_LINES, "branches")
+        self.symbols.check_room(2 * len(lines))
+        self._before_change(self._alive(task).cpu)
+        task.model.branches = lines
+        self._bind(task, ())
+
+    def set_accesses(self, task: Task, lines: Sequence[AccessLine]) -> None:
+        limits.check(len(lines), limits.ACTIVITY_LINES, "accesses")
+        self.symbols.check_room(len(lines))
+        self._before_change(self._alive(task).cpu)
+        task.model.accesses = lines
+        self._bind(task, ())
+        self._changed(task)
 
     def set_workload(self, task: Task, workload: Workload) -> None:
         """Give the task another, or say that its own now has other rates or shares."""

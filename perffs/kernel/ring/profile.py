@@ -17,6 +17,7 @@ from perffs.world.symbols import KERNEL_TEXT_BYTES
 from perffs.world.world import World
 
 _NAMES_AND_CODE = Attr(comm=1, mmap2=1)
+_WITH_DATA = _NAMES_AND_CODE.copy(mmap_data=1)
 
 
 class Profile:
@@ -90,7 +91,8 @@ def _describe(event: Event, seen: Sighting, known: set[Mapping]) -> bytes:
     pid, tid, comm, mappings, build_ids = seen.image
     news = [sideband.comm(pid, tid, comm)]
     news += [sideband.mmap(pid, tid, one, build_ids) for one in mappings if one not in known]
-    records = filter(None, (item(_NAMES_AND_CODE) for item in news))
+    wanted = _WITH_DATA if event.attr.sample_type & c.SAMPLE_DATA_SRC else _NAMES_AND_CODE
+    records = filter(None, (item(wanted) for item in news))
     trailer = _trailer(event, pid, tid, seen.time)
     return b"".join(event.layout.encode(*record, trailer) for record in records)
 

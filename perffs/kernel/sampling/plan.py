@@ -10,15 +10,19 @@ from perffs.abi import constants as c
 from perffs.abi import readformat
 from perffs.abi.constants import RecordType
 from perffs.abi.records import MAX_RECORD
+from perffs.config.machine import Machine
 from perffs.kernel.event import Event
 from perffs.kernel.ring.output import sample_id
+from perffs.kernel.sampling import extras
 from perffs.kernel.sampling.sampler import Sampler
 from perffs.text import U64
+from perffs.world.activity import NO_DETAIL
 from perffs.world.task import Task
 from perffs.world.workload import KERNEL, USER, Choices, Location, splitmix
 
 _MAX_PLANS = 64  # for one event
 _MAX_SEEN_TEMPLATES = 1024
+_BRANCH_WORDS = 3
 _NOWHERE = Location(USER, 0)
 _ROOT_CGROUP_ID = 1
 
@@ -33,9 +37,9 @@ def read_values(event: Event) -> dict[str, Any]:
 class Plans:
     """Makes plans, and reuses each for as long as all that went into it stays the same."""
 
-    def __init__(self, seed: int, page_size: int, cgroup_ids: dict[str, int]) -> None:
+    def __init__(self, seed: int, machine: Machine, cgroup_ids: dict[str, int]) -> None:
         self.key = splitmix(seed, 1)
-        self.page_size = page_size
+        self.machine = machine
         self.cgroup_ids = cgroup_ids
 
     def of(self, sampler: Sampler, task: Task) -> "Plan":
@@ -60,17 +64,29 @@ class Plan:
         self.key = splitmix(plans.key, event.id)  # with a sample's number, picks its location
         self._plans = plans
         self._sampler = sampler
-        self._sites = sites = task.workload.sites(sampler.modes)
+        sites = task.workload.sites(sampler.modes)
+        if isinstance(sites, Choices) and (detail := event.pmu.detail(event)) != NO_DETAIL:
+            sites = task.model.in_detail(sites, detail)
+        self._sites = sites
         self._reads = bool(event.attr.sample_type & c.SAMPLE_READ)
         self._templates: dict[int, bytes] = {}  # by choice
         self._seen_templates: dict[object, bytes] = {}  # by location, where there are no choices
         # What a batch picks from. None if each sample has to be made by itself.
         self.choices = sites if isinstance(sites, Choices) and not self._reads else None
         locations = sites.locations if isinstance(sites, Choices) else [_NOWHERE]
-        depths = [len(self._callchain(location)) for location in locations]
-        shallowest = locations[depths.index(min(depths))]
-        self.min_size = len(self._encode(shallowest, 0, 0))
-        self.max_size = self.min_size + 8 * (max(depths) - min(depths))
+        words = [self._variable_words(location) for location in locations]
+        shortest = locations[words.index(min(words))]
+        self.min_size = len(self._encode(shortest, 0, 0))
+        self.max_size = self.min_size + 8 * (max(words) - min(words))
+
+    def _variable_words(self, location: Location) -> int:
+        """The part of a sample's length that depends on its location."""
+        attr = self.event.attr
+        words = len(self._callchain(location)) + _BRANCH_WORDS * len(location.branches)
+        if attr.sample_type & c.SAMPLE_REGS_USER:
+            fields = extras.register_fields(self._plans.machine, attr, self.task, location)
+            words += attr.sample_regs_user.bit_count() if fields["regs_user"] else 0
+        return words
 
     def record(
         self, index: int, time: int, period: int, runtime: int, location: Location | None
@@ -89,7 +105,13 @@ class Plan:
             return None
         if location.time is not None:
             time = location.time
-        if self._reads or location.registers or location.stack:
+        if (
+            self._reads
+            or location.registers
+            or location.stack
+            or location.access
+            or location.branches
+        ):
             return self._encode(location, time, period), time
         return self._patched(self._seen_template(location), time, period), time
 
@@ -138,24 +160,25 @@ class Plan:
     def _fields(self, location: Location, time: int, period: int) -> dict[str, Any]:
         """perf_prepare_sample. The layout takes the fields that the attr has selected."""
         event, attr, task = self.event, self.event.attr, self.task
+        machine = self._plans.machine
         fields = sample_id(event, task, task.cpu, time)
         fields.update(
             ip=location.ip,
             addr=location.addr,
             period=period,
+            raw=location.raw.hex(),
             ips=self._callchain(location),
             data_src=c.MEM_NA,
             cgroup=self._plans.cgroup_ids.get(task.cgroup, _ROOT_CGROUP_ID),
-            code_page_size=self._plans.page_size,
+            code_page_size=machine.page_size,
         )
-        fields.update(event.pmu.sample_fields(event))
+        fields.update(event.pmu.sample_fields(event, task, location))
+        if location.access and fields["addr"]:
+            fields.update(extras.page_fields(machine, task, location))
         if self._reads:
             fields["values"] = read_values(event)
-        if registers := location.registers:
-            masks = {"regs_user": attr.sample_regs_user, "regs_intr": attr.sample_regs_intr}
-            for name, mask in masks.items():
-                chosen = [registers.get(bit, 0) for bit in range(64) if mask >> bit & 1]
-                fields[name] = {"abi": c.REGS_ABI_64, "regs": chosen}
+        if attr.sample_type & extras.WANTS_REGISTERS:
+            fields.update(extras.register_fields(machine, attr, task, location))
         return fields
 
     def _encode(self, location: Location, time: int, period: int) -> bytes:
@@ -163,7 +186,7 @@ class Plan:
         event, attr = self.event, self.event.attr
         fields = self._fields(location, time, period)
         misc = location.mode
-        if attr.precise_ip and event.pmu.max_precise:
+        if event.pmu.has_exact_ip(event):
             misc |= c.MISC_EXACT_IP
         record = event.layout.encode(RecordType.SAMPLE, misc, fields, {})
         if location.stack and attr.sample_type & c.SAMPLE_STACK_USER:

@@ -49,7 +49,7 @@ class SeenLocations:
             began, cpu_time, start, duration = self._stretch
             done = min(max(runtime - began, 1), cpu_time)
             real = seen[(done - 1) * len(seen) // cpu_time]
-            real = Location(*real[:4], start + done * duration // cpu_time, *real[5:])
+            real = real._replace(time=start + done * duration // cpu_time)
         else:
             real = seen[splitmix(0, runtime) % len(seen)]
         if self._task.model.shares[USER] == ONE:
