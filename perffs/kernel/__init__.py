@@ -15,6 +15,7 @@ from perffs.kernel.kernel import Kernel
 from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import Piece, RingReader
 from perffs.kernel.ring.wakeups import Band, Fasync, Owner, Signaller
+from perffs.kernel.time.measured import NextOverflow, Outlook
 from perffs.kernel.views import CpuStatus, EventStatus, EventView, TaskStatus
 
 __all__ = [
@@ -30,8 +31,10 @@ __all__ = [
     "Fault",
     "Faults",
     "Kernel",
+    "NextOverflow",
     "NotFound",
     "OutOfReach",
+    "Outlook",
     "Owner",
     "Piece",
     "Profile",

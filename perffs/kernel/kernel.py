@@ -25,6 +25,7 @@ from perffs.kernel.sched.lifecycle import Lifecycle
 from perffs.kernel.sched.timeline import chrome_trace
 from perffs.kernel.sched.watchdog import Watchdog
 from perffs.kernel.syscalls.open import check_open, pmus_for
+from perffs.kernel.time.measured import Outlook
 from perffs.kernel.time.pace import Pace
 from perffs.kernel.views import CpuStatus, EventView, TaskStatus
 from perffs.world.task import Cpu, Task
@@ -119,6 +120,10 @@ class Kernel:
             yield
         finally:
             del self._core.output.backdated[task]
+
+    def outlook(self, task: Task, clock: int) -> Outlook:
+        """Where the next stretch of a workload that measures must end. `clock` is its own."""
+        return self._core.stretches.outlook(task, clock)
 
     @contextmanager
     def publishing_together(self, files: Sequence[EventFile]) -> Iterator[None]:

@@ -6,7 +6,8 @@ given CPU time, and a workload may use both:
 - In turn, on the simulated run queue. Rates are then constant until the world is told otherwise,
   so the kernel can leap over time and build samples in batches. `rates.RateWorkload` is this.
 - In `stretches`, reported after the fact and counted by `Kernel.account`. A real thread under
-  `perffs run` reports the CPU time that the host gave it.
+  `perffs run` reports the CPU time that the host gave it, or with executed counts, a
+  `Measurement` of what it ran.
 """
 
 import bisect
@@ -99,6 +100,20 @@ class Occurrence(NamedTuple):
     location: Location | None = None  # for its samples, in place of the workload's sites
 
 
+class Measurement(Protocol):
+    """The hardware events of one stretch, counted one by one. Their rates must be 0."""
+
+    @property
+    def clock(self) -> tuple[int, int]:
+        """The workload's own, in ns, at the start and the end. It runs even with no CPU time."""
+
+    def count(self, source: str) -> int:
+        """0 for a source that is not measured."""
+
+    def locate(self, source: str, events: range) -> list[Location]:
+        """Where each of these events happened, with its time. The stretch's first is number 1."""
+
+
 class Stretch(NamedTuple):
     """CPU time that a task has just used. Its rates apply, and its occurrences come at the end."""
 
@@ -106,6 +121,7 @@ class Stretch(NamedTuple):
     occurrences: Sequence[Occurrence] = ()
     new_shares: bool = False  # `Workload.share` has other answers from this stretch on
     overhead: int = 0  # how much of the time went on being simulated
+    measured: Measurement | None = None
 
 
 class Workload(Protocol):

@@ -5,7 +5,9 @@ short cuts to it: a full ring only counts its losses, the only writer of a ring 
 in batches, and a ring that overwrites itself builds only those that it will keep.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from perffs.abi import constants as c
@@ -111,6 +113,37 @@ class Delivery:
             if waitq.signals_overflows:
                 addr = segment.location.addr if segment.location else 0
                 waitq.overflowed(Overflows(segment.task, run.count, run.last, addr))
+
+    def deliver_located(self, located: Sequence[tuple[Run, list[Location]]], task: Task) -> None:
+        """As `deliver`, for overflows that come with their locations, and those with times."""
+        samples = []
+        for run, locations in located:
+            plan, period = self._plans.of(run.sampler, task), run.period
+            for location in locations:
+                time = location.time or 0
+                samples.append((time, plan.event, plan.record_at(location, time, period)))
+        samples.sort(key=itemgetter(0))
+        self._stats.samples_built += len(samples)
+        for event, in_a_row in itertools.groupby(samples, itemgetter(1)):
+            self._write_made(event, task, [(time, record) for time, _, record in in_a_row])
+        for run, _ in located:
+            waitq = run.sampler.event.waitq
+            if waitq.signals_overflows:
+                waitq.overflowed(Overflows(task, run.count, run.last, 0))
+
+    def _write_made(self, event: Event, task: Task, samples: list[tuple[int, bytes]]) -> None:
+        ring = event.root.ring
+        assert ring is not None
+        data = b"".join([record for _, record in samples])
+        has_news = ring.pending_lost or self._output.counts_every_record
+        if len(data) <= min(ring.free(), ring.wakeups.watermark) and not has_news:
+            self._stats.records_offered += len(samples)
+            ring.put(event, data, len(samples))
+            ring.note_samples(event, task, samples[0][0] + event.clock_offset, len(samples))
+            return
+        for time, record in samples:
+            if self._output.write(event, record, task, task.cpu, time):
+                ring.note_samples(event, task, time + event.clock_offset, 1)
 
     def _write_merged(self, runs: Sequence[Run], segment: Segment) -> None:
         """Several writers: in order of time, then of event id."""

@@ -105,6 +105,9 @@ class Plan:
             return None
         if location.time is not None:
             time = location.time
+        return self.record_at(location, time, period), time
+
+    def record_at(self, location: Location, time: int, period: int) -> bytes:
         if (
             self._reads
             or location.registers
@@ -112,8 +115,8 @@ class Plan:
             or location.access
             or location.branches
         ):
-            return self._encode(location, time, period), time
-        return self._patched(self._seen_template(location), time, period), time
+            return self._encode(location, time, period)
+        return self._patched(self._seen_template(location), time, period)
 
     # Templates
 

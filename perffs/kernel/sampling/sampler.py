@@ -219,19 +219,27 @@ class Sampler:
 
     def advance(self, start: int, amount: int, rate: int, tick: int) -> list[Run]:
         """Count `amount` at `rate` from `start`, or all at once if the rate is 0."""
+        return self._count(start, amount, rate, tick, throttled=True)
+
+    def count_measured(self, now: int, events: int, tick: int) -> list[Run]:
+        """Such overflows take none of the task's time, so the throttle has nothing to protect."""
+        return self._count(now, events * UNIT, 0, tick, throttled=False)
+
+    def _count(self, start: int, amount: int, rate: int, tick: int, throttled: bool) -> list[Run]:
         before = self.progress
         self.progress += amount
         runs = []
         while self.progress >= self.due:
             count = 1 if self.uneven else (self.progress - self.due) // self.stride + 1
             run = Run(self, min(count, self.budget or count), self.due - before, rate)
+            if throttled:
+                self.throttle.account(run, start)
             self._overflow(run, start, tick)
             runs.append(run)
         return runs
 
     def _overflow(self, run: Run, start: int, tick: int) -> None:
         """__perf_event_overflow, for each overflow of a run."""
-        self.throttle.account(run, start)
         self.overflows += run.count
         self.due += (run.count - 1) * self.stride
         if self.frequency:

@@ -22,7 +22,7 @@ from perffs.kernel.sched.scheduler import Scheduler
 from perffs.kernel.stats import Stats
 from perffs.kernel.time.leap import Leaper
 from perffs.world.task import Task
-from perffs.world.workload import Occurrence
+from perffs.world.workload import Location, Occurrence
 from perffs.world.world import World
 
 _MOST_FORECAST = 20_000  # overflows at once
@@ -186,6 +186,14 @@ class Engine:
 
     def _overflow(self, runs: Sequence[Run], segment: Segment) -> None:
         self._delivery.deliver(runs, segment)
+        self._after_overflows(runs)
+
+    def overflow_at(self, located: Sequence[tuple[Run, list[Location]]]) -> None:
+        """Overflows of the running task whose places and times are known."""
+        self._delivery.deliver_located(located, self.cpu.current)
+        self._after_overflows([run for run, _ in located])
+
+    def _after_overflows(self, runs: Sequence[Run]) -> None:
         for run in runs:
             if run.throttles:
                 self.scheduler.upsets += 1

@@ -14,11 +14,12 @@ from perffs.kernel.event import ACTIVE, SCHED_IN, SCHED_OUT, Event
 from perffs.kernel.sched.context import Contexts
 from perffs.kernel.sched.membership import Membership
 from perffs.kernel.sched.scheduler import Scheduler
+from perffs.kernel.time import measured
 from perffs.kernel.time.arrears import Arrears
 from perffs.kernel.time.engine import Engine
 from perffs.kernel.time.lazy import LazyTime
 from perffs.world.task import Task
-from perffs.world.workload import Stretch
+from perffs.world.workload import Measurement, Stretch
 
 
 class Stretches:
@@ -39,7 +40,9 @@ class Stretches:
                 self._only_counting.clear()
             if stretch.new_shares and (ctx := self._contexts.by_task.get(task)):
                 self._follow_shares(ctx.events)
-            if task in self._only_counting and task not in self._arrears.owed:
+            if stretch.measured:
+                self._run_measured(task, stretch.cpu_time, stretch.measured)
+            elif task in self._only_counting and task not in self._arrears.owed:
                 self._count(task, stretch.cpu_time)
             else:
                 with self._arrears.over(task, stretch):
@@ -50,6 +53,15 @@ class Stretches:
         for event in events:
             if event.attr.exclude_user or event.attr.exclude_kernel:
                 self._membership.update_rate(event)
+
+    def _run_measured(self, task: Task, cpu_time: int, measurement: Measurement) -> None:
+        with self._lending(task, cpu_time) as engine:
+            events = list(self._contexts.watching(task, lambda ctx: ctx.events))
+            measured.run(engine, events, cpu_time, measurement)
+
+    def outlook(self, task: Task, clock: int) -> measured.Outlook:
+        with self._lending(task, 0) as engine:
+            return measured.outlook(engine, clock)
 
     def run_alone(self, task: Task, cpu_time: int) -> None:
         """Ticks and rotations fall by the task's own time, so they depend on no other task."""
