@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from perffs.errors import StartError
-from perffs.host import channel, mounts
+from perffs.host import channel, mounts, portable
 
 __tracebackhide__ = True
 
@@ -36,7 +36,7 @@ class _Daemon:
         self.temporary = False
         self.stopped = False
         self.stand_ins: list[Any] = []  # each a Popen or a trio.Process
-        self.said = os.fdopen(os.memfd_create("perffs-stderr"), "rb")
+        self.said = os.fdopen(portable.memfd_create("perffs-stderr"), "rb")
         self.door, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         command = channel.python_calling("perffs.daemon.owned")
         with theirs:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import trio
 
-from perffs.host import procfs, syscalls
+from perffs.host import portable, procfs, syscalls
 
 _STDERR = 2
 _LOOK_SECONDS = 0.25
@@ -43,7 +43,7 @@ class StandardError:
         while self._link.startswith("pipe:"):
             await trio.sleep(_LOOK_SECONDS)
             if self._handle is None and not self._is_held(pid):
-                self._handle = syscalls.reopen(_STDERR, os.O_PATH)
+                self._handle = syscalls.reopen(_STDERR, portable.O_PATH)
                 _replace(_STDERR, os.open(os.devnull, os.O_WRONLY))
 
     def take_back(self) -> None:

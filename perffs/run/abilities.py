@@ -31,15 +31,10 @@ class Ability(NamedTuple):
 
 
 ARCHITECTURE = Ability(
-    "a known architecture",
+    "a tested architecture",
     f"no program can run on {HOST.name}",
     f"use {' or '.join(KNOWN)}, or perffs mount",
     essential=True,
-)
-TESTED = Ability(
-    "a tested architecture",
-    f"perffs run may misbehave: it has not been tested on {HOST.name}",
-    f"use {' or '.join(name for name in KNOWN if KNOWN[name].tested)} for results to rely on",
 )
 SECCOMP = Ability(
     "seccomp user notification",
@@ -111,7 +106,7 @@ def probe() -> list[Ability]:
     if not HOST.calls:
         return [ARCHITECTURE.lacking(0)]
     return [
-        TESTED if HOST.tested else TESTED.lacking(0),
+        ARCHITECTURE,
         _tried(SECCOMP, lambda: seccomp.install(seccomp.assemble({}))),
         _tried(PERF_EVENT_OPEN, seccomp.check_not_outranked),
         _tried(NAMESPACE, namespace.Stage),

@@ -91,7 +91,7 @@ class Runner:
             warn(message)
 
         family = Family(program.uid, log_and_warn)
-        self._check_host(family)
+        self._check_host()
         self._system.journal.stop("a real program started")
         env = environment(self._system.world.machine, program.env)
         process = Process(program, env, self._file_limit)
@@ -113,13 +113,11 @@ class Runner:
             raise failure
         return status
 
-    def _check_host(self, family: Family) -> None:
+    def _check_host(self) -> None:
         if not HOST.calls:
             raise StartError(str(abilities.ARCHITECTURE.lacking(0)))
         if self._system.kernel.byte_order != sys.byteorder:
             raise StartError("a program needs the host's byte order; leave out byte_order")
-        if not HOST.tested:
-            family.warn(str(abilities.TESTED.lacking(0)))
 
     async def _do_shared_work(self) -> None:
         async with self._shared_work, trio.open_nursery() as nursery:

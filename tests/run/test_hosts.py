@@ -49,14 +49,12 @@ def test_a_run_inside_a_run_is_refused_with_the_reason(me):
     assert done.returncode == 1 and "outside any other perffs run" in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("pretence", "says"),
-    [("tested = False", "has not been tested on"), ("calls = {}", "no program can run")],
-)
-def test_an_untested_or_unknown_architecture_is_named(me, pretence, says):
-    source = f"import perffs.host.arch as a, perffs.cli as cli; a.HOST.{pretence}; cli.main()"
+def test_an_unknown_architecture_is_named(me):
+    source = "import perffs.host.arch as a, perffs.cli as cli; a.HOST.calls = {}; cli.main()"
 
-    assert says in me.native(sys.executable, "-c", source, "run", "true", check=False).stderr
+    done = me.native(sys.executable, "-c", source, "run", "true", check=False)
+
+    assert "no program can run" in done.stderr
 
 
 @pytest.mark.parametrize(

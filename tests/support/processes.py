@@ -4,12 +4,14 @@ import contextlib
 import os
 import select
 
+from perffs.host import portable
+
 
 @contextlib.contextmanager
 def ending(*pids, seconds=30):
     """These processes are alive at the start, and must end by themselves after the block."""
     with contextlib.ExitStack() as stack:
-        watched = {pid: os.pidfd_open(pid) for pid in pids}
+        watched = {pid: portable.pidfd_open(pid) for pid in pids}
         for fd in watched.values():
             stack.callback(os.close, fd)
         yield

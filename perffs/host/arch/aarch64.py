@@ -45,6 +45,7 @@ _CALLS = {
     "sigaltstack": 132,
     "rt_sigaction": 134,
     "prctl": 167,
+    "getpid": 172,
     "sendmsg": 211,
     "recvmsg": 212,
     "mmap": 222,

@@ -11,7 +11,6 @@ class Architecture:
     """
 
     name = os.uname().machine
-    tested = False
 
     # System calls
     audit = 0  # AUDIT_ARCH_*, by which a seccomp filter tells one ABI from another

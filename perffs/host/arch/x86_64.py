@@ -36,6 +36,7 @@ _CALLS = {
     "madvise": 28,
     "dup": 32,
     "dup2": 33,
+    "getpid": 39,
     "sendmsg": 46,
     "recvmsg": 47,
     "wait4": 61,
@@ -93,7 +94,6 @@ _CALLS = {
 
 class X8664(Architecture):
     name = "x86_64"
-    tested = True
 
     audit = 0xC000003E
     call_instruction = b"\x0f\x05"  # syscall

@@ -13,6 +13,7 @@ from perffs.kernel.ring.wakeups import Owner, WaitQueue
 from perffs.kernel.syscalls.ioctl import as_int
 
 F_SETOWN_EX, F_GETOWN_EX = 15, 16
+_F_PIPE_SZ = (1031, 1032)  # F_SETPIPE_SZ and F_GETPIPE_SZ, which some Pythons lack
 _OWNER_TID, _OWNER_PID, _OWNER_PGRP = range(3)
 _SETFL_MASK = os.O_APPEND | os.O_NONBLOCK | os.O_ASYNC | os.O_NOATIME
 # The ioctls that do_vfs_ioctl answers itself, and the flag that each sets or clears.
@@ -46,7 +47,7 @@ class FileControl:
                 copy_to_user(caller.memory, argument, struct.pack("ii", *fasync.owner), "the owner")
             case _ if command == F_SETOWN_EX:
                 self._setown(caller, Owner(*get_user(caller.memory, argument, "ii", "the owner")))
-            case fcntl.F_GETPIPE_SZ | fcntl.F_SETPIPE_SZ:
+            case _ if command in _F_PIPE_SZ:
                 raise PerfError(errno.EBADF, "an event is not a pipe", rule="pipe_fcntl")
             case _:
                 return None

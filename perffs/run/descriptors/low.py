@@ -53,6 +53,8 @@ class LowDescriptors(Observer):
         name = HOST.call_names.get(number, "")
         if self._still_watched(tracee) and self._may_concern_an_event(tracee, name, args):
             index, marked = seccomp.mark_to_trap(name, args)
+            if HOST.call_arguments[index] == HOST.call_result:
+                return  # aarch64's filter sees a saved copy of that argument, which we cannot mark
             self._marked[tracee] = (HOST.call_arguments[index], args[index])
             tracee.set_register(HOST.call_arguments[index], marked)
 

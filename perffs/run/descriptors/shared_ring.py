@@ -5,6 +5,8 @@ import mmap
 import os
 import struct
 
+from perffs.host import portable
+from perffs.host.barrier import barrier
 from perffs.host.syscalls import reopen
 
 _NAME = "perffs-ring"
@@ -19,14 +21,15 @@ class SharedRing(mmap.mmap):
     """Its size is sealed, so nothing that a program does can make our own accesses fault."""
 
     _fd: int
+    barrier = staticmethod(barrier)
 
     @classmethod
     def allocate(cls, size: int) -> "SharedRing":
-        fd = os.memfd_create(_NAME, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        fd = portable.memfd_create(_NAME)
         try:
             os.ftruncate(fd, size)
-            seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
+            seals = portable.F_SEAL_SHRINK | portable.F_SEAL_GROW | portable.F_SEAL_SEAL
+            fcntl.fcntl(fd, portable.F_ADD_SEALS, seals)
             memory = cls(fd, size)
         except OSError:
             os.close(fd)
@@ -41,11 +44,11 @@ class SharedRing(mmap.mmap):
         """
         fd = reopen(self._fd, os.O_RDWR)
         os.lseek(fd, key, os.SEEK_SET)
-        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _lock(fcntl.F_RDLCK, key))
+        fcntl.fcntl(fd, portable.F_OFD_SETLK, _lock(fcntl.F_RDLCK, key))
         return fd
 
     def on_loan(self, key: int) -> bool:
-        holder = fcntl.fcntl(self._fd, fcntl.F_OFD_GETLK, _lock(fcntl.F_WRLCK, key))
+        holder = fcntl.fcntl(self._fd, portable.F_OFD_GETLK, _lock(fcntl.F_WRLCK, key))
         return bool(struct.unpack_from("h", holder)[0] != fcntl.F_UNLCK)
 
     @property

@@ -45,6 +45,7 @@ class Tracee:
         self.signal = 0  # delivered when it resumes
         self.job_stopped = False
         self.stops = 0  # so far
+        self._restart_settled_for = -1  # a stop, by its count; see `set_result`
         self.call_watchers: set[object] = set()  # while there is one, it stops at every call
         self.actions: list[Callable[[], object]] = []  # for the next stop that can inject
 
@@ -96,17 +97,41 @@ class Tracee:
 
     def last_call(self) -> LastCall | None:
         """None if it stopped between two instructions, or if the architecture does not tell."""
-        words = ptrace.user_registers(self.tid)
-        if not words or HOST.call_number is None:
+        if not (words := ptrace.user_registers(self.tid)):
             return None
+        if HOST.call_number is None:
+            return self._inferred_call(words)
         if (number := syscalls.signed(words[HOST.call_number])) < 0:
             return None
         arguments = [words[place] for place in HOST.call_arguments]
         return LastCall(number, arguments, syscalls.signed_long(words[HOST.call_result]))
 
+    def _inferred_call(self, words: list[int]) -> LastCall | None:
+        """aarch64 keeps no number, and a call's result takes the place of its first argument.
+
+        Its do_signal steps back to an interrupted call before it stops the thread, and keeps the
+        result to itself. ERESTARTSYS is the one that a wait for the daemon gives.
+        """
+        number, arguments = words[HOST.call_request], [words[at] for at in HOST.call_arguments]
+        if self.stop is Stop.RETURNING:
+            return LastCall(number, arguments, syscalls.signed_long(words[HOST.call_result]))
+        if self._stands_at_a_call(words) and self.stops != self._restart_settled_for:
+            return LastCall(number, arguments, -ptrace.ERESTARTSYS)
+        return None
+
+    def _stands_at_a_call(self, words: list[int]) -> bool:
+        code = memory.read_some(self.tid, words[HOST.program_counter], len(HOST.call_instruction))
+        return code == HOST.call_instruction
+
     def set_result(self, result: int) -> None:
-        """Of the call that it is returning from. A negative one is an errno."""
-        self.set_register(HOST.call_result, result)
+        """Of its `last_call`. A negative one is an errno."""
+        if HOST.call_number is not None or self.stop is Stop.RETURNING:
+            self.set_register(HOST.call_result, result)
+        elif result == -ptrace.ERESTARTNOINTR:
+            # Another call makes aarch64's do_signal forget the result, and the thread stays stepped
+            # back. The signal goes back to the queue, so the next stop is for it again.
+            self.inject("getpid")
+            self._restart_settled_for = self.stops + 1
 
     def return_from_call(self, address: int, result: int) -> None:
         """As `set_result`, even if the kernel has stepped back to restart the call."""

@@ -272,7 +272,7 @@ def map_pages(
 
 def map_file(prot: int) -> tuple[int, int]:
     """Map pages 1 and 2 of a new memory file; return the address and the descriptor."""
-    fd = os.memfd_create("probe")
+    fd = LIBC.memfd_create(b"probe", 0)
     os.ftruncate(fd, 4 * PAGE)
     return map_pages(fd, 2, prot, mmap.MAP_PRIVATE, offset=1), fd
 
