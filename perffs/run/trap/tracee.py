@@ -164,7 +164,9 @@ class Tracee:
         its registers as they were, in the kernel's signal code. A call of its own that was
         interrupted is restarted from there as usual.
         """
-        assert self.stop not in (Stop.NONE, Stop.IN_CALL), self.stop
+        assert self.stop is not Stop.IN_CALL
+        if self.stop is Stop.NONE:
+            raise ProcessLookupError(errno.ESRCH, f"thread {self.tid} has been killed")
         if self.stop is Stop.RETURNING:
             self._run_to_interrupt()  # or the call's result would overwrite our registers
         saved, mask = self.registers(), ptrace.signal_mask(self.tid)
@@ -175,14 +177,12 @@ class Tracee:
             words[place] = value
         ptrace.set_signal_mask(self.tid, _ALL_SIGNALS)
         self.set_registers(words)
-        try:
-            self._run_to_call()
-            self._run_to_call()
-            result = syscalls.signed_long(self.registers()[HOST.call_result])
-            self._run_to_interrupt()
-        finally:
-            self.set_registers(saved)
-            ptrace.set_signal_mask(self.tid, mask)
+        self._run_to_call()
+        self._run_to_call()
+        result = syscalls.signed_long(self.registers()[HOST.call_result])
+        self._run_to_interrupt()
+        self.set_registers(saved)
+        ptrace.set_signal_mask(self.tid, mask)
         if -_HIGHEST_ERRNO <= result < 0:
             raise OSError(-result, os.strerror(-result))
         return result

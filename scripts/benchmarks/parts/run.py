@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ..compare import CHECKOUT, environment_for
 from ..figures import Figure, interleaved, seconds
 
 BENCHMARKS = Path(__file__).parents[1]
@@ -48,19 +47,23 @@ def _record(work: Path) -> Iterator[Figure]:
 def _calls(work: Path) -> Iterator[Figure]:
     client = work / "calls"
     _output("cc", "-O2", BENCHMARKS / "calls.c", "-o", client)
-    # It is made of this checkout's private modules, whichever perffs is being measured.
-    listener = (sys.executable, BENCHMARKS / "empty_listener.py")
-    read, empty, native_read, poll, native_poll = interleaved(
+    read, native_read, poll, native_poll = interleaved(
         lambda: float(_output(*RUN, client, "read")),
-        lambda: float(_output(*listener, client, "read", env=environment_for(CHECKOUT))),
         lambda: float(_output(client, "read")),
         lambda: float(_output(*RUN, client, "poll")),
         lambda: float(_output(client, "poll")),
     )
-    name = "a counter's read under perffs run"
-    yield Figure(name, read, "an empty trio listener", empty, "µs", at_most=1.5)
-    yield Figure(name, read, "Linux", native_read, "µs")
+    yield Figure("a counter's read under perffs run", read, "Linux", native_read, "µs", at_most=30)
     yield Figure("any poll under perffs run", poll, "Linux", native_poll, "µs")
+
+
+def _echo() -> Iterator[Figure]:
+    client = (sys.executable, BENCHMARKS / "echo.py")
+    ours, native = interleaved(
+        lambda: float(_output(*RUN, *client)), lambda: float(_output(*client))
+    )
+    name = "an asyncio echo under perffs run, with no event open"
+    yield Figure(name, ours, "the same on Linux", native, "µs", at_most=1.3)
 
 
 def _compile(work: Path) -> Iterator[Figure]:
@@ -87,5 +90,6 @@ def _in_a_directory(row: Callable[[Path], Iterator[Figure]]) -> Iterator[Figure]
 ROWS = {
     "record": lambda: _in_a_directory(_record),
     "calls": lambda: _in_a_directory(_calls),
+    "echo": _echo,
     "compile": lambda: _in_a_directory(_compile),
 }
