@@ -230,5 +230,10 @@ def clean_lines(data: bytes) -> list[str]:
     return lines
 
 
+def one_line(text: str) -> str:
+    """A name may hold any byte, but must not end its line, by anyone's idea of a line break."""
+    return "\N{REPLACEMENT CHARACTER}".join(readable(text).splitlines())
+
+
 def key_values(pairs: Mapping[str, object]) -> str:
-    return readable("".join(f"{key} {value}\n" for key, value in pairs.items()))
+    return "".join(one_line(f"{key} {value}") + "\n" for key, value in pairs.items())

@@ -30,7 +30,8 @@ class Request:
         return channel.is_ready(self.connection, False, 0)  # there is nothing to read but its end
 
     async def read(self, path: str) -> bytes:
-        return self.files.read(path)
+        await self.pacer.drive(self.files.before_read(path), self.abandoned)
+        return self.files.read(path, waited=True)
 
     async def write(self, path: str, data: bytes, append: bool) -> None:
         await self.pacer.drive(self.files.write(path, data, append=append), self.abandoned)
@@ -51,7 +52,9 @@ class Request:
         self.files.mkdir(*self.files.parent_of(path))
 
     async def rmdir(self, path: str) -> None:
-        self.files.rmdir(*self.files.parent_of(path))
+        parent, name = self.files.parent_of(path)
+        await self.pacer.drive(self.files.before_rmdir(parent, name), self.abandoned)
+        self.files.rmdir(parent, name)
 
     async def poll(self, path: str, seconds: float | None) -> int:
         """poll(2) on a ring: its revents, or 0 when the time is up."""

@@ -9,14 +9,17 @@ import trio
 
 from perffs.errors import PerfError
 from perffs.machine.system import System
+from perffs.text import NS_PER_S
 from perffs.tree.nodes import Work
 
 _IDLE_SECONDS = 0.5
-_COSTLY_SECONDS = 0.02
+_AFTER_CHANGE_SECONDS = 0.02  # a change may have made time costly
 _WATCHED_SECONDS = 0.004
 _TURN_NS = 10_000_000  # how long a request runs before others are let in
 _LONGEST_JUMP_NS = 1_000_000_000
-_OVERLOADED_NS = 100_000_000
+_ROUND_SECONDS = 0.01  # of work, which is about what a request may find piled up
+_OVERLOADED_SECONDS = 0.04
+_SECONDS_PER_CPU = 0.00005
 
 
 class Pacer:
@@ -29,6 +32,7 @@ class Pacer:
         self.origin = 0
         self._settled = 0
         self._overloaded = False
+        self._affordable_nap = _AFTER_CHANGE_SECONDS
         self._changes = 0  # of the core, when the pace was chosen
         self._watchers: set[object] = set()
         self._nap = trio.CancelScope()
@@ -72,7 +76,8 @@ class Pacer:
             for follower in self.after_change:
                 follower()
             if self._changes != self.system.kernel.generation:
-                self._nap.deadline = min(self._nap.deadline, trio.current_time() + _COSTLY_SECONDS)
+                soon = trio.current_time() + _AFTER_CHANGE_SECONDS
+                self._nap.deadline = min(self._nap.deadline, soon)
 
     def crashed(self, error: Exception) -> PerfError:
         traceback.print_exception(error)
@@ -82,34 +87,43 @@ class Pacer:
         return self.system.files.refused(self.system.files.root, refusal)
 
     def _pace(self) -> float:
-        """Frequency mode costs work for each sample, so little of it is left to pile up."""
         self._changes = self.system.kernel.generation
-        if self._watchers:
-            return _WATCHED_SECONDS
-        return _COSTLY_SECONDS if self.system.kernel.samples_by_frequency else _IDLE_SECONDS
+        return _WATCHED_SECONDS if self._watchers else self._affordable_nap
 
     async def run(self) -> None:
         """Keep every CPU near the present. Where that is too much work, the clock falls behind."""
-        clock, world = self.system.time, self.system.world
+        clock = self.system.time
         while True:
             with trio.CancelScope() as self._nap:
                 if not clock.realtime:
                     await trio.sleep_forever()
                 await trio.sleep(self._pace())
-            if not clock.realtime:
-                continue
-            began = time.monotonic_ns()
-            try:
-                self.sync()
-                target = min(began - self.origin, world.now + _LONGEST_JUMP_NS)
-                await self.drive(self._while_realtime(clock.advance_to(target)))
-            except Exception as error:
-                self.crashed(error)
-            self._settled = world.now
-            self._overloaded = time.monotonic_ns() - began > _OVERLOADED_NS
+            if clock.realtime:
+                await self._round()
 
-    def _while_realtime(self, work: Work) -> Work:
+    async def _round(self) -> None:
+        """Simulate what has piled up, and learn from its cost how much may pile up next."""
+        world, began = self.system.world, time.thread_time()
+        try:
+            self.sync()
+            target = min(time.monotonic_ns() - self.origin, world.now + _LONGEST_JUMP_NS)
+            await self.drive(self._while_realtime(self.system.time.advance_to(target), began))
+        except Exception as error:
+            self.crashed(error)
+        cost = self._cost_since(began)
+        simulated, self._settled = (world.now - self._settled) / NS_PER_S, world.now
+        self._overloaded = cost > _OVERLOADED_SECONDS
+        affordable = simulated * _ROUND_SECONDS / cost if cost > 0 else _IDLE_SECONDS
+        self._affordable_nap = min(max(affordable, _WATCHED_SECONDS), _IDLE_SECONDS)
+
+    def _cost_since(self, began: float) -> float:
+        """The CPU time that we have used, less what visiting each CPU takes even if it idles."""
+        return time.thread_time() - began - _SECONDS_PER_CPU * len(self.system.world.cpus)
+
+    def _while_realtime(self, work: Work, began: float) -> Work:
         for _ in work:
+            # A request that moved the clock now would have to wait for all that it piled up.
+            self._overloaded = self._overloaded or self._cost_since(began) > _OVERLOADED_SECONDS
             yield
             if not self.system.time.realtime:
                 return

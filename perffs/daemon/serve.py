@@ -41,6 +41,8 @@ def fuse_service(
         try:
             source = mounts.own_source(for_a_program=for_a_program)
             await mount.serve(pacer, path, source, ready, allow_other=allow_other)
+        except mounts.AlreadyMounted:
+            raise  # no fault of the host's
         except StartError as error:
             raise MountError(str(error)) from None
 

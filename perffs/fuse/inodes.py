@@ -2,8 +2,10 @@
 
 import errno
 import itertools
+from collections.abc import Hashable
 
 from perffs.errors import PerfError
+from perffs.fuse.scratch import Scratch
 from perffs.machine.files import Ref
 from perffs.tree.nodes import Dir
 
@@ -13,7 +15,19 @@ ROOT = 1
 class Inode:
     """Only directories keep their node, so that a walk of a large tree stays small."""
 
-    __slots__ = ("directory", "frozen", "lookups", "name", "number", "opens", "parent", "scope")
+    __slots__ = (
+        "directory",
+        "dropped_at_open",
+        "frozen",
+        "lookups",
+        "modified",
+        "name",
+        "number",
+        "opens",
+        "parent",
+        "scope",
+        "version",
+    )
 
     def __init__(self, number: int, parent: "Inode | None", name: str, ref: Ref) -> None:
         self.number = number
@@ -24,9 +38,18 @@ class Inode:
         self.lookups = 0
         self.opens = 0
         self.frozen: bytes | None = None  # a mappable file's content, while it is open
+        self.dropped_at_open = 0  # offsets in a log count from here, while it is open
+        self.version: Hashable = None  # of the content that the latest stat saw
+        self.modified = 0  # when a stat first saw that
+
+    @property
+    def scratch(self) -> Scratch | None:
+        return self.scope if isinstance(self.scope, Scratch) else None
 
     @property
     def ref(self) -> Ref:
+        if self.scratch:
+            return self.scratch.ref
         ref = self.directory or (self.parent.ref.child(self.name) if self.parent else None)
         if ref is None or ref.scope.gone:
             raise PerfError(errno.ENOENT, f"{self.name} has been removed")

@@ -1,12 +1,14 @@
 """Holding the mount for as long as it is served."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
 
 import pyfuse3
+import trio
 
 from perffs.errors import StartError
 from perffs.fuse.operations import Operations
@@ -17,6 +19,7 @@ from perffs.machine.daemon import Daemon
 # A signal is the only way out, so one comes this often.
 _UNSTICK_SECONDS = 0.2
 _MOST_REQUESTS = 1000
+_DRAIN_SECONDS = 2
 
 
 @contextlib.contextmanager
@@ -44,16 +47,55 @@ def _mount(operations: Operations, path: str, source: str, *, allow_other: bool)
     raise StartError(f"cannot mount on {path}: {complaint}")
 
 
+@contextlib.contextmanager
+def _alone_on(path: str) -> Iterator[None]:
+    """Daemons that start together all find the directory free, and would stack their mounts."""
+    try:
+        directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise StartError(f"cannot mount on {path}: {error.strerror}") from None
+    try:
+        fcntl.flock(directory, fcntl.LOCK_EX)
+        if (mount := mounts.mount_at(path)) and mount.type == mounts.FS_TYPE:
+            raise mounts.AlreadyMounted(path)
+        yield
+    finally:
+        os.close(directory)
+
+
+async def _answer_requests(operations: Operations) -> None:
+    """When cancelled, goes on for a moment, so that those who follow a ring can drain it."""
+    answering = trio.CancelScope(shield=True)
+
+    async def answer() -> None:
+        with answering:
+            await pyfuse3.main(max_tasks=_MOST_REQUESTS)
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(answer)
+        try:
+            await trio.sleep_forever()
+        finally:
+            operations.hang_up()
+            with trio.move_on_after(_DRAIN_SECONDS, shield=True):
+                while operations.has_followers:
+                    await trio.sleep(0.01)
+            answering.cancel()
+
+
 async def serve(
     daemon: Daemon, path: str, source: str, ready: Callable[[], None], *, allow_other: bool
 ) -> None:
     """Returns when someone else unmounts it. Unmounts when cancelled. Once for each process."""
     with mounts.janitor(path, source):
-        _mount(Operations(daemon, ready), path, source, allow_other=allow_other)
+        operations = Operations(daemon, path, ready)
+        with _alone_on(path):
+            _mount(operations, path, source, allow_other=allow_other)
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, _UNSTICK_SECONDS, _UNSTICK_SECONDS)
         try:
-            await pyfuse3.main(max_tasks=_MOST_REQUESTS)
+            await _answer_requests(operations)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             pyfuse3.close(unmount=True)

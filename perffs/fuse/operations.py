@@ -4,7 +4,7 @@ import errno
 import functools
 import itertools
 import os
-import signal
+import select
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
@@ -13,6 +13,7 @@ from pyfuse3 import (
     EntryAttributes,
     FileHandleT,
     FileInfo,
+    FileNameT,
     FUSEError,
     InodeT,
     ModeT,
@@ -21,14 +22,16 @@ from pyfuse3 import (
 
 from perffs import limits
 from perffs.errors import PerfError
+from perffs.fuse import clients
 from perffs.fuse.attributes import OWNER, attributes
 from perffs.fuse.inodes import Inode, Inodes
-from perffs.host import procfs
+from perffs.fuse.saving import Saving
+from perffs.fuse.scratch import ScratchHandle
 from perffs.machine.daemon import Daemon
 from perffs.machine.files import is_writable
-from perffs.machine.handles import Handle, render, whole
+from perffs.machine.handles import GrowingHandle, Handle, render, whole
 from perffs.text import decode, encode
-from perffs.tree.nodes import File, Link, Stream
+from perffs.tree.nodes import File, Link, Node, Stream, Work
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -62,20 +65,17 @@ def request(
     return guarded
 
 
-def _being_killed(pid: int) -> bool:
-    """pyfuse3 hides interrupts. The kernel marks any fatal signal as a pending SIGKILL."""
-    status = procfs.status(pid)
-    pending = int(status.get("SigPnd", "0"), 16) | int(status.get("ShdPnd", "0"), 16)
-    return any(pending >> number - 1 & 1 for number in (signal.SIGKILL, signal.SIGINT))
-
-
 class Operations(pyfuse3.Operations):
     supports_dot_lookup = False
 
-    def __init__(self, daemon: Daemon, ready: Callable[[], None]) -> None:
+    def __init__(self, daemon: Daemon, mount_point: str, ready: Callable[[], None]) -> None:
         self.daemon = daemon
         self.files = daemon.system.files
+        self._mount_point = mount_point
         self._ready = ready
+        self._saving = Saving(self.files)
+        self._pollers: dict[Handle, Callable[[], None]] = {}
+        self._hung_up = False
         self._inodes = Inodes(self.files.root)
         self._open: dict[int, OpenFile] = {}
         self._listings: dict[int, tuple[Inode, list[str]]] = {}
@@ -87,9 +87,17 @@ class Operations(pyfuse3.Operations):
     def _inode(self, number: int) -> Inode:
         return self._inodes.by_number[number]
 
-    def _entry(self, parent: Inode, name: str) -> EntryAttributes | None:
-        ref = parent.ref.child(name)
-        return ref and attributes(self._inodes.hold(parent, name, ref), ref.node)
+    def _entry(self, parent: Inode, name: str, pid: int = 0) -> EntryAttributes | None:
+        ref = self._saving.find(parent.ref, name, pid)
+        return ref and self._attributes(self._inodes.hold(parent, name, ref), ref.node)
+
+    def _attributes(self, inode: Inode, node: Node) -> EntryAttributes:
+        return attributes(inode, node, self.daemon.system)
+
+    async def _drive(self, work: Work, file: OpenFile) -> None:
+        """Let other requests in meanwhile, and stop if whoever waits for this one is ended."""
+        requester = clients.Requester(file.opener, f"{self._mount_point}/{file.handle.ref.path}")
+        await self.daemon.drive(work, requester.has_given_up)
 
     def _refuse(self, inode: int, code: int, reason: str) -> NoReturn:
         raise self.files.refused(self._inode(inode).ref, PerfError(code, reason))
@@ -104,7 +112,7 @@ class Operations(pyfuse3.Operations):
 
     @request
     async def lookup(self, parent: InodeT, name: bytes, ctx: RequestContext) -> EntryAttributes:
-        if entry := self._entry(self._inode(parent), decode(name)):
+        if entry := self._entry(self._inode(parent), decode(name), ctx.pid):
             return entry
         raise FUSEError(errno.ENOENT)
 
@@ -116,8 +124,8 @@ class Operations(pyfuse3.Operations):
     async def getattr(self, number: InodeT, ctx: RequestContext) -> EntryAttributes:
         inode = self._inode(number)
         if inode.scope.gone:  # fstat still works on a removed file
-            return attributes(inode, inode.directory.node if inode.directory else File())
-        return attributes(inode, inode.ref.node)
+            return self._attributes(inode, inode.directory.node if inode.directory else File())
+        return self._attributes(inode, inode.ref.node)
 
     @request
     async def setattr(
@@ -130,14 +138,28 @@ class Operations(pyfuse3.Operations):
     ) -> EntryAttributes:
         self._require_owner(ctx)
         inode = self._inode(number)
-        if fields.update_mode or fields.update_uid or fields.update_gid:
+        present = self._attributes(inode, inode.ref.node)
+        changes_access = (
+            (fields.update_mode and attr.st_mode != present.st_mode)
+            or (fields.update_uid and attr.st_uid != present.st_uid)
+            or (fields.update_gid and attr.st_gid != present.st_gid)
+        )
+        # Tools that save a file copy these onto the new one, and give up if they cannot.
+        if changes_access and not (inode.scratch or clients.is_mv(ctx.pid)):
             self._refuse(number, errno.EPERM, "modes and owners in the tree are fixed")
         if fields.update_size:
-            if attr.st_size:
-                self._refuse(number, errno.EINVAL, "a file here can be truncated only to 0")
-            handle = self.files.open(inode.ref, os.O_WRONLY | os.O_TRUNC)
-            await self.daemon.drive(handle.close())
-        return attributes(inode, inode.ref.node)
+            await self._truncate(inode, attr.st_size, None if fh is None else self._open[fh].handle)
+        return self._attributes(inode, inode.ref.node)
+
+    async def _truncate(self, inode: Inode, size: int, handle: Handle | None) -> None:
+        if inode.scratch:
+            ScratchHandle(self.files, inode.scratch).resize(size)
+        elif size:
+            self._refuse(inode.number, errno.EINVAL, "a file here can be truncated only to 0")
+        elif handle:
+            handle.truncate()  # it waits for what is written next, which may yet be refused
+        else:
+            await self.daemon.drive(self.files.open(inode.ref, os.O_WRONLY | os.O_TRUNC).close())
 
     @request
     async def readlink(self, number: InodeT, ctx: RequestContext) -> bytes:
@@ -148,7 +170,8 @@ class Operations(pyfuse3.Operations):
     @request
     async def opendir(self, number: InodeT, ctx: RequestContext) -> int:
         inode, fh = self._inode(number), next(self._handle_numbers)
-        self._listings[fh] = (inode, list(inode.ref.directory().names()))
+        names = [*inode.ref.directory().names(), *self._saving.scratches.names(inode.ref)]
+        self._listings[fh] = (inode, names)
         return fh
 
     @request
@@ -176,24 +199,52 @@ class Operations(pyfuse3.Operations):
     @request
     async def rmdir(self, parent: InodeT, name: bytes, ctx: RequestContext) -> None:
         self._require_owner(ctx)
-        self.files.rmdir(self._inode(parent).ref, decode(name))
+        directory = self._inode(parent).ref
+        wait = self.files.before_rmdir(directory, decode(name))
+        await self.daemon.drive(wait, lambda: clients.is_being_ended(ctx.pid))
+        self.files.rmdir(directory, decode(name))
 
     @request
     async def unlink(self, parent: InodeT, name: bytes, ctx: RequestContext) -> None:
         self._require_owner(ctx)
-        self.files.unlink(self._inode(parent).ref, decode(name))
+        self._saving.unlink(self._inode(parent).ref, decode(name), ctx.pid)
 
     @request
-    async def create(self, parent: InodeT, name: bytes, *_: object) -> NoReturn:
-        ref = self._inode(parent).ref
-        raise self.files.refused(ref, ref.missing(decode(name), errno.EACCES))
+    async def create(
+        self, parent: InodeT, name: bytes, mode: ModeT, flags: int, ctx: RequestContext
+    ) -> tuple[FileInfo, EntryAttributes]:
+        self._require_owner(ctx)
+        directory = self._inode(parent)
+        self._saving.create(directory.ref, decode(name), ctx.pid)
+        entry = self._entry(directory, decode(name))
+        assert entry is not None
+        return self._open_inode(self._inode(entry.st_ino), flags | os.O_TRUNC, ctx), entry
+
+    @request
+    async def rename(
+        self,
+        old_parent: InodeT,
+        old_name: bytes,
+        new_parent: InodeT,
+        new_name: bytes,
+        flags: int,
+        ctx: RequestContext,
+    ) -> None:
+        self._require_owner(ctx)
+        if flags & pyfuse3.RENAME_EXCHANGE:
+            self._refuse(new_parent, errno.EINVAL, "files here cannot be exchanged")
+        source, directory = self._inode(old_parent).ref, self._inode(new_parent).ref
+        work = self._saving.rename(source, decode(old_name), directory, decode(new_name))
+        await self.daemon.drive(work, lambda: clients.is_being_ended(ctx.pid))
+        if source.child(decode(old_name)):  # it was only copied, but the kernel thinks it moved
+            pyfuse3.invalidate_entry_async(new_parent, FileNameT(new_name), ignore_enoent=True)
 
     @request
     async def _unsupported(self, *_: object) -> NoReturn:
-        reason = "links, device nodes and renames have no meaning in this tree"
+        reason = "links and device nodes have no meaning in this tree"
         raise self.files.refused(self.files.root, PerfError(errno.EPERM, reason))
 
-    mknod = symlink = link = rename = _unsupported
+    mknod = symlink = link = _unsupported
 
     async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
         data = pyfuse3.StatvfsData()
@@ -206,18 +257,33 @@ class Operations(pyfuse3.Operations):
         inode = self._inode(number)
         if inode.directory:
             return True
-        return not mode & os.X_OK and (not mode & os.W_OK or is_writable(inode.ref.node))
+        writable = bool(inode.scratch) or is_writable(inode.ref.node)
+        return not mode & os.X_OK and (writable or not mode & os.W_OK)
 
     # Open files
 
     @request
     async def open(self, number: InodeT, flags: int, ctx: RequestContext) -> FileInfo:
-        inode = self._inode(number)
-        ref = inode.ref
-        node = ref.node
+        return self._open_inode(self._inode(number), flags, ctx)
+
+    def _handle_for(self, inode: Inode, flags: int) -> Handle:
+        if inode.scratch:
+            scratch = ScratchHandle(self.files, inode.scratch)
+            if flags & os.O_TRUNC:
+                scratch.resize(0)
+            return scratch
+        handle = self.files.open(inode.ref, flags)
+        if isinstance(handle, GrowingHandle):  # all who have it open must agree with its one size
+            if not inode.opens:
+                inode.dropped_at_open = handle.origin
+            handle.origin = inode.dropped_at_open
+        return handle
+
+    def _open_inode(self, inode: Inode, flags: int, ctx: RequestContext) -> FileInfo:
+        node = inode.ref.node
         if flags & os.O_ACCMODE != os.O_RDONLY or isinstance(node, Stream):
             self._require_owner(ctx)
-        handle = self.files.open(ref, flags)
+        handle = self._handle_for(inode, flags)
         mappable = isinstance(node, File) and node.mappable
         if isinstance(node, File) and mappable and not inode.opens:
             inode.frozen = whole(render(node))  # all handles share the kernel's page cache
@@ -235,17 +301,19 @@ class Operations(pyfuse3.Operations):
         """Guarded by hand, to spare the most frequent request a second coroutine."""
         try:
             self.daemon.sync()
-            inode, handle, _ = self._open[fh]
+            inode, handle, _ = file = self._open[fh]
             if inode.frozen is not None:
                 return inode.frozen[offset : offset + size]
+            if wait := handle.before_read(offset):
+                await self._drive(wait, file)
             return handle.read(offset, size)
         except Exception as error:
             raise _answer_for(self.daemon, error) from None
 
     @request
     async def write(self, fh: FileHandleT, offset: int, data: bytes) -> int:
-        _, handle, opener = self._open[fh]
-        await self.daemon.drive(handle.write(data), lambda: _being_killed(opener))
+        file = self._open[fh]
+        await self._drive(file.handle.write_at(offset, data), file)
         return len(data)
 
     @request
@@ -264,7 +332,8 @@ class Operations(pyfuse3.Operations):
 
         if waker and isinstance(handle.ref.node, Stream):
             self.daemon.watch(handle, True)
-        return handle.poll(wake if waker else None)
+            self._pollers[handle] = wake
+        return handle.poll(wake if waker else None) | (select.POLLHUP if self._hung_up else 0)
 
     async def fsync(self, fh: FileHandleT, datasync: bool) -> None:
         pass
@@ -276,4 +345,17 @@ class Operations(pyfuse3.Operations):
         if not inode.opens:
             inode.frozen = None
         self.daemon.watch(handle, False)
+        self._pollers.pop(handle, None)
         await self.daemon.drive(handle.close())
+
+    # Ending
+
+    def hang_up(self) -> None:
+        """Tell those who follow a ring that this is its end, and not a crash."""
+        self._hung_up = True
+        for wake in list(self._pollers.values()):
+            wake()
+
+    @property
+    def has_followers(self) -> bool:
+        return bool(self._pollers)

@@ -26,6 +26,11 @@ def _started_at(pid: int) -> int | None:
     return stat.start_time if stat and not stat.dead else None
 
 
+class AlreadyMounted(StartError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"perffs is already mounted on {path}; stop it with perffs unmount")
+
+
 def own_source(*, for_a_program: bool) -> str:
     """The source field of this daemon's mount, by which `unmount` finds the daemon to stop.
 
@@ -104,7 +109,7 @@ def prepare(directory: str | os.PathLike[str]) -> str:
     path = absolute(directory)
     if (mount := mount_at(path)) and mount.type == FS_TYPE:
         if not _is_stale(mount):
-            raise StartError(f"perffs is already mounted on {path}; stop it with perffs unmount")
+            raise AlreadyMounted(path)
         _detach(path)
     try:
         os.makedirs(path, exist_ok=True)

@@ -169,6 +169,10 @@ def _numbers(path: str) -> list[int]:
         return []
 
 
+def processes() -> list[int]:
+    return _numbers("/proc")
+
+
 def threads(pid: int) -> list[int]:
     return _numbers(f"/proc/{pid}/task")
 
@@ -200,7 +204,7 @@ def is_descendant(tid: int, ancestor: int) -> bool:
 def descendants(ancestor: int) -> list[int]:
     """Processes, each after its parent."""
     children: dict[int, list[int]] = {}
-    for pid in _numbers("/proc"):
+    for pid in processes():
         children.setdefault(parent(pid), []).append(pid)
     found = children.pop(ancestor, [])
     for pid in found:

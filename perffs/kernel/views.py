@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from perffs.abi.attr import Attr
+from perffs.abi.readformat import Reading
 from perffs.kernel.core import Core
 from perffs.kernel.event import UNIT, Event
 from perffs.kernel.explain import why_not_counting
 from perffs.kernel.sideband.records import tracks_mappings, wants_sideband
+from perffs.kernel.syscalls.read import read_size
 from perffs.text import NS_PER_S, U64
 from perffs.world.activity import Detail
 from perffs.world.task import Cpu, Task
@@ -199,6 +201,20 @@ class EventView:
         """How much more its task has to run. None if that would bring no overflow."""
         event = self._event
         return event.sampler.time_to_overflow if event.sampler and event.enabled else None
+
+    @property
+    def read_size(self) -> int:
+        """How many bytes a read would give."""
+        event = self._present()
+        return 0 if event.in_error else read_size(event)
+
+    def peek(self) -> Reading | None:
+        """What a read would find. None where only a read can tell."""
+        event = self._present()
+        if event.pmu.reads_matter:
+            return None
+        event.pmu.update(event, commit=True)
+        return event.reading(copies=True)
 
     def truth(self) -> int:
         """What it would have counted had it never lacked a counter."""

@@ -1,5 +1,6 @@
 """The tree by path: what FUSE, the client and timed steps all go through."""
 
+import contextlib
 import errno
 import os
 import posixpath
@@ -91,6 +92,8 @@ class Files:
         except PerfError as error:
             raise self.refused(ref, error) from None
         if flags & os.O_ACCMODE == os.O_RDONLY:
+            if isinstance(node, File) and node.grows:
+                return handles.GrowingHandle(self, ref, node)
             return handles.SnapshotHandle(self, ref, node)
         if isinstance(node, File):
             return handles.RequestHandle(self, ref, node)
@@ -111,11 +114,17 @@ class Files:
             raise self.refused(parent, error) from None
         self.journal.record("mkdir", f"{parent.path}/{name}")
 
+    def before_rmdir(self, parent: Ref, name: str) -> Work:
+        """`rmdir` does this all at once. If a door has done it first, nothing is left to do."""
+        wait = parent.directory().before_rmdir
+        if wait and parent.child(name):
+            with contextlib.suppress(PerfError):  # `rmdir` will refuse, and say why
+                yield from wait(name)
+
     def rmdir(self, parent: Ref, name: str) -> None:
         try:
+            finish(self.before_rmdir(parent, name))
             directory = parent.directory()
-            if directory.before_rmdir and parent.child(name):
-                finish(directory.before_rmdir(name))
             if not parent.child(name):
                 raise parent.missing(name)
             if directory.rmdir is None:
@@ -133,7 +142,15 @@ class Files:
 
     # Whole files, by path
 
-    def read(self, path: str) -> bytes:
+    def before_read(self, path: str) -> Work:
+        """`read` does this all at once. A door that must stay awake does it, and says `waited`."""
+        node = self.resolve(path).node
+        if isinstance(node, File) and node.before_show:
+            yield from node.before_show()
+
+    def read(self, path: str, *, waited: bool = False) -> bytes:
+        if not waited:
+            finish(self.before_read(path))
         handle, data = self.open(self.resolve(path), os.O_RDONLY), bytearray()
         try:
             while piece := handle.read(len(data), _READ_BYTES):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from perffs import limits
 from perffs.errors import PerfError
 from perffs.text import clean_lines, encode
-from perffs.tree.nodes import Content, File, ListFile, Stream, Work, finish
+from perffs.tree.nodes import Content, File, ListFile, Stream, Work
 
 if TYPE_CHECKING:
     from perffs.machine.files import Files, Ref
@@ -43,6 +43,14 @@ class Handle:
     def write(self, data: bytes) -> Work:
         raise PerfError(errno.EBADF, f"{self.ref.path} is not open for writing")
 
+    def write_at(self, offset: int, data: bytes) -> Work:
+        """Where in a file of the tree a line is written makes no difference."""
+        return self.write(data)
+
+    def before_read(self, offset: int) -> Work | None:
+        """Work that is to be done before a read at this offset."""
+        return None
+
     def truncate(self) -> None:
         """As `>` asks. It means nothing to a file that is not a list."""
 
@@ -70,9 +78,17 @@ class SnapshotHandle(Handle):
         self._more: Iterator[bytes] = iter(())
         self._unended = b""
 
+    def before_read(self, offset: int) -> Work | None:
+        wait = self._file.before_show
+        return wait() if wait and (offset == 0 or self._data is None) else None
+
     def read(self, offset: int, size: int) -> bytes:
         if offset == 0 or self._data is None:
             self._data = self._snapshot()
+        return self._slice(offset, size)
+
+    def _slice(self, offset: int, size: int) -> bytes:
+        assert self._data is not None
         if isinstance(self._data, bytes):
             return self._data[offset : offset + size]
         while len(self._data) < offset + size and (piece := next(self._more, None)):
@@ -80,8 +96,6 @@ class SnapshotHandle(Handle):
         return bytes(self._data[offset : offset + size])
 
     def _snapshot(self) -> bytes | bytearray:
-        if self._file.before_show:
-            finish(self._file.before_show())
         faults, matches = self._faults, self._faults.matches
         try:
             if self.ref.scope.gone and not self._file.lasting:
@@ -111,6 +125,33 @@ class SnapshotHandle(Handle):
         return clean_lines(data)
 
 
+class GrowingHandle(SnapshotHandle):
+    """For `tail -f`. After a read that met the end, the next takes a new snapshot.
+
+    Any other reader stops at that end, and so still sees one snapshot.
+    """
+
+    def __init__(self, files: Files, ref: Ref, node: File) -> None:
+        super().__init__(files, ref, node)
+        self._dropped = node.dropped or (lambda: 0)
+        self.origin = self._dropped()  # what had left the front when offset 0 was the first byte
+        self._snapshot_from = 0
+
+    def _snapshot(self) -> bytes | bytearray:
+        self._snapshot_from = self._dropped()
+        return super()._snapshot()
+
+    def read(self, offset: int, size: int) -> bytes:
+        if offset == 0 or self._data is None:
+            self._data = self._snapshot()
+        if self.origin + offset < self._snapshot_from:
+            self.origin = self._snapshot_from - offset  # those bytes are gone, so skip them
+        data = self._slice(self.origin + offset - self._snapshot_from, size)
+        if not data:
+            self._data = None
+        return data
+
+
 class RequestHandle(SnapshotHandle):
     """Each line runs inside the write, with or without its newline."""
 
@@ -136,7 +177,7 @@ class RequestHandle(SnapshotHandle):
         assert self.node.store is not None
         self.ref.check_present()
         if self.node.before_store:
-            finish(self.node.before_store(line))
+            yield from self.node.before_store(line)
             self.ref.check_present()  # a timed step may have removed it meanwhile
         kernel = self.files.tree.kernel
         side_effects = kernel.side_effects

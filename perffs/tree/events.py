@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from perffs.abi import record_json
+from perffs.abi.readformat import Reading
 from perffs.errors import PerfError, invalid
 from perffs.kernel import EventFile
 from perffs.text import U64
@@ -20,9 +21,8 @@ RINGS = ".rings"
 _SIZED_RING_BYTES = 128 * 1024
 
 
-def _count(file: EventFile) -> bytes:
-    value, time_enabled, time_running, _, _ = file.read_value()
-    return b"%d %d %d\n" % (value, time_enabled, time_running)
+def _count_text(reading: Reading) -> bytes:
+    return b"%d %d %d\n" % (reading.value, reading.time_enabled, reading.time_running)
 
 
 def _records(slot: Slot) -> Iterator[bytes]:
@@ -56,8 +56,8 @@ def _shown(
     )
 
 
-def _reading(read: Callable[[EventFile], bytes], room: int | None, slot: Slot) -> File:
-    """Reading it is a read(2) of the event, with a buffer of this size."""
+def _read_of(slot: Slot, read: Callable[[EventFile], bytes], room: int | None) -> File:
+    """A file whose reading is a read(2) of the event, with a buffer of this size."""
     step = slot.tree.step
 
     def wait() -> Work:
@@ -71,6 +71,21 @@ def _reading(read: Callable[[EventFile], bytes], room: int | None, slot: Slot) -
     )
 
 
+def _count_file(slot: Slot) -> File:
+    def peek() -> bytes | None:
+        if not slot.file:
+            return b""
+        reading = None if slot.tree.step else slot.file.peek()  # a read would move that clock
+        return reading and _count_text(reading)
+
+    return _read_of(slot, lambda file: _count_text(file.read_value()), None)._replace(peek=peek)
+
+
+def _read_file(slot: Slot) -> File:
+    file = _read_of(slot, EventFile.read, U64)
+    return file._replace(size=lambda _: slot.file.read_size if slot.file else 0)
+
+
 _FILES: dict[str, Callable[[Slot], Node]] = {
     "open": lambda slot: File(
         lambda: slot.request and slot.request + "\n", partial(open_event, slot), sized=True
@@ -79,11 +94,11 @@ _FILES: dict[str, Callable[[Slot], Node]] = {
     "attr": _shown(attr_text, sized=True),
     "id": _shown(lambda slot: f"{slot.opened().id}\n", sized=True),
     "status": lambda slot: File(partial(status_text, slot)),
-    "count": partial(_reading, _count, None),
+    "count": _count_file,
     "truth": _shown(lambda slot: f"{slot.opened().truth()}\n"),
-    "read": partial(_reading, EventFile.read, U64),
+    "read": _read_file,
     "ring": lambda slot: Link(f"../../{RINGS}/{slot.name}/bytes"),
-    "records": _shown(_records, _records_size),
+    "records": _shown(_records, _records_size, grows=True),
     "perf.data": _shown(
         lambda slot: slot.opened().profile().content(),
         lambda slot, _: slot.opened().profile().size,

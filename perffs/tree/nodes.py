@@ -33,10 +33,14 @@ class File(NamedTuple):
     # Work that has to be done first, when the clock is to move before the request is made.
     before_show: Callable[[], Work] | None = None
     before_store: Callable[[str], Work] | None = None
-    sized: bool = False  # reports its true size, so `show` must be cheap and harmless
+    sized: bool = False  # reports its true size even in real time, so `show` must be cheap
+    # If `show` has effects: what it would give, without them. None if that cannot be known.
+    peek: Callable[[], Content | None] | None = None
     # Another way to its size. Unless told that it must, it may give None for too costly.
     size: Callable[[bool], int | None] | None = None
     mappable: bool = False  # also sized, and frozen while it is open
+    grows: bool = False  # a reader who has met its end can wait for more
+    dropped: Callable[[], int] | None = None  # the bytes that have left its front so far
     journaled: bool = True
     journal_reads: bool = False
     lasting: bool = False  # an open handle still reads once its directory has been removed

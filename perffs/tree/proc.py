@@ -67,6 +67,9 @@ def proc_dir(tree: Tree) -> Dir:
     }
     if world.machine.is_s390:
         # Each read queries the facilities, which a rule in faults counts.
-        levels = File(lambda: service_levels(tree.drivers.values()), journal_reads=True)
+        show = partial(service_levels, tree.drivers.values())
+        levels = File(
+            show, peek=lambda: None if kernel.faults.rules else show(), journal_reads=True
+        )
         files |= {"service_levels": levels, "sysinfo": File(sysinfo(world))}
     return Dir(files)

@@ -1,6 +1,6 @@
 """The top of the tree."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 import msgspec
 
@@ -46,8 +46,20 @@ perffs: a simulated Linux perf core. Try this, here:
 """
 
 
-def _timeline(tree: Tree) -> bytes:
-    return msgspec.json.encode(tree.kernel.timeline()) + b"\n"
+def _timeline_file(tree: Tree) -> File:
+    """Finding its size means writing it all, so that is done once for each moment."""
+
+    def show() -> bytes:
+        return msgspec.json.encode(tree.kernel.timeline()) + b"\n"
+
+    size_at = lru_cache(maxsize=1)(lambda moment: len(show()))
+
+    def size(must: bool) -> int | None:
+        if must or not tree.clock.realtime:
+            return size_at((tree.world.now, tree.kernel.generation))
+        return None
+
+    return File(show, size=size)
 
 
 def _stats(tree: Tree) -> str:
@@ -62,7 +74,7 @@ def _device_file(kernel: Kernel, file: DeviceFile) -> File:
 
 
 def root_dir(tree: Tree) -> Dir:
-    world = tree.world
+    world, log = tree.world, tree.world.messages
     root = Dir(
         {
             "README": File(README),
@@ -77,11 +89,8 @@ def root_dir(tree: Tree) -> Dir:
             "spawn": spawn_file(tree),
             "faults": faults_file(tree.kernel),
             "journal": File(tree.journal, sized=True),
-            "timeline.json": File(
-                partial(_timeline, tree),
-                size=lambda must: len(_timeline(tree)) if must else None,
-            ),
-            "log": File(lambda: "".join(f"{text}\n" for text in world.messages), sized=True),
+            "timeline.json": _timeline_file(tree),
+            "log": File(log.content, sized=True, grows=True, dropped=lambda: log.dropped),
             "stats": File(lambda: _stats(tree)),
             "error": File(lambda: tree.error, sized=True),
         },

@@ -14,6 +14,7 @@ from perffs.config.schema import is_file_name
 from perffs.errors import PerfError, invalid, quoted, unknown
 from perffs.kernel import EventFile, Kernel, RingReader
 from perffs.pmu.base import Driver
+from perffs.text import readable
 from perffs.tree.nodes import Scope, Work
 from perffs.world.memory import AddressSpace
 from perffs.world.task import Task
@@ -108,6 +109,8 @@ class Tree(Scope):
     def add_slot(self, name: str) -> Slot:
         if not is_file_name(name):
             raise invalid(f"{quoted(name)} is too long, or holds a control character")
+        if readable(name) != name:
+            raise invalid(f"{quoted(name)} is not UTF-8, so no request or journal could name it")
         limits.check(len(self.slots) + 1, limits.SLOTS, "slots", errno.EMFILE)
         self.slots[name] = Slot(self, name)
         return self.slots[name]

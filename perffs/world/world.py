@@ -3,7 +3,6 @@
 import errno
 import heapq
 import itertools
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from perffs import limits
@@ -12,6 +11,7 @@ from perffs.errors import PerfError, invalid
 from perffs.text import NS_PER_S, ONE
 from perffs.world.accesses import AccessLine
 from perffs.world.branches import BranchLine
+from perffs.world.log import Log
 from perffs.world.memory import AddressSpace, Mapping
 from perffs.world.observer import Observer
 from perffs.world.s390_frames import Frames
@@ -38,7 +38,7 @@ class World:
         self.tasks: dict[int, Task] = {}
         self.rates: dict[str, int] = {}  # defaults, by the name that the PMU gives a source
         self.observers: list[Observer] = []
-        self.messages: deque[str] = deque(maxlen=limits.LOG_LINES)
+        self.messages = Log()
         self.timers: list[tuple[int, int, int, Callable[[], None]]] = []
         self._parents: set[int] = set()  # spares most exits a search for orphans
         self._serial = itertools.count()

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 
@@ -60,3 +60,13 @@ def interleaved(*measures: Callable[[], float], rounds: int = 5) -> list[float]:
     """The median of each, taken in turns so that a busy moment of the host hits all alike."""
     results = [[measure() for measure in measures] for _ in range(rounds_to_take(rounds))]
     return [statistics.median(column) for column in zip(*results, strict=True)]
+
+
+def tenfold(
+    what: str, size: int, run: Callable[[int], tuple[float, float]], rounds: int = 5
+) -> Iterator[Figure]:
+    """`run` gives the seconds and the megabytes that a size takes."""
+    pairs = [(run(size), run(10 * size)) for _ in range(rounds_to_take(rounds))]
+    for at, (cost, unit) in enumerate((("time", "s"), ("added memory", "MB"))):
+        small, large = (statistics.median(pair[which][at] for pair in pairs) for which in (0, 1))
+        yield Figure(f"{10 * size:,} {what}: {cost}", large, f"{size:,}", small, unit, at_most=12)

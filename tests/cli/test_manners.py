@@ -135,3 +135,13 @@ def test_bash_completes(typed, offered):
         echo "${{COMPREPLY[@]}}"
     """
     assert run("bash", "-c", script).stdout.split() == [offered]
+
+
+@pytest.mark.parametrize("flags", [["--json"], []])
+def test_a_name_that_is_cut_inside_a_character_is_still_printed_as_utf8(tmp_path, flags):
+    scenario = tmp_path / "scenario.toml"
+    scenario.write_text('[[task]]\ncomm = "éééééééé"\n')
+
+    printed = perffs("check", *flags, scenario, text=False).stdout.decode()
+
+    assert "\N{REPLACEMENT CHARACTER}" in printed

@@ -1,6 +1,7 @@
 """Scenario files and journals: what they mean, however they were saved, and how they fail."""
 
 import codecs
+import os
 import tomllib
 from pathlib import Path
 
@@ -240,3 +241,20 @@ def test_check_refuses_an_empty_file(tmp_path):
 
 def test_a_journal_names_its_machine(boot):
     assert tomllib.loads(boot(machine="ia64").text("journal"))["machine"] == "ia64"
+
+
+@pytest.mark.parametrize("name", ["é" * 8, "a\u2028b", "a\x85b", "a\x0bb", "q'\\\\x"])
+def test_no_name_breaks_a_status_or_a_replay(boot, name):
+    box = boot()
+    box.spawn(6, comm=name)
+    box.write("tasks/6/comm", name)
+
+    status = box.text("tasks/6/status")
+
+    assert len(status.splitlines()) == status.count("\n")
+    assert boot(box.text("journal")).text("tasks/6/status") == status
+
+
+def test_a_slot_whose_name_is_not_utf8_is_refused(boot):
+    with pytest.raises(OSError, match="not UTF-8"):
+        boot().mkdir("events/" + os.fsdecode(b"a\xffb"))

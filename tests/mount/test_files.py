@@ -266,7 +266,7 @@ def test_a_name_that_the_daemon_removes_and_remakes_is_not_cached(mount, tmp_pat
         ("mkdir tasks/x", "EINVAL: a task's name"),
         ("mkdir sys/x", "EPERM: directories can be made only"),
         ("rm README", "EPERM: README is part of the machine"),
-        ("mv events/e events/f", "EPERM: links, device nodes and renames"),
+        ("mv events/e events/f", "EPERM: the machine's files cannot be renamed"),
         ("chmod 777 faults", "EPERM: modes and owners"),
     ],
 )

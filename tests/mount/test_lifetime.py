@@ -7,6 +7,8 @@ import os
 import select
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
@@ -114,7 +116,7 @@ def test_a_killed_daemon_frees_a_waiting_reader(mount):
 
         tree.process.kill()
 
-        assert tail.wait(30) == 0
+        assert tail.wait(30) == 1
 
 
 def test_a_stopped_daemon_can_be_unmounted(mount):
@@ -231,3 +233,33 @@ def test_tail_says_why_it_cannot_follow(mount):
 
     assert "has no ring" in perffs("tail", tree.path / counting.path, check=False).stderr
     assert "not an event's directory" in perffs("tail", tree.path, check=False).stderr
+
+
+@pytest.mark.parametrize(("ending", "status"), [(signal.SIGTERM, 0), (signal.SIGKILL, 1)])
+def test_tail_drains_a_daemon_that_stops_and_tells_of_one_that_dies(mount, ending, status):
+    tree = mount()
+    event = tree.open("cycles pid=4242 sample_period=2e6 sample_type=time")
+    command = [*PERFFS, "tail", tree.path / event.path]
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tail:
+        tree.advance("1ms")
+        first = tail.stdout.read1()
+        while "poll" not in Path(f"/proc/{tail.pid}/wchan").read_text():
+            time.sleep(0.01)
+        tree.advance("9ms")
+        tree.process.send_signal(ending)
+        rest, complaint = tail.communicate(timeout=60)
+
+    assert tail.returncode == status
+    assert b"daemon has gone" in complaint if status else len((first + rest).splitlines()) == 10
+
+
+def test_mounts_that_start_together_do_not_stack(fuse, tmp_path):
+    command = [*PERFFS, "mount", tmp_path / "m", "--clock", "manual"]
+    starters = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(4)]
+    complaints = [starter.communicate(timeout=60)[1] for starter in starters]
+
+    assert len(mounts_under(tmp_path)) == 1
+    perffs("unmount", tmp_path / "m")
+    assert sorted(starter.returncode for starter in starters) == [0, 1, 1, 1]
+    assert sum("already mounted" in complaint for complaint in complaints) == 3

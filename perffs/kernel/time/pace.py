@@ -10,7 +10,7 @@ from perffs.kernel.stats import Stats
 from perffs.kernel.time.lazy import LazyTime
 
 # In engine steps, which take some tens of microseconds each.
-_EFFORT_PER_PIECE = 1000
+_EFFORT_PER_PIECE = 250
 _EFFORT_PER_CPU = 16
 _EFFORT_PER_PAUSE = 200
 _GROWTH = 4
