@@ -105,6 +105,7 @@ IOC_QUERY_BPF = 0xC008240A
 IOC_MODIFY_ATTRIBUTES = 0x4008240B
 IOC_EMIT_SIDEBAND = 0x4008240C  # a perffs extension
 IOC_EMIT_SIDEBAND_32 = 0x4004240C
+IOCTL_NAMES = {request: name.removesuffix("_32") for name, request in _named("IOC_").items()}
 IOC_FLAG_GROUP = 1
 
 

@@ -12,8 +12,19 @@ from perffs.abi import constants as c
 
 Version = tuple[int, ...]
 
-# Each feature, with the version that brought it. `field.name` is one bit or value of that field.
+# Each feature, with the version that brought it. A version of three parts is a stable update, and
+# says nothing of other series. docs/kernels.md describes each.
 FEATURES: dict[str, Version] = {
+    # What the uapi header gained. `field.name` is one bit or value of that field.
+    "attr.mmap2": (3, 16),
+    "attr.comm_exec": (3, 16),
+    "attr.sample_regs_intr": (3, 19),
+    "attr.use_clockid": (4, 1),
+    "attr.aux_watermark": (4, 1),
+    "attr.context_switch": (4, 3),
+    "attr.write_backward": (4, 7),
+    "attr.sample_max_stack": (4, 8),
+    "attr.namespaces": (4, 12),
     "attr.ksymbol": (5, 1),
     "attr.bpf_event": (5, 1),
     "attr.aux_output": (5, 4),
@@ -26,27 +37,104 @@ FEATURES: dict[str, Version] = {
     "attr.sigtrap": (5, 13),
     "attr.sig_data": (5, 13),
     "attr.config3": (6, 3),
+    "sample_type.identifier": (3, 12),
+    "sample_type.transaction": (3, 13),
+    "sample_type.regs_intr": (3, 19),
+    "sample_type.phys_addr": (4, 14),
     "sample_type.aux": (5, 5),
     "sample_type.cgroup": (5, 7),
     "sample_type.data_page_size": (5, 11),
     "sample_type.code_page_size": (5, 11),
     "sample_type.weight_struct": (5, 12),
     "read_format.lost": (6, 0),
+    "branch_sample_type.abort_tx": (3, 11),
+    "branch_sample_type.in_tx": (3, 11),
+    "branch_sample_type.no_tx": (3, 11),
+    "branch_sample_type.cond": (3, 16),
+    "branch_sample_type.call_stack": (4, 1),
+    "branch_sample_type.ind_jump": (4, 2),
+    "branch_sample_type.call": (4, 4),
+    "branch_sample_type.no_flags": (4, 5),
+    "branch_sample_type.no_cycles": (4, 5),
+    "branch_sample_type.type_save": (4, 14),
     "branch_sample_type.hw_index": (5, 7),
     "branch_sample_type.priv_save": (6, 1),
     "branch_sample_type.counters": (6, 8),
+    "flags.fd_cloexec": (3, 14),
+    "software.dummy": (3, 12),
+    "software.bpf-output": (4, 4),
     "software.cgroup-switches": (5, 13),
+    "ioctl.id": (3, 12),
+    "ioctl.set_bpf": (4, 1),
+    "ioctl.pause_output": (4, 7),
+    "ioctl.query_bpf": (4, 16),
+    "ioctl.modify_attributes": (4, 17),
+    # The system calls.
+    "open.inherit_with_group_format": (4, 12),
+    "open.extended_type": (5, 13),
+    "open.software_in_idr": (6, 5),
+    "open.inherit_with_sample_read": (6, 12),
+    "open.exited_group_fd": (6, 12, 108),
+    "period.asks_driver": (5, 0),
+    "read.echild": (6, 6),
+    "poll.hangup_on_exit": (3, 18),
+    "page.capabilities": (3, 12),
+    "page.data_offset": (4, 1),
+    "sched.one_context": (6, 2),
+    # Permissions, and files.
+    "permission.paranoid_2": (4, 6),
+    "permission.cap_perfmon": (5, 8),
+    "permission.kernel_callchains": (6, 12, 113),
+    "sysctl.perf_cpu_time_max_percent": (3, 11),
+    "sysctl.perf_event_max_stack": (4, 7),
+    "sysctl.perf_event_max_contexts_per_stack": (4, 7),
+    "sysfs.mux_interval": (3, 11),
+    # Drivers.
+    "arm.exclude_idle_eopnotsupp": (4, 4),
+    "arm.long": (4, 19),
+    "arm.rdpmc": (5, 17),
+    "arm.refuses_chain": (6, 3),
+    "arm.extended_type": (6, 6),
+    "arm.threshold": (6, 8),
+    "intel.freq_start_period": (6, 14),
+}
+
+# The releases that can be chosen, each with what its stable updates took from later ones.
+_BACKPORTS: dict[str, tuple[str, ...]] = {
+    "3.10": (),
+    "4.18": (),
+    "5.4": (),
+    "5.10": (),
+    "5.15": (),
+    "6.1": ("read.echild",),
+    "6.6": (),
+    "6.12": (),
+    "6.12.122": ("intel.freq_start_period",),
+    "6.18": (),
 }
 
 # PERF_ATTR_SIZE_VER*, by the feature that made the attr grow.
-_OLDEST_ATTR_SIZE = 112
-_ATTR_SIZES = {"attr.aux_sample_size": 120, "attr.sig_data": 128, "attr.config3": 136}
-# The fields of the attr that are masks, and the names of their bits.
+_OLDEST_ATTR_SIZE = 96
+_ATTR_SIZES = {
+    "attr.sample_regs_intr": 104,
+    "attr.aux_watermark": 112,
+    "attr.sample_max_stack": 112,
+    "attr.aux_sample_size": 120,
+    "attr.sig_data": 128,
+    "attr.config3": 136,
+}
+# The masks of the attr and of the call, and the names of their bits.
 MASKS: dict[str, Mapping[str, int]] = {
     "sample_type": c.SAMPLE_BITS,
     "read_format": c.FORMAT_BITS,
     "branch_sample_type": c.BRANCH_BITS,
+    "flags": {name: bit for name, bit in c.FLAG_BITS.items() if bit != c.FLAG_ALL},
 }
+
+
+def _includes(version: Version, since: Version) -> bool:
+    is_stable_update = len(since) > 2
+    return since <= version and (not is_stable_update or since[:2] == version[:2])
 
 
 @dataclass(frozen=True)
@@ -58,7 +146,13 @@ class Release:
     def mainline(cls, name: str) -> "Release":
         """The release of this number, with no backports."""
         version = tuple(map(int, name.split(".")))
-        return cls(name, frozenset(one for one, since in FEATURES.items() if since <= version))
+        features = (one for one, since in FEATURES.items() if _includes(version, since))
+        return cls(name, frozenset(features))
+
+    def changed(self, wanted: Mapping[str, bool]) -> "Release":
+        """With each of these features added or taken away."""
+        added = {feature for feature, present in wanted.items() if present}
+        return Release(self.name, self.features.difference(wanted) | added)
 
     def has(self, feature: str) -> bool:
         if feature not in FEATURES:
@@ -95,5 +189,8 @@ class Release:
         }
 
 
-RELEASES = {name: Release.mainline(name) for name in ("4.18", "5.10", "6.1", "6.12")}
+RELEASES = {
+    name: Release.mainline(name).changed(dict.fromkeys(backports, True))
+    for name, backports in _BACKPORTS.items()
+}
 DEFAULT_RELEASE = "6.12"

@@ -69,7 +69,7 @@ _OPTIONS = (
     click.option(
         "--kernel",
         type=click.Choice(list(RELEASES)),
-        help=f"Refuse what this release's uapi header lacks. Default: {DEFAULT_RELEASE}.",
+        help=f"Follow this release's rules. Default: {DEFAULT_RELEASE}.",
     ),
     click.option("--counters", type=int, metavar="N", help="General counters of each core PMU."),
     click.option("--paranoid", type=int, metavar="N", help="perf_event_paranoid. Default: 2."),

@@ -1,18 +1,19 @@
 """Machine files: what hardware there is."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from msgspec import Meta, field, structs
 
 from perffs import limits
 from perffs.abi import arch as architectures
 from perffs.abi.constants import TYPE_MAX, TYPE_SOFTWARE
+from perffs.abi.releases import FEATURES
 from perffs.config import pmu_files, schema
 from perffs.config.pmus import AnyPmuSpec, PmuSpec, SoftwareSpec, family_of
 from perffs.config.schema import Rates, Table, located
 from perffs.config.topology import Topology
-from perffs.errors import BadSetting, StartError, did_you_mean, invalid, quoted
+from perffs.errors import BadSetting, StartError, did_you_mean, invalid, quoted, unknown
 from perffs.text import U32, parse_cpu_list
 
 BUILTIN = Path(__file__).parent / "builtin"
@@ -32,6 +33,26 @@ class Identity(Table):
     libpfm_pmu: str | None = None  # $LIBPFM_FORCE_PMU
 
 
+class Features(dict[str, bool]):
+    """What a vendor's kernel has, or lacks, whatever its release."""
+
+    @classmethod
+    def load(cls, value: object) -> Self:
+        if not isinstance(value, dict):
+            raise invalid('expected a table, as in: features = { "attr.build_id" = true }')
+        features = cls()
+        for key, item in value.items():
+            # Without quotes, TOML reads attr.build_id as a table in a table.
+            named = {f"{key}.{k}": v for k, v in item.items()} if isinstance(item, dict) else {}
+            for name, present in (named or {key: item}).items():
+                if name not in FEATURES:
+                    raise unknown("feature", name, FEATURES)
+                if not isinstance(present, bool):
+                    raise invalid(f"{name}: expected true or false")
+                features[name] = present
+        return features
+
+
 class Machine(Table):
     format: int = schema.FORMAT
     name: str = ""
@@ -41,6 +62,7 @@ class Machine(Table):
     hz: Annotated[int, Meta(ge=1, le=1000)] = 250
     nmi_watchdog: bool = False
     perf_event: bool = True  # false: the kernel has no perf_event_open
+    features: Features = field(default_factory=Features)
     cpu: Identity = field(default_factory=Identity)
     topology: Topology = field(default_factory=Topology)
     rates: Rates = field(default_factory=Rates)
@@ -102,11 +124,18 @@ def _extended(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     merged = _merged(base, changes)
     added = changes.get("pmu")
     if isinstance(added, list) and all(isinstance(pmu, dict) for pmu in added):
-        inherited = {pmu["name"]: pmu for pmu in base.get("pmu", [])}
+        inherited = {pmu["name"]: pmu for pmu in base.get("pmu", []) if not _gives_way(pmu, added)}
         merged["pmu"] = [_merged(inherited.pop(str(pmu.get("name")), {}), pmu) for pmu in added]
         # Last, so that an index in a message counts the tables of the user's own file.
         merged["pmu"] += inherited.values()
     return merged
+
+
+def _gives_way(inherited: dict[str, Any], added: list[dict[str, Any]]) -> bool:
+    """An optional PMU is left out if the extending file defines a PMU of its name."""
+    defined = [str(pmu.get("name")) for pmu in added if "driver" in pmu]
+    names = {*defined, *map(family_of, defined)} if "instances" in inherited else set(defined)
+    return bool(inherited.get("optional")) and inherited["name"] in names
 
 
 def _read(path: Path, depth: int = 0) -> dict[str, Any]:
@@ -133,7 +162,8 @@ def _read(path: Path, depth: int = 0) -> dict[str, Any]:
 def _with_types(data: dict[str, Any], machine: Machine) -> dict[str, Any]:
     """Pin the allocated types, so that a machine which extends this one keeps them."""
     pmus = zip(data.get("pmu", []), machine.pmu, strict=False)
-    return data | {"pmu": [table | {"type": spec.type} for table, spec in pmus]}
+    tables = [table if spec.optional else table | {"type": spec.type} for table, spec in pmus]
+    return data | {"pmu": tables}
 
 
 def _convert(data: dict[str, Any], source: str) -> Machine:
@@ -184,10 +214,10 @@ def _check_distinct(
 
 
 def _allocate_types(pmus: list[AnyPmuSpec]) -> None:
-    """The instances of one table get consecutive types."""
+    """The instances of one table get consecutive types. Optional PMUs get theirs last."""
     taken = {one.type for pmu in pmus if pmu.type is not None for one in _instances(pmu)}
     first = TYPE_MAX
-    for pmu in pmus:
+    for pmu in sorted(pmus, key=lambda pmu: pmu.optional):
         if pmu.type is None and isinstance(pmu, SoftwareSpec):
             pmu.type = TYPE_SOFTWARE
         elif pmu.type is None:

@@ -107,7 +107,9 @@ def _expectation(value: object, alternatives: list[Any]) -> str:
     for info in infos:
         if isinstance(info, inspect.LiteralType):
             choices = ", ".join(map(repr, info.values))
-            return f"expected one of {choices}, got {value!r}"
+            nearest = did_you_mean(str(value), map(str, info.values))
+            hint = nearest if nearest.endswith("?") else ""
+            return f"expected one of {choices}, got {value!r}{hint}"
         if isinstance(info, inspect.IntType) and _is_whole(value):
             return f"expected int{_bounds(info)}, got {value}"
     names = ("int" if isinstance(i, inspect.IntType) else _EXPECTED.get(type(i)) for i in infos)

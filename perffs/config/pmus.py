@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from msgspec import Meta, field
 
 from perffs import limits
-from perffs.config.schema import Number, Rate, Size, Strings, Table, spelled
+from perffs.config.schema import Number, Rate, Rates, Size, Strings, Table, spelled
 from perffs.text import ONE, U32, U64, parse_int
 
 Count = Annotated[int, Meta(ge=0, le=32)]
@@ -23,6 +23,7 @@ class PmuSpec(Table, tag_field="driver", kw_only=True):
     name: str
     type: Annotated[int, Meta(ge=0, le=U32)] | None = None  # None: allocated at boot
     shares_type: bool = False  # another PMU may have the same type
+    optional: bool = False  # it gives way to a PMU of its name or type in an extending file
     instances: Annotated[int, Meta(ge=1, le=limits.PMUS)] | None = None  # NAME_0, NAME_1, ...
     format: Strings = field(default_factory=Strings)
     events: Strings = field(default_factory=Strings)
@@ -30,6 +31,7 @@ class PmuSpec(Table, tag_field="driver", kw_only=True):
     files: Strings = field(default_factory=Strings)  # other files, by path in the PMU's directory
     hex_files: Strings = field(default_factory=Strings)  # those that are not text
     no_newline: list[str] = []  # patterns of the files that end without one
+    rates: Rates = field(default_factory=Rates)  # by config, alias or terms; [rates] comes first
     default_rate: Rate = Rate(10**6 * ONE)
     mux_interval_ms: Annotated[int, Meta(ge=1, lt=2**31)] | None = None  # None: one tick
 
@@ -55,15 +57,50 @@ class Codes:
         return cls(low, parse_int(last, "the end of a range", low) if dash else low)
 
 
-class Constraint(Table):
-    """Events whose config, under `mask`, is one of `codes` may use only these counters."""
+class Selection(Table, kw_only=True):
+    """The events that a model's rule is about."""
 
-    codes: list[Codes]
+    codes: list[Codes] | None = None  # their configs, under `mask`; None: any
     mask: Number = Number(U64)
+    precise_ip: Annotated[int, Meta(ge=0, le=3)] = 0  # the least that they have
+
+    def selects(self, config: int, precise_ip: int) -> bool:
+        if precise_ip < self.precise_ip:
+            return False
+        return self.codes is None or any(config & self.mask in codes for codes in self.codes)
+
+
+class Constraint(Selection, kw_only=True):
+    """These events may use only these counters."""
+
     general: list[Count] | None = None  # None: any
     fixed: Count | None = None
     pair: bool = False  # takes an even counter and the next one
     leader: Number | None = None  # takes no counter, but must be led by the event of this config
+    narrows: bool = False  # later constraints apply too, within these counters
+
+
+class ExtraRegister(Selection, kw_only=True):
+    """These events put config1 in one of `registers`, which they share only with equal values."""
+
+    registers: Annotated[list[str], Meta(min_length=1)]
+    bits: Number = Number(U64)  # those that the register has
+
+
+class PreciseAlias(Selection, kw_only=True):
+    """The hardware counts another event in place of these."""
+
+    becomes: Number
+
+
+class MinPeriod(Selection, kw_only=True):
+    period: Number
+
+
+class Helper(Selection, kw_only=True):
+    """To sample data_src, these events need the event of config `helper` in their group."""
+
+    helper: Number
 
 
 class CountersSpec(PmuSpec, kw_only=True):
@@ -72,6 +109,7 @@ class CountersSpec(PmuSpec, kw_only=True):
     counters: Count = 4
     fixed_counters: Count = 0
     constraints: list[Constraint] = []
+    extra_registers: list[ExtraRegister] = []
 
 
 class SoftwareSpec(PmuSpec, tag="software", kw_only=True):
@@ -85,6 +123,13 @@ class CoreSpec(CountersSpec, kw_only=True):
 
 class CpuSpec(CoreSpec, tag="cpu", kw_only=True):
     max_precise: Annotated[int, Meta(ge=0, le=3)] | None = None  # None: as caps says
+    rules: Literal["x86", "intel", "power8", "power9"] = "x86"
+    precise_aliases: list[PreciseAlias] = []
+    min_periods: list[MinPeriod] = []
+    helpers: list[Helper] = []
+    extended_registers: bool = False  # a precise event can sample the XMM registers
+    alternatives: list[list[Number]] = []  # POWER: configs that count the same on other counters
+    task_alternatives: list[list[Number]] = []  # and those that do so while a task runs
 
 
 class ArmSpec(CoreSpec, tag="arm_pmuv3", kw_only=True):
@@ -95,6 +140,7 @@ class ArmSpec(CoreSpec, tag="arm_pmuv3", kw_only=True):
 
 class UncoreSpec(CountersSpec, tag="uncore", kw_only=True):
     cpumask: str | None = None  # None: the first CPU of each socket
+    rules: Literal["plain", "intel", "amd"] = "plain"
 
     @property
     def counts_tasks(self) -> bool:
@@ -105,10 +151,24 @@ class CountingSpec(PmuSpec, tag="counting", kw_only=True):
     cpus: str | None = None
     cpumask: str | None = None
     simulated: bool = True  # false: it shows in sysfs, and refuses every event
+    listed_only: bool = False  # a config that no alias has is EINVAL
 
     @property
     def counts_tasks(self) -> bool:
         return self.cpumask is None
+
+
+class MsrSpec(PmuSpec, tag="msr", kw_only=True):
+    pass
+
+
+class CstateSpec(PmuSpec, tag="cstate", kw_only=True):
+    scope: Literal["core", "socket"] = "socket"
+    cpumask: str | None = None  # None: the first CPU of each core or socket
+
+    @property
+    def counts_tasks(self) -> bool:
+        return False
 
 
 class WordSpec(PmuSpec, kw_only=True):
@@ -162,6 +222,8 @@ AnyPmuSpec = (
     | ArmSpec
     | UncoreSpec
     | CountingSpec
+    | MsrSpec
+    | CstateSpec
     | RaplSpec
     | NestSpec
     | CpumCfSpec

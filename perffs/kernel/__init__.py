@@ -9,7 +9,7 @@ itself through a callback: each call runs to its end and leaves the state whole.
 """
 
 from perffs.kernel.caller import Buffer, Caller, Capability, NotFound, OutOfReach, UserMemory
-from perffs.kernel.faults import Fault, Faults
+from perffs.kernel.faults import COMPARISONS, EVENT_POINTS, Condition, Fault, Faults
 from perffs.kernel.file import EventFile
 from perffs.kernel.kernel import Kernel
 from perffs.kernel.ring.profile import Profile
@@ -19,10 +19,13 @@ from perffs.kernel.time.measured import NextOverflow, Outlook
 from perffs.kernel.views import CpuStatus, EventStatus, EventView, TaskStatus
 
 __all__ = [
+    "COMPARISONS",
+    "EVENT_POINTS",
     "Band",
     "Buffer",
     "Caller",
     "Capability",
+    "Condition",
     "CpuStatus",
     "EventFile",
     "EventStatus",

@@ -14,6 +14,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Protocol
 
 from perffs import limits
+from perffs.abi.releases import Release
 from perffs.errors import PerfError
 from perffs.world.memory import AddressSpace
 from perffs.world.task import DEFAULT_MEMLOCK, Cpu, Task
@@ -206,14 +207,16 @@ def task_of_pid(world: World, caller: Caller, pid: int) -> Task:
         raise PerfError(errno.EACCES, str(hidden)) from None
 
 
-def perfmon_capable(caller: Caller) -> bool:
-    return caller.capable(Capability.PERFMON) or caller.capable(Capability.SYS_ADMIN)
+def perfmon_capable(caller: Caller, release: Release) -> bool:
+    if release.has("permission.cap_perfmon") and caller.capable(Capability.PERFMON):
+        return True
+    return caller.capable(Capability.SYS_ADMIN)
 
 
-def check_may_inspect(caller: Caller, task: Task) -> None:
+def check_may_inspect(caller: Caller, task: Task, release: Release) -> None:
     """perf_check_permission, which falls back on ptrace_may_access."""
     own_process = caller.task is not None and caller.task.pid == task.pid
-    if own_process or perfmon_capable(caller) or caller.capable(Capability.SYS_PTRACE):
+    if own_process or perfmon_capable(caller, release) or caller.capable(Capability.SYS_PTRACE):
         return
     if caller.uid != task.uid:
         reason = f"{task} belongs to uid {task.uid}, not to {caller.uid}"

@@ -28,7 +28,7 @@ class Core:
         self.output = Output(self.faults, self.stats)
         delivery = Delivery(plans, self.output, self.stats)
         self.contexts = Contexts(len(self.world.cpus))
-        self.time = LazyTime(self.world, self.contexts, self.output, delivery, self.stats)
+        self.time = LazyTime(platform, self.contexts, self.output, delivery, self.stats)
         self.membership = Membership(platform, self.contexts, self.time, self.output, self.stats)
         self.stretches = Stretches(self.time, self.contexts, self.membership)
         self.announcer = Announcer(self.contexts, self.output, cgroup_ids)

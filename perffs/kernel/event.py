@@ -46,7 +46,7 @@ UNIT = ONE * ONE * NS_PER_S
 
 class State(IntEnum):
     EXIT = -3  # its task is gone
-    ERROR = -2  # it leads a pinned group that did not fit
+    ERROR = -2  # it leads a pinned group that did not fit, or has lost a leader that it needs
     OFF = -1
     INACTIVE = 0  # enabled, and waiting for a counter or for its task to run
     ACTIVE = 1
@@ -65,6 +65,7 @@ class Cause(IntEnum):
     PINNED_MISFIT = 5  # merge_sched_in
     REMOVE = 6  # perf_remove_from_context
     TASK_EXIT = 7  # perf_event_exit_event
+    ORPHANED = 8  # perf_promote_sibling_to_leader, for an event that needs its leader
 
 
 SCHED_IN, SCHED_OUT = Cause.SCHED_IN, Cause.SCHED_OUT
@@ -76,6 +77,7 @@ TRANSITIONS: dict[Cause, dict[State, State]] = {
     Cause.SCHED_IN: {INACTIVE: ACTIVE},
     Cause.SCHED_OUT: {ACTIVE: INACTIVE},
     Cause.PINNED_MISFIT: {INACTIVE: ERROR},
+    Cause.ORPHANED: {INACTIVE: ERROR, OFF: ERROR},
     Cause.REMOVE: {INACTIVE: OFF, OFF: OFF, ERROR: ERROR},
     Cause.TASK_EXIT: {INACTIVE: EXIT, OFF: EXIT, ERROR: EXIT},
 }

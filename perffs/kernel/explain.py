@@ -23,6 +23,8 @@ def why_not_counting(scheduler: Scheduler, event: Event) -> str | None:
         return "it is disabled"
     if leader.state is OFF:
         return f"its leader, {leader}, is disabled"
+    if event.in_error and event.pmu.needs_leader(event):
+        return "it is read through its leader's counter, and that leader was closed"
     if leader.in_error:
         holders = _holders(scheduler.cpu, event)
         return f"its pinned group did not fit, and waits to be enabled again; {holders}"

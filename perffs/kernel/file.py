@@ -10,6 +10,7 @@ Each method brings the event's CPUs up to the present before it does anything el
 import errno
 import mmap
 
+from perffs.abi import constants as c
 from perffs.abi import record_json
 from perffs.abi.readformat import Reading
 from perffs.errors import PerfError
@@ -63,7 +64,7 @@ class EventFile(EventView):
     def read_value(self) -> Reading:
         """A read that gives the count and both times, whatever the read_format and the state."""
         core, event = self._core, self._event
-        core.faults.check("read", event.pmu.name)
+        core.faults.check_event("read", event)
         core.time.catch_up_event(event)
         return reading.read_value(core, event)
 
@@ -84,9 +85,9 @@ class EventFile(EventView):
         else:
             Ioctl(self._core, event, caller, argument).run(request)
 
-    def would_ioctl(self) -> bool:
-        """False if a rule in faults is about to refuse the next request."""
-        return not self._core.faults.would_fire("ioctl", self._event.pmu.name)
+    def would_ioctl(self, request: int) -> bool:
+        """False if a rule in faults is about to refuse this request."""
+        return not self._core.faults.would_fire("ioctl", self._event, c.IOCTL_NAMES[request])
 
     def fcntl(self, caller: Caller, fd: int, command: int, argument: int) -> int | None:
         """None for a command that is about the descriptor, which is the door's own business."""

@@ -34,7 +34,8 @@ def _check_event(core: Core, event: Event) -> None:
     assert 0 <= tally.time_running <= tally.time_enabled, f"{event} ran while it was not enabled"
     assert tally.stamp <= tally.clock.ns, f"{event} was settled in the future"
     assert leader.is_leader and event in leader.group(), f"{event} is not in its group"
-    assert not event.in_error or event.attr.pinned, f"{event} is in error, but not pinned"
+    can_fail = event.attr.pinned or event.pmu.needs_leader(event)
+    assert can_fail or not event.in_error, f"{event} is in error, but not pinned"
     assert event.state is not EXIT or event.detached
     assert event.state < INACTIVE or not event.detached, f"{event} is enabled in no context"
     if event.state is ACTIVE:

@@ -48,6 +48,8 @@ class Kernel:
         """`fault_points` are the drivers', each with its usual errno."""
         # As in Linux, a user may lock 512 KiB of data and one control page for each CPU.
         sysctls = Sysctls(perf_event_mlock_kb=512 + world.machine.page_size // 1024)
+        if not release.has("permission.paranoid_2"):
+            sysctls.perf_event_paranoid = 1
         self.world = world
         self.release = release
         self.byte_order = byte_order
@@ -204,7 +206,13 @@ class Kernel:
     def set_faults(self, rules: Sequence[Fault]) -> None:
         limits.check(len(rules), limits.FAULTS, "fault rules")
         self._core.time.before_change_everywhere()
+        muting = self.faults.involve("overflow")
         self.faults.rules = tuple(rules)
+        if muting or self.faults.involve("overflow"):
+            for file in self._files:
+                for event in file._event.family():
+                    if event.sampler and not event.detached:
+                        self._core.membership.update_rate(event)
 
     @property
     def nmi_watchdog(self) -> bool:

@@ -33,6 +33,7 @@ class Pmu:
     core = False  # takes generic and raw events
     extended_type = False  # may be named in the upper half of a generic config
     extended_regs = False  # can sample the architecture's extended registers
+    interrupts = True  # false: sampling is EOPNOTSUPP, as for PERF_PMU_CAP_NO_INTERRUPT
     unlimited = False  # `add` never fails
     self_counting = False  # its counts come from `update`, not from rates
     reads_matter = False  # a read changes later counts, so the journal must note it
@@ -52,6 +53,14 @@ class Pmu:
     def source(self, attr: Attr) -> str:
         """The key of an event's rate: the same for every spelling, and itself a spelling."""
         raise NotImplementedError
+
+    def sees_other_tasks(self, event: Event) -> str | None:
+        """What makes the event count for more than its task, so that it needs perf_allow_cpu."""
+        return None
+
+    def needs_leader(self, event: Event) -> bool:
+        """PERF_EV_CAP_SIBLING: whether the event is in error for good once it leaves its group."""
+        return False
 
     def opened(self, event: Event) -> None:
         """The event has passed every check; take what it needs for its lifetime."""
@@ -128,6 +137,10 @@ class Pmu:
 
     def has_exact_ip(self, event: Event) -> bool:
         return bool(event.attr.precise_ip and self.max_precise)
+
+    def first_period(self, event: Event) -> int:
+        """The period with which an event in frequency mode starts."""
+        return 1
 
     def checked_period(self, event: Event, value: int) -> int:
         """pmu->check_period: the period or frequency that PERF_EVENT_IOC_PERIOD really sets."""

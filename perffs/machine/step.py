@@ -38,7 +38,7 @@ class StepPolicy:
             yield from self._end_measurements([file], by_reading=True)
 
     def before_ioctl(self, file: EventFile, request: int, argument: int) -> Work:
-        if request & U32 == c.IOC_DISABLE and file.would_ioctl():
+        if request & U32 == c.IOC_DISABLE and file.would_ioctl(c.IOC_DISABLE):
             yield from self._end_measurements(
                 [file.leader if argument & c.IOC_FLAG_GROUP else file]
             )

@@ -43,6 +43,7 @@ class System:
     def __init__(self, setup: Setup) -> None:
         options = setup.options
         self.setup = setup
+        self.warnings: list[str] = []  # what only booting shows to be doubtful
         self.refused_steps: deque[RefusedStep] = deque(maxlen=limits.REFUSALS)
         with located(BAD_OPTION, "--cpus"):
             if options.cpus is not None:
@@ -52,7 +53,8 @@ class System:
                 raise unknown("release", options.kernel, RELEASES)
         self.world = World(setup.machine, options.cpus)
         points = registry.FAULT_POINTS | fault_points.FAULT_POINTS
-        release, seed = RELEASES[options.kernel], options.seed & U64
+        release = RELEASES[options.kernel].changed(setup.machine.features)
+        seed = options.seed & U64
         self.kernel = Kernel(self.world, release, options.byte_order, seed, points)
         self.drivers: dict[str, Driver] = {}
         realtime = options.clock == "realtime" and options.step is None
@@ -127,12 +129,18 @@ class System:
                     key: rate for key, rate in table.items() if key.split("/")[0] not in absent
                 }
                 rates.update(keyed_rates(wanted, self.tree.source_of))
+        given: dict[str, str] = {}  # the option that set each source's rate
         for text in setup.options.rate:
             with located(BAD_OPTION, f"--rate {text}"):
                 event, _, rate = text.rpartition("=")
                 if not event:
                     raise invalid("must be EVENT=N, as in cycles=1e9")
-                rates[self.tree.source_of(event)] = parse_fixed(rate, "a rate")
+                source, value = self.tree.source_of(event), parse_fixed(rate, "a rate")
+            if source in given and rates[source] != value:
+                warning = f"--rate {text} replaces --rate {given[source]}: they are one event"
+                self.warnings.append(warning)
+                self.world.log(warning)
+            rates[source], given[source] = value, text
 
     def _take_step(self, step: Step) -> None:
         files = self.files

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
-from perffs.abi.syntax import PmuStrings
+from perffs.abi.syntax import CONFIG_WORDS, PmuStrings, pmu_event
 from perffs.config.pmus import PmuSpec
-from perffs.errors import PerfError
+from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, Platform, Pmu, not_mine
 from perffs.text import NS_PER_MS, parse_int
+from perffs.world.spawn import keyed_rates
 from perffs.world.task import Cpu, Task
 from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, USER, Modes
 
@@ -26,6 +27,13 @@ def unsupported(reason: str, rule: str) -> PerfError:
     return PerfError(errno.EOPNOTSUPP, reason, rule=rule)
 
 
+def raw_source(name: str, attr: Attr) -> str:
+    """The event as `name/config=0x1,config1=0x2/`, without the further words that are 0."""
+    words = {word: getattr(attr, word) for word in CONFIG_WORDS}
+    terms = [f"{word}={value:#x}" for word, value in words.items() if value or word == "config"]
+    return f"{name}/{','.join(terms)}/"
+
+
 class Driver(Pmu):
     def __init__(self, spec: PmuSpec, platform: Platform) -> None:
         assert spec.type is not None
@@ -37,6 +45,8 @@ class Driver(Pmu):
         self.spec = spec
         self.platform = platform
         self.world = platform.world
+        self.release = platform.release
+        self._own_rates: dict[str, int] = {}  # from its table, by source
 
     def register(self, others: Sequence["Driver"]) -> None:
         """Join the machine, after these drivers. A refusal leaves this one out."""
@@ -47,11 +57,47 @@ class Driver(Pmu):
         if attr.type != self.type:
             raise not_mine(f"{self.name} has type {self.type}, not {attr.type}")
 
+    def require_listed(self, attr: Attr, rule: str | None) -> None:
+        """For hardware that has a register for each alias, and nothing else."""
+        listed = self.strings().encoded()
+        if all(attr.config != known.config for known in listed.values()):
+            present = ", ".join(listed) or "none"
+            raise invalid(f"{self.name} has no event {attr.config:#x}; it has {present}", rule=rule)
+
+    def refuse_sampling(self, attr: Attr, rule: str | None) -> None:
+        if attr.sample_period:
+            raise invalid(f"{self.name} has no interrupt, so it cannot sample", rule=rule)
+
     def refuse_branch_stack(self, attr: Attr) -> None:
         if attr.sample_type & c.SAMPLE_BRANCH_STACK:
             raise unsupported(f"branch stacks are not simulated on {self.name}", "has_branch_stack")
 
     # Rates
+
+    def encode(self, spelling: str) -> Attr:
+        """An event as its table writes it: a config, an alias or terms."""
+        if spelling[:1].isdigit():
+            return Attr(type=self.type, config=parse_int(spelling, "a config"))
+        return pmu_event(self.name, spelling, self.strings())
+
+    def load_rates(self) -> None:
+        self._own_rates = keyed_rates(self.spec.rates, lambda key: self.source(self.encode(key)))
+
+    def rate_keys(self, source: str) -> Sequence[str]:
+        """The sources whose rate an event may take, the best first."""
+        return (source,)
+
+    def lookup_rate(self, source: str, task: Task | None = None) -> int:
+        """In parts of ONE per second: the task's, else the machine's, else the PMU table's."""
+        keys = self.rate_keys(source)
+        tables: list[Callable[[str], int | None]] = [self.world.rates.get, self._own_rates.get]
+        if task:
+            tables.insert(0, task.workload.rate)
+        for rate_of in tables:
+            for key in keys:
+                if (rate := rate_of(key)) is not None:
+                    return rate
+        return self.spec.default_rate
 
     def modes(self, attr: Attr) -> Modes:
         excluded = {
@@ -64,10 +110,7 @@ class Driver(Pmu):
 
     def task_rate(self, event: Event, task: Task) -> int:
         """The task's rate for this event in all modes, in parts of ONE per second."""
-        if task.idle:
-            return 0
-        rate = task.workload.rate(event.source)
-        return self.world.rates.get(event.source, self.spec.default_rate) if rate is None else rate
+        return 0 if task.idle else self.lookup_rate(event.source, task)
 
     def rate(self, event: Event, task: Task) -> int:
         return self.task_rate(event, task) * task.workload.share(self.modes(event.attr))

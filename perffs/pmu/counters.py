@@ -1,69 +1,29 @@
-"""Counters that events compete for, and the x86 way of handing them out."""
+"""A PMU whose events compete for counters, under the constraints of its machine file."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
 
 from perffs.abi.attr import Attr
 from perffs.abi.syntax import parse_format
-from perffs.config.pmus import CountersSpec
+from perffs.config.pmus import Constraint, CountersSpec
 from perffs.errors import invalid
 from perffs.kernel.driver import OFF, Event, Platform
+from perffs.pmu.assignment import (
+    FIXED,
+    METRICS,
+    Need,
+    Setting,
+    assign,
+    contested_setting,
+    counter_name,
+)
 from perffs.pmu.base import DeviceFile, Driver
 from perffs.text import U64
 from perffs.world.task import Cpu
 
-FIXED = 32  # the bit of fixed counter 0
-
-
-def _indexes(bits: int) -> list[int]:
-    return [index for index in range(bits.bit_length()) if bits >> index & 1]
-
-
-class Need(NamedTuple):
-    """The counters that an event may use, as bits."""
-
-    allowed: int
-    pair: bool = False  # it takes an even general counter and the next one
-
-    def choices(self) -> list[int]:
-        """The bits that it would occupy on each counter that it may use, fixed counters first."""
-        fixed = [1 << index for index in _indexes(self.allowed) if index >= FIXED]
-        width = 0b11 if self.pair else 0b1
-        return fixed + [width << index for index in _indexes(self.allowed) if index < FIXED]
-
-
-NO_COUNTER = Need(0)  # for a topdown metric, which is read along with its leader
-
-
-def counter_name(index: int) -> str:
-    return f"fixed{index - FIXED}" if index >= FIXED else str(index)
-
-
-@lru_cache(maxsize=4096)
-def assign(needs: tuple[Need, ...]) -> tuple[str, ...] | None:
-    """perf_assign_events: the name of each event's counter, or None if they do not all fit.
-
-    Events with the fewest choices go first. Each takes a fixed counter if it may, and otherwise
-    the lowest free general one.
-    """
-    used, names = 0, [""] * len(needs)
-    for position, need in sorted(enumerate(needs), key=lambda pair: pair[1].allowed.bit_count()):
-        if need == NO_COUNTER:
-            names[position] = "metrics"
-            continue
-        taken = next((bits for bits in need.choices() if not bits & used), None)
-        if taken is None:
-            return None
-        used |= taken
-        names[position] = "+".join(map(counter_name, _indexes(taken)))
-    return tuple(names)
-
 
 class CounterPmu(Driver):
-    """A PMU whose events each need a counter."""
-
     spec: CountersSpec
+    group_rule = "validate_group"  # the function in Linux that refuses a group
 
     def __init__(self, spec: CountersSpec, platform: Platform) -> None:
         super().__init__(spec, platform)
@@ -86,24 +46,58 @@ class CounterPmu(Driver):
         return attr.config & self.config_mask
 
     def need(self, event: Event[Need]) -> Need:
-        """x86_get_event_constraints: the first constraint that matches decides."""
-        code, allowed, pair = self.code(event.attr), self.general, False
+        return self.need_of(self.code(event.attr), event)
+
+    def need_of(self, code: int, event: Event[Need]) -> Need:
+        """x86_get_event_constraints: the first constraint that matches, and does not narrow."""
+        attr = event.attr
+        within = -1  # every counter
+        need = Need(self.general)
         for constraint in self.spec.constraints:
-            if any(code & constraint.mask in codes for codes in constraint.codes):
-                if constraint.leader is not None:
-                    self._check_metric(event, constraint.leader)
-                    return NO_COUNTER
-                if constraint.general is not None:
-                    allowed &= sum(1 << index for index in set(constraint.general))
-                if pair := constraint.pair:
-                    allowed &= self.pairs()
-                if constraint.fixed is not None:
-                    allowed |= 1 << (FIXED + constraint.fixed)
+            if not constraint.selects(code, attr.precise_ip):
+                continue
+            if constraint.leader is not None:
+                self._check_metric(event, constraint.leader)
+                umask = code >> 8
+                need = Need(1 << (METRICS + umask % 16))
                 break
-        if not allowed:
-            reason = f"{self.name} has no counter that can count config {code:#x}"
-            raise invalid(reason, rule="validate_event")
-        return Need(allowed, pair)
+            if constraint.narrows:
+                within &= self._counters_of(constraint)
+            else:
+                need = Need(self._counters_of(constraint), constraint.pair)
+                break
+        return Need(need.allowed & within, need.pair, self._settings(code, attr))
+
+    def _counters_of(self, constraint: Constraint) -> int:
+        allowed = self.general
+        if constraint.general is not None:
+            allowed &= sum(1 << index for index in set(constraint.general))
+        if constraint.pair:
+            allowed &= self.pairs()
+        if constraint.fixed is not None:
+            allowed |= 1 << (FIXED + constraint.fixed)
+        return allowed
+
+    def config1(self, attr: Attr) -> int:
+        """What the event puts in an extra register."""
+        return attr.config1
+
+    def _settings(self, code: int, attr: Attr) -> tuple[Setting, ...]:
+        return tuple(
+            Setting(tuple(extra.registers), self.config1(attr) & extra.bits)
+            for extra in self.spec.extra_registers
+            if extra.selects(code, attr.precise_ip)
+        )
+
+    def require_a_counter(self, event: Event[Need]) -> None:
+        if not event.hw.allowed:
+            attr = event.attr
+            precisely = f" with precise_ip={attr.precise_ip}" if attr.precise_ip else ""
+            reason = f"{self.name} has no counter that can count config {self.code(attr):#x}"
+            raise invalid(reason + precisely, rule="validate_event")
+
+    def needs_leader(self, event: Event[Need]) -> bool:
+        return event.hw.is_metric
 
     def _check_metric(self, event: Event[Need], code: int) -> None:
         leader, rule = event.leader, "intel_pmu_hw_config"
@@ -114,25 +108,36 @@ class CounterPmu(Driver):
             raise invalid("neither a topdown metric nor its leader can sample", rule=rule)
 
     def check_group(self, event: Event[Need]) -> None:
-        """validate_group: the group must fit an empty PMU. Disabled siblings do not count."""
+        """The group must fit an empty PMU. As in collect_events, disabled siblings do not count."""
         others = [] if event.is_leader else event.leader.group()
         members = [m for m in others if m.pmu is self and (m.is_leader or m.state > OFF)]
         if not self.fits([*members, event]):
-            spec = self.spec
-            fixed = f" and {spec.fixed_counters} fixed" if spec.fixed_counters else ""
-            raise invalid(
-                f"a group of these {len(members) + 1} events could never fit the"
-                f" {spec.counters} general{fixed} counters of {self.name}",
-                rule="validate_group",
-            )
+            raise invalid(self.why_unfit([*members, event]), rule=self.group_rule)
+
+    def why_unfit(self, members: Sequence[Event[Need]]) -> str:
+        spec, needs = self.spec, [member.hw for member in members]
+        if setting := contested_setting(needs):
+            shared = " and ".join(setting.registers)
+            return f"the events of this group need more different values than fit in {shared}"
+        if needs[-1].is_metric and needs[-1] in needs[:-1]:
+            return "a group can have each topdown metric only once"
+        fixed = f" and {spec.fixed_counters} fixed" if spec.fixed_counters else ""
+        return (
+            f"a group of these {len(members)} events could never fit the"
+            f" {spec.counters} general{fixed} counters of {self.name}"
+        )
+
+    def counters_for(self, events: Sequence[Event[Need]]) -> tuple[str, ...] | None:
+        """The name of each event's counter on an empty PMU, or None if they do not fit."""
+        return assign(tuple([event.hw for event in events]))
 
     def fits(self, events: Sequence[Event[Need]]) -> bool:
-        return assign(tuple(event.hw for event in events)) is not None
+        return self.counters_for(events) is not None
 
     def add(self, events: Sequence[Event[Need]], cpu: Cpu) -> bool:
         """x86_schedule_events: events that are already placed may move to other counters."""
         wanted = [*self._placed.get(cpu, ()), *events]
-        counters = assign(tuple([event.hw for event in wanted]))
+        counters = self.counters_for(wanted)
         if counters is None:
             return False
         for event, counter in zip(wanted, counters, strict=True):

@@ -5,14 +5,12 @@ from collections.abc import Callable, Mapping
 from perffs.abi.attr import Attr
 from perffs.config.pmus import CountingSpec
 from perffs.kernel.driver import Event, Platform, not_mine
-from perffs.pmu import device
 from perffs.pmu.base import Driver
-from perffs.pmu.device import DevicePmu
+from perffs.pmu.device import BoxPmu, DevicePmu
 from perffs.pmu.masks import Collectors, covered_cpus, mask_text
-from perffs.world.task import Task
 
 
-class CountingPmu(Driver):
+class CountingPmu(BoxPmu):
     """Counts what tasks do."""
 
     spec: CountingSpec
@@ -22,9 +20,6 @@ class CountingPmu(Driver):
         super().__init__(spec, platform)
         self.cpus = None if spec.cpus is None else covered_cpus(self.world, spec, spec.cpus)
 
-    def source(self, attr: Attr) -> str:
-        return device.raw_source(self.name, attr)
-
     def covers(self, cpu: int) -> bool:
         return self.cpus is None or cpu in self.cpus
 
@@ -32,17 +27,15 @@ class CountingPmu(Driver):
         super().require_own_type(attr)
         if not self.spec.simulated:
             raise not_mine(f"{self.name} is not simulated")
+        if self.spec.listed_only:
+            self.require_listed(attr, None)
 
     def event_init(self, event: Event) -> None:
         self.require_own_type(event.attr)
         if event.cpu != -1 and not self.covers(event.cpu):
             raise not_mine(f"{self.name} covers CPUs {self._cpu_list()}, not CPU {event.cpu}")
-        device.refuse_sampling(self, event.attr)
+        self.refuse_sampling(event.attr, None)
         event.source = self.source(event.attr)
-
-    def task_rate(self, event: Event, task: Task) -> int:
-        rate = 0 if task.idle else device.stated_rate(self, event.source, task.workload.rate)
-        return device.default_rate(self, event.source) if rate is None else rate
 
     def _cpu_list(self) -> str:
         return mask_text(self.cpus or (), self.spec.cpus)

@@ -3,47 +3,30 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from perffs.abi.attr import Attr
-from perffs.abi.syntax import CONFIG_WORDS
 from perffs.config.pmus import family_of
 from perffs.errors import invalid
 from perffs.kernel.driver import ACTIVE, UNIT, Event
-from perffs.pmu.base import Driver
+from perffs.pmu.base import Driver, raw_source
 from perffs.pmu.masks import Collectors
 from perffs.text import ONE, U64
 from perffs.world.task import Cpu, Task
 
 
-def raw_source(name: str, attr: Attr) -> str:
-    """The event as `name/config=0x1,config1=0x2/`, without the further words that are 0."""
-    words = {word: getattr(attr, word) for word in CONFIG_WORDS}
-    terms = [f"{word}={value:#x}" for word, value in words.items() if value or word == "config"]
-    return f"{name}/{','.join(terms)}/"
-
-
-def stated_rate(pmu: Driver, source: str, rate_of: Callable[[str], int | None]) -> int | None:
-    """The PMU's own rate, else its family's."""
-    rate = rate_of(source)
-    return rate_of(source.replace(pmu.name, family_of(pmu.name), 1)) if rate is None else rate
-
-
-def default_rate(pmu: Driver, source: str) -> int:
-    rate = stated_rate(pmu, source, pmu.world.rates.get)
-    return pmu.spec.default_rate if rate is None else rate
-
-
-def refuse_sampling(pmu: Driver, attr: Attr, rule: str | None = None) -> None:
-    if attr.sample_period:
-        raise invalid(f"{pmu.name} has no interrupt, so it cannot sample", rule=rule)
-
-
-class DevicePmu(Driver):
-    task_context = False
-    collectors: Collectors
-    domain = "socket"
-    init_rule = "uncore_pmu_event_init"  # the kernel's event_init, for refusals to name
+class BoxPmu(Driver):
+    """It may be one of several alike, whose events can be given one rate by their family's name."""
 
     def source(self, attr: Attr) -> str:
         return raw_source(self.name, attr)
+
+    def rate_keys(self, source: str) -> Sequence[str]:
+        return source, source.replace(self.name, family_of(self.name), 1)
+
+
+class DevicePmu(BoxPmu):
+    task_context = False
+    collectors: Collectors
+    domain = "socket"
+    init_rule: str | None = None  # the name of its event_init in Linux
 
     def refuse_excludes(self, attr: Attr) -> None:
         if excludes := attr.excludes():
@@ -58,14 +41,15 @@ class DevicePmu(Driver):
     def event_init(self, event: Event) -> None:
         """An event moves to the CPU of the cpumask that counts for the one it was opened on."""
         self.require_own_type(event.attr)
-        refuse_sampling(self, event.attr, self.init_rule)
+        if self.interrupts:  # if not, the kernel refuses, later and with another errno
+            self.refuse_sampling(event.attr, self.init_rule)
         self.require_cpu(event)
         self.refuse_excludes(event.attr)
         event.source = self.source(event.attr)
         event.cpu = self.collectors.of(self.world.cpus[event.cpu]).index
 
     def rate(self, event: Event, task: Task) -> int:
-        return default_rate(self, event.source) * ONE
+        return self.lookup_rate(event.source) * ONE
 
     def hotplug(self, cpu: Cpu) -> tuple[Cpu, Cpu] | None:
         return self.collectors.hotplug(cpu)

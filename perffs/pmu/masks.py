@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import TypeGuard
 
 from perffs.config.pmus import CoreSpec, PmuSpec
@@ -64,11 +65,17 @@ class Collectors:
     That CPU is the domain's collector. A domain is known by the number of its first collector.
     """
 
-    def __init__(self, world: World, written: str | None, succession: Succession = lowest) -> None:
+    def __init__(
+        self,
+        world: World,
+        written: str | None,
+        succession: Succession = lowest,
+        domain_of: Callable[[Cpu], object] = attrgetter("socket"),  # if no cpumask is written
+    ) -> None:
         self._written = None if _resized(world) else written
         self._succession = succession
         if self._written is None:
-            first = list({cpu.socket: cpu for cpu in reversed(world.cpus)}.values())
+            first = list({domain_of(cpu): cpu for cpu in reversed(world.cpus)}.values())
         else:
             first = [world.cpus[index] for index in parse_cpu_list(self._written)]
         self._domains = _domains(world.cpus, first)

@@ -9,7 +9,7 @@ from perffs.config.pmus import NestSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, Platform
 from perffs.pmu.base import DeviceFile, Driver
-from perffs.pmu.device import Watch, WordPmu, refuse_sampling
+from perffs.pmu.device import Watch, WordPmu
 from perffs.pmu.masks import Collectors
 from perffs.pmu.nest_memory import NestMemory
 from perffs.text import U32, U64, parse_int, parse_pairs, split_words
@@ -79,7 +79,7 @@ class NestPmu(WordPmu):
         """Unlike an uncore event, it stays on the CPU that it was opened on."""
         attr = event.attr
         self.require_own_type(attr)
-        refuse_sampling(self, attr, self.init_rule)
+        self.refuse_sampling(attr, self.init_rule)
         if not self.imc:
             self.refuse_excludes(attr)
         self.require_cpu(event)

@@ -7,7 +7,7 @@ from perffs.config.pmus import RaplSpec
 from perffs.errors import invalid, unknown
 from perffs.kernel.driver import Event, Platform
 from perffs.pmu.base import DeviceFile
-from perffs.pmu.device import Watch, WordPmu, default_rate
+from perffs.pmu.device import Watch, WordPmu
 from perffs.pmu.masks import Collectors
 from perffs.text import NS_PER_S, ONE, U32, parse_int, parse_pairs, split_words
 
@@ -47,7 +47,7 @@ class RaplPmu(WordPmu):
         return 32 - (self.spec.energy_unit if unit is None else unit)
 
     def _ticks(self, socket: int, domain: int, time: int) -> int:
-        energy = default_rate(self, self._source(domain)) * time // (ONE * NS_PER_S)
+        energy = self.lookup_rate(self._source(domain)) * time // (ONE * NS_PER_S)
         return (energy >> self._shift(domain)) + self._added.get((socket, domain), 0)
 
     def word(self, chip: int, address: int, time: int) -> int:

@@ -17,14 +17,27 @@ from perffs.world.world import World
 class _Entry(NamedTuple):
     factory: str  # by name, so that a boot imports only the drivers of its machine
     fault_points: Mapping[str, int] = {}  # each with its errno when a rule gives none
+    by_rules: Mapping[str, str] = {}  # another factory, for these values of the table's `rules`
 
 
 _DRIVERS: dict[type[PmuSpec], _Entry] = {
     specs.SoftwareSpec: _Entry("software:SoftwarePmu"),
-    specs.CpuSpec: _Entry("cpu:CpuPmu"),
+    specs.CpuSpec: _Entry(
+        "x86:X86Pmu",
+        by_rules={
+            "intel": "intel:IntelPmu",
+            "power8": "power:PowerPmu",
+            "power9": "power:PowerPmu",
+        },
+    ),
     specs.ArmSpec: _Entry("arm:ArmPmu"),
-    specs.UncoreSpec: _Entry("uncore:UncorePmu"),
+    specs.UncoreSpec: _Entry(
+        "uncore:UncorePmu",
+        by_rules={"intel": "uncore:IntelUncorePmu", "amd": "uncore:AmdUncorePmu"},
+    ),
     specs.CountingSpec: _Entry("counting:counting_pmu"),
+    specs.MsrSpec: _Entry("msr:MsrPmu"),
+    specs.CstateSpec: _Entry("msr:CstatePmu"),
     specs.RaplSpec: _Entry("rapl:RaplPmu"),
     specs.NestSpec: _Entry("nest:NestPmu", {"register": errno.ENOMEM, "engine": errno.EIO}),
     specs.CpumCfSpec: _Entry("cpum_cf:CpumCfPmu", {"qctri": errno.EINVAL}),
@@ -38,8 +51,10 @@ FAULT_POINTS = {
 
 def register(kernel: Kernel, drivers: dict[str, Driver], spec: PmuSpec) -> None:
     """A driver refuses bad settings. One that fails to register is left out, as at a real boot."""
-    factory = resolve_name(f"perffs.pmu.{_DRIVERS[type(spec)].factory}")
-    driver: Driver = factory(spec, kernel.platform)
+    entry = _DRIVERS[type(spec)]
+    factory = entry.by_rules.get(getattr(spec, "rules", ""), entry.factory)
+    driver: Driver = resolve_name(f"perffs.pmu.{factory}")(spec, kernel.platform)
+    driver.load_rates()
     try:
         driver.register(list(drivers.values()))
     except PerfError as error:

@@ -59,6 +59,8 @@ def proc_dir(tree: Tree) -> Dir:
     }
     if world.machine.perf_event:
         sysctls |= {name: _sysctl(tree, name) for name in _SYSCTLS}
+    for name in kernel.release.lacks("sysctl"):
+        sysctls.pop(name, None)
     files: dict[str, Node] = {
         "sys": Dir({"kernel": Dir(sysctls)}),
         "cpuinfo": File(lambda: cpuinfo(world), sized=True),

@@ -11,6 +11,7 @@ from perffs.text import key_values
 from perffs.tree.clock import clock_dir
 from perffs.tree.events import RINGS, events_dir, rings_dir
 from perffs.tree.faults import faults_file
+from perffs.tree.kernfs import in_sysfs_order
 from perffs.tree.nodes import Dir, File
 from perffs.tree.proc import proc_dir
 from perffs.tree.symfs import symfs_dir
@@ -75,10 +76,11 @@ def _device_file(kernel: Kernel, file: DeviceFile) -> File:
 
 def root_dir(tree: Tree) -> Dir:
     world, log = tree.world, tree.world.messages
+    sys = sys_dir(tree)
     root = Dir(
         {
             "README": File(README),
-            "sys": sys_dir(tree),
+            "sys": sys,
             "proc": proc_dir(tree),
             "clock": clock_dir(tree),
             "tasks": tasks_dir(tree),
@@ -98,4 +100,5 @@ def root_dir(tree: Tree) -> Dir:
     )
     for path, file in device_files(world, tree.drivers).items():
         root.graft(path, _device_file(tree.kernel, file))
+    root.graft("sys", in_sysfs_order(sys))
     return root

@@ -36,8 +36,9 @@ def _pmu_dir(tree: Tree, pmu: Driver) -> Dir:
         directory.graft(path, File(partial(bytes.fromhex, digits), sized=True))
     for name, cpus in pmu.cpu_files().items():
         directory.graft(name, File(partial(_ended, cpus, ending(name)), sized=True))
-    interval = line(lambda: pmu.mux_interval // NS_PER_MS, set_interval)
-    directory.graft("perf_event_mux_interval_ms", interval)
+    if tree.kernel.release.has("sysfs.mux_interval"):
+        interval = line(lambda: pmu.mux_interval // NS_PER_MS, set_interval)
+        directory.graft("perf_event_mux_interval_ms", interval)
     return directory
 
 

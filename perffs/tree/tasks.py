@@ -60,7 +60,11 @@ def _rates(entry: Entry) -> ListFile:
     tree, task = entry
 
     def apply(rates: Sequence[Rate], replace: bool) -> None:
-        tree.world.set_rates(task, ({} if replace else task.model.rates) | dict(rates))
+        last = dict(rates)
+        for dropped in rates:
+            if dropped.rate != last[dropped.source]:
+                tree.world.log(f"{task}: a later line of one write replaces the rate {dropped}")
+        tree.world.set_rates(task, ({} if replace else task.model.rates) | last)
 
     return ListFile(
         lambda: [Rate(*item) for item in task.model.rates.items()],

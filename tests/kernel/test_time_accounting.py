@@ -191,8 +191,17 @@ def test_software_members_share_a_mixed_groups_fate(box):
     assert clock.count() == (8 * MS, 16 * MS, 8 * MS)
 
 
-def test_orphans_count_from_the_next_pass(box):
+def test_the_siblings_of_a_closed_leader_keep_counting(box):
     leader, sibling = box.group(2, "task-clock pid=100")
+    leader.close()
+
+    box.advance("5ms")
+
+    assert sibling.ms() == (5, 5)
+
+
+def test_those_of_a_disabled_leader_count_from_the_next_pass(box):
+    leader, sibling = box.group(2, "task-clock pid=100", leader="disabled")
     leader.close()
 
     box.advance("5ms")

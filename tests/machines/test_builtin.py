@@ -1,7 +1,6 @@
 """What holds for every built-in machine, through a real mount and with real perf."""
 
 import re
-from itertools import groupby
 
 import pytest
 
@@ -9,19 +8,22 @@ from perffs.config import machine as machines
 from tests.machines.support import outcome, sysfs
 from tests.support.commands import perffs, require, run
 
-NAMES = [name for name in machines.builtin_names() if machines.load(machines.find(name)).pmu]
 # An event that is the machine's own, and its count in the second for which task 4242 runs.
 OWN_EVENTS = {
     "generic": "nest_mem/read/",
     "intel-skylake": "uncore_imc_3/cas_count_write/",
     "intel-hybrid": "cpu_core/slots/",
+    "intel-sapphirerapids": "uncore_cha_7/event=0x35,umask=0xc817fe01/",
     "amd-zen4": "amd_l3/event=4,umask=0xff/",
     "arm-neoverse": "armv8_pmuv3_0/l2d_cache/",
+    "arm-biglittle": "armv8_pmuv3_0/l2d_cache/",
     "power8": "Nest_PowerBus_BW/External/",
     "power9": "nest_mcs23_imc/PM_MCS23_128B_WR_DISP_PORT01/",
     "s390": "cpum_cf/SHA_FUNCTIONS/",
     "s390-z16": "cpum_cf/NNPA_INVOCATIONS/",
 }
+# Those that have a core PMU.
+NAMES = [name for name in machines.builtin_names() if name not in ("ia64", "vm-no-pmu")]
 NO_EVENT_TABLES = {"PERF_CPUID": "GenuineIntel-6-00-0"}
 
 
@@ -37,7 +39,7 @@ def test_a_machine_counts_and_samples_through_a_mount(mount, name):
     box = mount("--machine", name, "--rate", f"{OWN_EVENTS[name]}=4321")
     own = box.open(f"{OWN_EVENTS[name]} cpu=0")
     box.write("tasks/4242/rates", "cycles 1e9")
-    sampling = box.open("cycles pid=4242 sample_period=100000000 sample_type=tid")
+    sampling = box.open("cycles pid=4242 cpu=0 sample_period=100000000 sample_type=tid")
 
     box.advance("1s")
 
@@ -46,7 +48,7 @@ def test_a_machine_counts_and_samples_through_a_mount(mount, name):
 
 
 def encoded_by_perf(sys, events):
-    """(type, config, config1) of each attr that perf prints, without its retries."""
+    """(type, config, config1) of each attr that perf prints."""
     selectors = [word for event in events for word in ("-e", event)]
     env = {"SYSFS_PATH": sys, **NO_EVENT_TABLES}
     printed = run("perf", "stat", "-vv", *selectors, "true", env=env, check=False).stderr
@@ -57,8 +59,7 @@ def encoded_by_perf(sys, events):
         found = re.search(rf"^ +(?:{{ bp_addr, )?{name}[ }}]+(\w+)", block, re.MULTILINE)
         return int(found[1], 0) if found else 0
 
-    attrs = (tuple(field(b, name) for name in ("type", "config", "config1")) for b in blocks)
-    return [attr for attr, _ in groupby(attrs)]
+    return {tuple(field(b, name) for name in ("type", "config", "config1")) for b in blocks}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -73,13 +74,13 @@ def test_real_perf_encodes_every_alias_as_perffs_does(mount, boot, name):
     assert len(ours) == sum(
         "." not in path.name for path in sys.glob("bus/event_source/devices/*/events/*")
     )
-    pending = [(attr, list(same)) for attr, same in groupby(ours, ours.get)]
+    pending = dict(ours)
 
     # perf gives up early if this host has a PMU of the same type that refuses an event.
     while pending:
-        theirs = encoded_by_perf(sys, [event for _, events in pending for event in events])
-        assert theirs == [attr for attr, _ in pending[: len(theirs)]]
-        del pending[: len(theirs)]
+        theirs = encoded_by_perf(sys, pending)
+        assert theirs <= set(pending.values())
+        pending = {event: attr for event, attr in pending.items() if attr not in theirs}
 
 
 def test_real_perf_lists_the_nest_events(mount):
@@ -101,7 +102,7 @@ def test_default_rates_are_plausible_together(boot, name):
     names = {"cycles", "instructions"} | {
         event for pair in pairs for event in pair if not outcome(box, f"{event} pid=100")
     }
-    events = {event: box.open(f"{event} pid=100") for event in names}
+    events = {event: box.open(f"{event} pid=100 cpu=0") for event in names}
 
     box.advance("1s")
 

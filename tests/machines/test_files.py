@@ -12,11 +12,14 @@ from perffs.errors import StartError
 from tests.machines.support import OPENS, outcome, sysfs
 from tests.support.machine import fails_with
 
+MODEL_RULES = Path(__file__).with_name("format1-model-rules.toml")
 FROZEN = Path(__file__).with_name("format1.toml")
 
 
-def test_the_frozen_sample_uses_every_driver():
-    assert {type(pmu) for pmu in machines.load(FROZEN).pmu} == set(get_args(AnyPmuSpec))
+def test_the_frozen_samples_use_every_driver():
+    used = {type(pmu) for path in (FROZEN, MODEL_RULES) for pmu in machines.load(path).pmu}
+
+    assert used == set(get_args(AnyPmuSpec))
 
 
 def test_a_file_of_format_1_still_counts_the_same(boot):

@@ -48,6 +48,8 @@ GENERIC = {
     "stalled-cycles-backend": (None, None),
     "ref-cycles": ("event=0x00,umask=0x03", "event=0x120,umask=0x01"),
 }
+# intel_pmu_ref_cycles_ext, since Golden Cove.
+NEW_REF_CYCLES = {"ref-cycles": ("event=0x3c,umask=0x01", None)}
 
 
 @pytest.mark.parametrize(
@@ -56,6 +58,7 @@ GENERIC = {
         ("intel-skylake", "cpu", 0, 0),
         ("intel-hybrid", "cpu_core", 0, 0),
         ("intel-hybrid", "cpu_atom", 16, 0),
+        ("intel-sapphirerapids", "cpu", 0, 0),
         ("amd-zen4", "cpu", 0, 1),
     ],
 )
@@ -63,7 +66,8 @@ def test_a_generic_event_has_a_file_and_opens_or_has_neither(boot, machine, pmu,
     box = boot(machine=machine)
     files = sysfs_files(box, f"{pmu}/events")
 
-    for name, row in GENERIC.items():
+    newer = machine in ("intel-hybrid", "intel-sapphirerapids")
+    for name, row in (GENERIC | NEW_REF_CYCLES if newer else GENERIC).items():
         assert files.get(name) == row[column]
         assert outcome(box, f"{name} cpu={cpu}") == (OPENS if row[column] else ENOENT)
     assert outcome(box, f"cycles config=10 cpu={cpu}") == EINVAL

@@ -185,7 +185,7 @@ class SlowCore:
         return (0 if event.leader.pinned else 2) + (event.task is not None)
 
     def admit(self, event):
-        if self.matches(event):
+        if self.context_runs(event):
             self.redo(self.cpu_of(event), event.leader.in_hardware, self.pass_of(event))
 
     def rotate(self, cpu):
@@ -345,13 +345,17 @@ class SlowCore:
                 self.admit(leader)
         event.leader = leader or event
         self.events.append(event)
-        if enabled:
-            self.enable(event)
+        event.state = INACTIVE if enabled else OFF
+        context = [e for e in self.events if e.attached and e.task is event.task]
+        context = [e for e in context if e.task or e.cpu == event.cpu]
+        if min(event.state, event.leader.state) >= INACTIVE or context == [event]:
+            self.admit(event)
 
     def enable(self, event):
         if event.state < INACTIVE and event.attached:
             event.state = INACTIVE
-            self.admit(event)
+            if self.matches(event) and (event.leader is event or event.leader.state == ACTIVE):
+                self.admit(event)
 
     def disable(self, event):
         if event.state >= INACTIVE:
@@ -360,10 +364,9 @@ class SlowCore:
 
     def detach(self, event):
         if event.attached:
-            self.take_off(event)
             for orphan in self.group(event) if event.leader is event else ():
-                orphan.leader, orphan.in_hardware = orphan, orphan.hardware
-                orphan.position = next(self._stamps)
+                orphan.leader, orphan.in_hardware = orphan, event.in_hardware
+                orphan.position = orphan.placed = next(self._stamps)
             event.leader, event.state, event.attached = event, min(event.state, OFF), False
             if event.task and not any(e.task is event.task and e.attached for e in self.events):
                 self.marked.discard(event.task)
@@ -408,7 +411,7 @@ class SlowCore:
     def fork(self, parent, child):
         self.tasks.append(child)
         own = [e for e in self.events if e.task is parent and e.leader is e and e.inherit]
-        for leader in sorted(own, key=lambda event: (not event.pinned, event.position)):
+        for leader in sorted(own, key=lambda event: (not event.pinned, event.cpu, event.position)):
             first = None
             for event in self.group(leader):
                 root = event.root

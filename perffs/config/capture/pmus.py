@@ -27,11 +27,17 @@ _DRIVERS = (
     ("cpum_sf", "", ["cpum_sf"]),
     ("nest", "cpumask", ["[Nn]est_*"]),
     ("rapl", "cpumask", ["power", "power_core"]),
+    ("msr", "", ["msr"]),
+    ("cstate", "cpumask", ["cstate_*"]),
     ("counting", "cpumask", ["uncore_*free_running*"]),
     ("uncore", "cpumask", ["uncore_*", "amd_df", "amd_l[23]", "amd_nb", "amd_umc_*"]),
 )
 _PROBES = ("tracepoint", "breakpoint", "kprobe", "uprobe")
-_BORROWED = ("counters", "fixed_counters", "constraints", "energy_unit", "ram_energy_unit")
+_BORROWED = (
+    *("rules", "counters", "fixed_counters", "constraints", "extra_registers"),
+    *("precise_aliases", "min_periods", "extended_registers", "alternatives", "task_alternatives"),
+    *("energy_unit", "ram_energy_unit", "scope"),
+)
 
 
 def describe(folders: Sequence[Folder], like: Data) -> list[Section]:
@@ -127,11 +133,15 @@ def _strings(table: Data) -> PmuStrings:
 def _model(table: Data, like: Data) -> tuple[str, Data] | None:
     """The built-in machine and PMU that know what sysfs does not say about this one."""
     name, driver = table["name"], table["driver"]
-    if driver == "cpu" and (name != "cpu" or "slots" in table["events"]):
+    if driver == "cpu" and name != "cpu":
         like = builtin("intel-hybrid")
-        name = "cpu_core" if name in ("cpu", "cpu_core") else "cpu_atom"
+        name = "cpu_core" if name == "cpu_core" else "cpu_atom"
+    elif driver == "cpu" and "slots" in table["events"]:
+        like = builtin("intel-sapphirerapids")
     elif name.startswith("uncore_"):
         like, name = builtin("intel-skylake"), "uncore_imc"
+    elif name.startswith("amd_umc_"):
+        name = "amd_umc"
     elif driver == "cpu" and all(pmu["name"] != name for pmu in like["pmu"]):
         like = builtin("generic")
     same = (pmu for pmu in like["pmu"] if (pmu["name"], pmu["driver"]) == (name, driver))
@@ -152,6 +162,8 @@ def _add_settings(section: Section, like: Data) -> None:
         borrowed = {key: model[key] for key in _BORROWED if key in model}
         if driver == "cpu":
             borrowed |= _core_settings(table, model)
+        elif driver in ("msr", "cstate"):
+            borrowed |= _register_rates(table, model)
         if borrowed:
             table |= borrowed
             notes.append(f"Taken from {model['name']} of {machine}: {', '.join(borrowed)}.")
@@ -164,9 +176,17 @@ def _core_settings(table: Data, model: Data) -> Data:
         named = strings.encoded(filter(generic_event, strings.aliases()))
         generic = {name: attr.config for name, attr in named.items()} | generic
     settings = {"generic": {name: v for name, v in generic.items() if name not in table["events"]}}
+    if "mem-loads-aux" in table["events"] and "helpers" in model:
+        settings["helpers"] = model["helpers"]
     if "max_precise" not in table["caps"] and "max_precise" in model.get("caps", {}):
         return settings | {"max_precise": int(model["caps"]["max_precise"])}
     return settings
+
+
+def _register_rates(table: Data, model: Data) -> Data:
+    """The model's rates, for the registers that this PMU has too."""
+    rates = {alias: rate for alias, rate in model["rates"].items() if alias in table["events"]}
+    return {"rates": rates} | {key: model[key] for key in ("default_rate",) if key in model}
 
 
 def _add_s390_settings(section: Section) -> None:

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
-_HEX_KEYS = ("mask", "codes", "leader", "region_size", "authorization")
+_HEX_KEYS = (
+    *("mask", "codes", "leader", "bits", "becomes", "helper", "alternatives", "task_alternatives"),
+    *("region_size", "authorization"),
+)
 
 
 class Section(NamedTuple):

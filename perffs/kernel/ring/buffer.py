@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from perffs.abi import constants as c
 from perffs.abi import records
+from perffs.abi.releases import Release
 from perffs.kernel.event import Event
 from perffs.kernel.ring.provenance import Provenance
 from perffs.kernel.ring.wakeups import RingWakeups
@@ -29,7 +30,9 @@ class Ring:
     The control page shows positions as the kernel does: a backward ring counts down from 0.
     """
 
-    def __init__(self, memory: mmap, page_size: int, owner: Event, *, overwrite: bool) -> None:
+    def __init__(
+        self, memory: mmap, page_size: int, owner: Event, release: Release, *, overwrite: bool
+    ) -> None:
         self.memory = memory
         self.size = len(memory) - page_size
         self.order = owner.layout.byte_order
@@ -46,7 +49,7 @@ class Ring:
         self._words = memoryview(memory)[:page_size].cast("Q")
         self._intact = 0  # overwrite: the oldest unread record that is still whole
         self._head_withheld = False
-        self._init_user_page()
+        self._init_user_page(release)
 
     def release(self) -> None:
         self._words.release()
@@ -55,12 +58,14 @@ class Ring:
 
     # The control page
 
-    def _init_user_page(self) -> None:
+    def _init_user_page(self, release: Release) -> None:
         """perf_event_init_userpage."""
-        self._words[c.PAGE_CAPABILITIES // 8] = c.CAP_BIT0_IS_DEPRECATED
-        struct.pack_into("=I", self.memory, c.PAGE_SIZE_FIELD, c.PAGE_HEADER_BYTES)
-        self._words[c.PAGE_DATA_OFFSET // 8] = self._data_at
-        self._words[c.PAGE_DATA_SIZE // 8] = self.size
+        if release.has("page.capabilities"):
+            self._words[c.PAGE_CAPABILITIES // 8] = c.CAP_BIT0_IS_DEPRECATED
+            struct.pack_into("=I", self.memory, c.PAGE_SIZE_FIELD, c.PAGE_HEADER_BYTES)
+        if release.has("page.data_offset"):
+            self._words[c.PAGE_DATA_OFFSET // 8] = self._data_at
+            self._words[c.PAGE_DATA_SIZE // 8] = self.size
 
     def show_totals(self, count: int, time_enabled: int, time_running: int) -> None:
         """Under the page's sequence lock, which is odd while the fields change."""

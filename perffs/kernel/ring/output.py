@@ -53,7 +53,7 @@ class Output:
             return False
         self._stats.records_offered += 1
         needed = len(record) + (event.layout.lost_size if ring.pending_lost else 0)
-        dropped = self._faults.rules and self._faults.fires("output", event.pmu.name)
+        dropped = self._faults.rules and self._faults.fires("output", event.pmu.name, event.attr)
         if dropped or needed > ring.free():
             ring.lose(event)
             return False

@@ -102,11 +102,12 @@ class RingWakeups:
 class WaitQueue:
     """Who waits on one opened event. Its inherited copies share it."""
 
-    __slots__ = ("_event", "_held", "_signalled_at", "fasync", "signaller", "waiters")
+    __slots__ = ("_event", "_held", "_signalled_at", "fasync", "hangs_up", "signaller", "waiters")
 
     def __init__(self, event: Event) -> None:
         self._event = event
         self.waiters: tuple[Waiter, ...] = ()
+        self.hangs_up = True  # when the event's tasks have exited; false on the oldest release
         self.fasync = Fasync()
         self.signaller: Signaller | None = None
         self._signalled_at = 0  # the ring's position at the latest wake-up
@@ -125,7 +126,7 @@ class WaitQueue:
     def revents(self) -> int:
         """What poll would say."""
         ring = self._event.ring
-        if self._event.hung_up or ring is None:
+        if (self._event.hung_up and self.hangs_up) or ring is None:
             return select.POLLHUP
         return select.POLLIN if ring.wakeups.pending else 0
 

@@ -109,12 +109,13 @@ class Sampler:
         self.peak_rate = 0  # the highest that it has had
         self.progress = 0
         self.overflows = 0
+        self.muted = False  # by a rule in faults: it counts, and never overflows
         self.budget = 0  # event_limit: the overflows left, or 0 for no limit
         self.plans: dict[Task, Plan] = {}
         self._last_overflow = -NEVER
         self._progress_at_tick = 0
         self._old_period = 0  # see `change_period`
-        self._use(1 if attr.freq else attr.sample_period)
+        self._use(event.pmu.first_period(event) if attr.freq else attr.sample_period)
         self.due = self.stride
 
     # The period
@@ -161,8 +162,8 @@ class Sampler:
             self._reload()
 
     def set_rate(self, rate: int) -> None:
-        self.rate = rate
-        self.peak_rate = max(self.peak_rate, rate)
+        self.rate = 0 if self.muted else rate
+        self.peak_rate = max(self.peak_rate, self.rate)
 
     # Looking ahead
 
@@ -226,6 +227,8 @@ class Sampler:
         return self._count(now, events * UNIT, 0, tick, throttled=False)
 
     def _count(self, start: int, amount: int, rate: int, tick: int, throttled: bool) -> list[Run]:
+        if self.muted:
+            return []
         before = self.progress
         self.progress += amount
         runs = []

@@ -27,7 +27,7 @@ class PmuContext:
         self.nr_pinned = 0
         self.nr_cgroups = 0
         self.rotate_necessary = False  # a flexible group did not fit
-        self.has_orphans = False  # siblings of a closed leader wait for a pass
+        self.has_orphans = False  # siblings of a closed leader that was not running wait for a pass
         self._indexes = itertools.count(1)
 
     @staticmethod

@@ -28,6 +28,7 @@ _MIGRATION = Occurrence("cpu-migrations", 1, in_kernel=True)
 class Lifecycle(Observer):
     def __init__(self, core: Core) -> None:
         self._core = core
+        self._release = core.release
         self._time = core.time
         self._contexts = core.contexts
         self._membership = core.membership
@@ -96,7 +97,8 @@ class Lifecycle(Observer):
         self._announcer.announce_cgroups(child)
         if parent and (ctx := self._contexts.by_task.get(parent)):
             is_thread = child.pid == parent.pid
-            for leader in ctx.leaders():
+            # perf_event_init_context walks a tree that is ordered by CPU first.
+            for leader in sorted(ctx.leaders(), key=lambda one: (not one.attr.pinned, one.cpu)):
                 # inherit_task_group
                 if leader.attr.inherit and (is_thread or not leader.attr.inherit_thread):
                     self._inherit_group(leader, child)
@@ -137,7 +139,8 @@ class Lifecycle(Observer):
         if task.running:
             for pmu, first in passes.items():
                 self._time.scheduler(task.cpu).ctx_resched(pmu, first)
-        misc = c.MISC_COMM_EXEC if task.memory else 0  # a kernel thread is only named
+        # A kernel thread is only named.
+        misc = c.MISC_COMM_EXEC if task.memory and self._release.has("attr.comm_exec") else 0
         comm = records.comm(task.pid, task.tid, task.comm, misc)
         self._announcer.announce(task, comm, *records.mappings_of(task))
 

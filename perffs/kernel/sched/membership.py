@@ -6,13 +6,13 @@ called.
 
 import itertools
 
-from perffs.kernel.event import INACTIVE, Cause, Event
+from perffs.kernel.event import ACTIVE, INACTIVE, Cause, Event
 from perffs.kernel.platform import Platform
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.ring.output import Output
 from perffs.kernel.sampling.sampler import Sampler
 from perffs.kernel.sampling.throttle import Throttle
-from perffs.kernel.sched.context import Context, Contexts
+from perffs.kernel.sched.context import Context, Contexts, PmuContext
 from perffs.kernel.sched.scheduler import Scheduler
 from perffs.kernel.stats import Stats
 from perffs.kernel.time.lazy import LazyTime
@@ -47,7 +47,10 @@ class Membership:
         self.attach(event, first=internal)
         event.pmu.opened(event)
         if enabled:
-            self.enable(event)
+            self.mark_enabled(event)
+        # An event that is off needs no pass, but the first of a context gets one all the same.
+        if event.enabled or len(event.ctx.events) == 1:
+            self._time.scheduler_of(event).install(event)
 
     def free(self, event: Event) -> None:
         """_free_event, for one that has left its context."""
@@ -106,18 +109,18 @@ class Membership:
             elif member.state is INACTIVE:
                 member.change(Cause.DISABLE)
         if leader.state is INACTIVE:
-            scheduler.admit(leader)
+            scheduler.install(leader)
 
     def detach(self, event: Event) -> None:
         """perf_remove_from_context. The event keeps its totals, and cannot be enabled again."""
         if event.detached:
             return
         scheduler = self._time.scheduler_of(event)
-        scheduler.take_off(event)
+        scheduler.take_off_alone(event)
         for member in event.group():
             member.settle()
         event.ctx.remove(event)
-        self._group_detach(event)
+        self._group_detach(event, scheduler)
         event.change(Cause.REMOVE)
         event.detached = True
         if event.cgroup is not None:
@@ -125,7 +128,7 @@ class Membership:
         if event.task and not event.ctx.events:
             self.drop_context(event.task)
 
-    def _group_detach(self, event: Event) -> None:
+    def _group_detach(self, event: Event, scheduler: Scheduler) -> None:
         """perf_group_detach: each sibling of a leader that leaves becomes a group of its own."""
         if not event.is_leader:
             event.leader.siblings.remove(event)
@@ -135,10 +138,20 @@ class Membership:
         event.pmu_ctx.remove(event)
         orphans, event.siblings = event.siblings, []
         for orphan in orphans:
-            orphan.leader = orphan
-            event.ctx.pmu_ctx(orphan.pmu).add(orphan)
-            orphan.pmu_ctx.has_orphans = True
-            self.update_rate(orphan)
+            self._promote(orphan, event.pmu_ctx, scheduler)
+
+    def _promote(self, orphan: Event, pmu_ctx: PmuContext, scheduler: Scheduler) -> None:
+        """perf_promote_sibling_to_leader. A software event stays in its hardware group's queue."""
+        if orphan.pmu.needs_leader(orphan):
+            scheduler.take_off(orphan)
+            orphan.change(Cause.ORPHANED)
+        orphan.leader = orphan
+        pmu_ctx.add(orphan)
+        if orphan.state is ACTIVE:
+            pmu_ctx.active[False][orphan] = None
+        else:
+            pmu_ctx.has_orphans = True
+        self.update_rate(orphan)
 
     def drop_context(self, task: Task) -> None:
         scheduler = self._time.scheduler(task.cpu)
@@ -157,11 +170,14 @@ class Membership:
             can_count = can_count and event.leader.cgroup in cgroup_lineage(task.cgroup)
         event.tally.rate = event.pmu.rate(event, task) if can_count else 0
         if event.sampler:
+            event.sampler.muted = self._platform.faults.would_fire("overflow", event)
             event.sampler.set_rate(event.pmu.sample_rate(event, task) if can_count else 0)
 
     def mark_enabled(self, event: Event) -> bool:
         """Enable it without a pass. False if it was enabled already, or cannot be."""
         if event.state >= INACTIVE or event.detached:
+            return False
+        if event.is_leader and event.pmu.needs_leader(event):
             return False
         event.change(Cause.ENABLE)
         event.enabled_at, event.age_when_enabled = self._platform.world.now, event.age()

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from operator import attrgetter
 
+from perffs.abi.releases import Release
 from perffs.kernel.event import ACTIVE, INACTIVE, SCHED_IN, SCHED_OUT, Cause, Event
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.sampling.sampler import Sampler
@@ -39,7 +40,9 @@ def pass_of(leader: Event) -> Pass:
 class Scheduler:
     """struct perf_cpu_context."""
 
-    def __init__(self, cpu: Cpu, cpu_ctx: Context, timeline: Timeline, stats: Stats) -> None:
+    def __init__(
+        self, cpu: Cpu, cpu_ctx: Context, timeline: Timeline, stats: Stats, release: Release
+    ) -> None:
         self.cpu = cpu
         self.cpu_ctx = cpu_ctx
         self.task_ctx: Context | None = None  # the running task's
@@ -53,6 +56,7 @@ class Scheduler:
         self.timeline = timeline
         self._cgroup_events: Counter[str] = Counter()
         self._stats = stats
+        self._one_context = release.has("sched.one_context")
 
     def pmu_ctxs(self) -> list[PmuContext]:
         """Of the CPU, and then of the running task."""
@@ -155,13 +159,16 @@ class Scheduler:
             self.upsets += 1
 
     def _group_sched_out(self, leader: Event) -> None:
+        self._leader_sched_out(leader)
+        for sibling in leader.siblings:
+            if sibling.state is ACTIVE:
+                self._event_sched_out(sibling)
+
+    def _leader_sched_out(self, leader: Event) -> None:
         del leader.pmu_ctx.active[leader.attr.pinned][leader]
         if leader.attr.exclusive:
             self.exclusive.pop(leader.pmu_ctx.pmu, None)
         self._event_sched_out(leader)
-        for sibling in leader.siblings:
-            if sibling.state is ACTIVE:
-                self._event_sched_out(sibling)
 
     def _event_sched_out(self, event: Event) -> None:
         event.pmu.remove(event, self.cpu)
@@ -181,6 +188,25 @@ class Scheduler:
                 self._event_sched_out(event)
             self._note_holders(event.pmu_ctx.pmu)
 
+    def take_off_alone(self, event: Event) -> None:
+        """__perf_remove_from_context: the siblings of a leader that leaves keep their counters."""
+        if event.state is ACTIVE and event.is_leader:
+            self._leader_sched_out(event)
+            self._note_holders(event.pmu_ctx.pmu)
+        else:
+            self.take_off(event)
+
+    def install(self, event: Event) -> None:
+        """__perf_install_in_context: redo the pass of a new event, even if it cannot run now."""
+        if event.ctx not in (self.cpu_ctx, self.task_ctx):
+            return
+        if event.cgroup not in (None, *self.cgroups):
+            return
+        if self._pass_could_move_others(event.leader):
+            self.ctx_resched(event.pmu_ctx.pmu, pass_of(event.leader))
+        elif event.state is INACTIVE:
+            self.admit(event)
+
     def admit(self, event: Event) -> None:
         """The end of __perf_event_enable: redo the event's pass, if it can run here and now."""
         leader, pmu_ctx = event.leader, event.pmu_ctx
@@ -188,6 +214,8 @@ class Scheduler:
         if event.ctx not in (self.cpu_ctx, self.task_ctx):
             return
         if event.cpu not in (-1, self.cpu.index) or leader.cgroup not in (None, *self.cgroups):
+            return
+        if event is not leader and leader.state is not ACTIVE:
             return
         if self._pass_could_move_others(leader):
             self.ctx_resched(pmu, pass_of(leader))
@@ -222,18 +250,19 @@ class Scheduler:
     def switch_in(self, ctx: Context | None) -> None:
         """perf_event_context_sched_in.
 
-        If the task has any pinned group, the CPU's flexible ones make way on every PMU.
+        If the task has any pinned group, the CPU's flexible ones make way on every PMU. Before
+        a task had one context for all PMUs, they did so only on the PMU of that group.
         """
         self.follow_cgroup()
         self.task_ctx = ctx
         if ctx is None:
             return
-        if any(pmu_ctx.nr_pinned for pmu_ctx in ctx.by_pmu.values()):
+        if self._one_context and any(pmu_ctx.nr_pinned for pmu_ctx in ctx.by_pmu.values()):
             for pmu in ctx.by_pmu | self.cpu_ctx.by_pmu:
                 self.ctx_resched(pmu, Pass.TASK_PINNED)
         else:
-            for pmu in ctx.by_pmu:
-                self.ctx_resched(pmu, Pass.TASK_FLEXIBLE)
+            for pmu, pmu_ctx in ctx.by_pmu.items():
+                self.ctx_resched(pmu, Pass.TASK_PINNED if pmu_ctx.nr_pinned else Pass.TASK_FLEXIBLE)
 
     # Cgroups
 

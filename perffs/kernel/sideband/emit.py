@@ -58,7 +58,7 @@ def emit_sideband(core: Core, event: Event, caller: Caller, pid: int, flags: int
         raise invalid(f"emit flags {flags:#x} has a bit outside 0xf")
     core.time.catch_up(cpu)
     target = task_of_pid(core.world, caller, pid)
-    check_may_inspect(caller, target)
+    check_may_inspect(caller, target, core.release)
     if not flags:
         raise PerfError(errno.EACCES, "no emit flag is set, which the proposed ioctl calls EACCES")
     for kind in _KINDS:

@@ -41,7 +41,7 @@ def fetch_attr(core: Core, caller: Caller, address: int) -> Attr:
 
 def paranoia(core: Core, caller: Caller) -> int:
     """The level of perf_event_paranoid that binds this caller."""
-    return -1 if perfmon_capable(caller) else core.sysctls.perf_event_paranoid
+    return -1 if perfmon_capable(caller, core.release) else core.sysctls.perf_event_paranoid
 
 
 def denied(core: Core, what: str, remedy: str, rule: str) -> PerfError:
@@ -68,8 +68,9 @@ def _check_known(release: Release, attr: Attr) -> None:
     if attr.reserved_1 or attr.reserved_2 or attr.reserved_3:
         raise _invalid("a reserved field of the attr is set")
     for name in release.lacks("attr"):
-        if name in BIT_FIELDS and getattr(attr, name):
-            raise _invalid(f"{lacks} the attr bit {name}")
+        if getattr(attr, name):
+            kind = "bit" if name in BIT_FIELDS else "field"
+            raise _invalid(f"{lacks} the attr {kind} {name}")
     for field in ("sample_type", "read_format"):
         if unknown := getattr(attr, field) & ~release.known_bits(field):
             names = (name for name, bit in MASKS[field].items() if bit & unknown)

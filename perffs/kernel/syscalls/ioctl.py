@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 from perffs.abi import constants as c
+from perffs.abi.attr import Attr
 from perffs.errors import PerfError
 from perffs.kernel.caller import (
     Caller,
@@ -39,18 +40,25 @@ class Ioctl:
         self._event = event
         self._caller = caller
         self._argument = argument
+        self._name = ""  # of the request
 
     def run(self, request: int) -> None:
         if request not in _REQUESTS:
             reason = f"{request:#x} is not an ioctl of perf events"
+            raise PerfError(errno.ENOTTY, reason, rule="_perf_ioctl")
+        self._name, release = c.IOCTL_NAMES[request], self._core.release
+        if self._name in release.lacks("ioctl"):
+            reason = f"Linux {release.name} does not have the ioctl {self._name}"
             raise PerfError(errno.ENOTTY, reason, rule="_perf_ioctl")
         _REQUESTS[request](self)
 
     def _fetch(self, layout: str) -> tuple[int, ...]:
         return get_user(self._caller.memory, self._argument, layout, _ARGUMENT)
 
-    def _begin(self) -> None:
-        self._core.faults.check("ioctl", self._event.pmu.name)
+    def _begin(self, new_attr: Attr | None = None) -> None:
+        """A fault's condition sees the attr as the request would leave it."""
+        event = self._event
+        self._core.faults.check("ioctl", event.pmu.name, new_attr or event.attr, self._name)
 
     def _each(self) -> Iterator[Event]:
         """perf_event_for_each: the event or its whole group, each with its inherited copies."""
@@ -97,7 +105,7 @@ class Ioctl:
 
     def period(self) -> None:
         (value,) = self._fetch("Q")
-        self._begin()
+        self._begin(self._event.attr.copy(sample_period=value))
         event, rule = self._event, "_perf_event_period"
         if not event.sampler:
             raise PerfError(errno.EINVAL, "a counting event has no period to change", rule=rule)
@@ -151,7 +159,7 @@ class Ioctl:
 
     def query_bpf(self) -> None:
         rule = "perf_event_query_prog_array"
-        if not perfmon_capable(self._caller):
+        if not perfmon_capable(self._caller, self._core.release):
             raise PerfError(errno.EPERM, "QUERY_BPF needs CAP_PERFMON", rule=rule)
         reason = "QUERY_BPF is for tracepoints, which are not simulated"
         raise PerfError(errno.EINVAL, reason, rule=rule)

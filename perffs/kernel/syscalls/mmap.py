@@ -53,7 +53,7 @@ def clock_of(attr: Attr) -> int:
 
 class Rings:
     def __init__(self, platform: Platform, time: LazyTime, stats: Stats) -> None:
-        self._world, _, self._sysctls, self._faults = platform
+        self._world, self._release, self._sysctls, self._faults = platform
         self._time = time
         self._stats = stats
         self._page_size = self._world.machine.page_size
@@ -71,7 +71,7 @@ class Rings:
         ring = event.ring
         if ring and not caller.can_map(ring.memory):
             raise _invalid("the event writes to a ring of the tree, which a program cannot map")
-        self._faults.check("mmap", event.pmu.name)
+        self._faults.check_event("mmap", event)
         page_size = caller.page_size or self._page_size
         size = _data_size(event, vma.length, page_size)
         if ring is None:
@@ -106,7 +106,7 @@ class Rings:
             memory = caller.allocate_ring(size + page_size)
         except OSError as error:
             raise PerfError(errno.ENOMEM, f"the host gave no memory: {error.strerror}") from None
-        ring = Ring(memory, page_size, event, overwrite=overwrite)
+        ring = Ring(memory, page_size, event, self._release, overwrite=overwrite)
         self._stats.ring_bytes = total
         self.charges[ring] = charge
         self._book(charge, 1)

@@ -13,6 +13,7 @@ from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.abi.readformat import read_size
 from perffs.abi.records import layout_of
+from perffs.abi.releases import Release
 from perffs.errors import PerfError
 from perffs.kernel.caller import (
     Caller,
@@ -54,8 +55,8 @@ def check_open(
     machine = core.world.machine
     if not machine.perf_event:
         raise PerfError(errno.ENOSYS, f"{machine.name} has no perf_event_open")
-    if flags & ~c.FLAG_ALL:
-        raise _invalid(f"flags {flags:#x} has a bit outside {c.FLAG_ALL:#x}")
+    if flags & ~(known := core.release.known_bits("flags")):
+        raise _invalid(f"flags {flags:#x} has a bit outside {known:#x}")
     attr = fetch_attr(core, caller, attr_address)
     check_attr(core, caller, attr)
     _check_attr_is_allowed(core, caller, attr)
@@ -65,17 +66,24 @@ def check_open(
         raise _invalid("a cgroup event needs a cpu, and a descriptor as its pid")
     group_event = None if group_fd == -1 else event_of_fd(caller, group_fd, "group_fd")
     leader = None if flags & c.FLAG_FD_NO_GROUP else group_event
-    if leader and leader.state is EXIT:
-        reason = f"the task of the leader, {leader}, has exited"
+    must_be_alive = group_event if core.release.has("open.exited_group_fd") else leader
+    if must_be_alive and must_be_alive.state is EXIT:
+        reason = f"the task of the leader, {must_be_alive}, has exited"
         raise PerfError(errno.ENODEV, reason, rule="perf_event_open")
     task = None if pid == -1 or is_cgroup else task_of_pid(core.world, caller, pid)
     if task and leader and leader.attr.inherit != attr.inherit:
         raise _invalid(f"inherit must be the same as for the leader, {leader}")
 
     event = _event_alloc(core, attr, Target(cpu, task), leader, is_cgroup=is_cgroup)
+    if (cause := event.pmu.sees_other_tasks(event)) and paranoia(core, caller) >= 1:
+        what = f"count for a whole core, as {cause} does"
+        raise denied(core, what, "lower it to 0", "perf_allow_cpu")
     if is_cgroup:
         _cgroup_connect(event, caller, pid)
     _check_max_stack(core, attr)
+    if attr.sample_period and not event.pmu.interrupts:
+        reason = f"{event.pmu.name} has no interrupt, so it cannot sample"
+        raise PerfError(errno.EOPNOTSUPP, reason, rule="perf_event_open")
     _check_clock(event)
     _check_target_is_allowed(core, caller, event)
     if leader:
@@ -83,6 +91,7 @@ def check_open(
     if attr.aux_sample_size or attr.sample_type & c.SAMPLE_AUX:
         raise _invalid("AUX areas are not simulated", "perf_get_aux_event")
     limits.check(core.stats.events + 1, limits.EVENTS, "events", errno.EMFILE)
+    event.waitq.hangs_up = core.release.has("poll.hangup_on_exit")
     event.clock_offset = core.clock_offsets.get(clock_of(attr), 0)
     if group_event and flags & c.FLAG_FD_OUTPUT:
         core.rings.set_output(event, group_event)
@@ -100,7 +109,13 @@ def _check_attr_is_allowed(core: Core, caller: Caller, attr: Attr) -> None:
     if paranoid >= 2 and not attr.exclude_kernel:
         remedy = "set exclude_kernel, or lower it to 1"
         raise denied(core, "measure the kernel", remedy, "perf_allow_kernel")
-    if attr.namespaces and not perfmon_capable(caller):
+    if paranoid >= 2 and core.release.has("permission.kernel_callchains"):
+        if attr.sample_type & c.SAMPLE_CALLCHAIN and not attr.exclude_callchain_kernel:
+            remedy = "set exclude_callchain_kernel, or lower it to 1"
+            raise denied(core, "sample the kernel's callchains", remedy, "perf_allow_kernel")
+        if attr.text_poke:
+            raise denied(core, "set text_poke", "lower it to 1", "perf_allow_kernel")
+    if attr.namespaces and not perfmon_capable(caller, core.release):
         reason = "the namespaces bit needs CAP_PERFMON"
         raise PerfError(errno.EACCES, reason, rule="perf_event_open")
     check_period(core, attr, attr.sample_period)
@@ -121,7 +136,7 @@ def check_period(core: Core, attr: Attr, value: int, rule: str = "perf_event_ope
 def _check_target_is_allowed(core: Core, caller: Caller, event: Event) -> None:
     """perf_check_permission and find_get_context."""
     if event.task:
-        check_may_inspect(caller, event.task)
+        check_may_inspect(caller, event.task, core.release)
         core.world.live_task(event.task.tid)
     elif paranoia(core, caller) >= 1:
         remedy = "give a pid, or lower it to 0"
@@ -137,23 +152,34 @@ def _event_alloc(
     core: Core, attr: Attr, target: Target, leader: Event | None, *, is_cgroup: bool
 ) -> Event:
     """perf_event_alloc, as far as it concerns the PMU."""
-    rule, wanted = "perf_event_alloc", attr.sample_type
+    rule = "perf_event_alloc"
     if target.cpu != -1:
         core.world.cpu(target.cpu)  # refuses one that the machine lacks
     elif not target.task:
         raise _invalid("pid and cpu are both -1; give pid=, cpu= or both", rule)
-    if attr.inherit and wanted & c.SAMPLE_READ and not wanted & c.SAMPLE_TID:
-        raise _invalid("an inherited event that samples read must also sample tid", rule)
+    if attr.inherit:
+        _check_inherited_reads(core.release, attr)
     if leader:
         core.time.catch_up_event(leader)  # a driver looks at the states of the group's members
     event = init_event(core, attr, target, leader)
-    core.faults.check("open", event.pmu.name)
+    core.faults.check_event("open", event)
     if not event.pmu.task_context and (target.task or is_cgroup):
         reason = f"{event.pmu.name} counts for the machine, not for a task or a cgroup"
         raise _invalid(reason, rule)
     if attr.aux_output:
         raise PerfError(errno.EOPNOTSUPP, "AUX areas are not simulated", rule=rule)
     return event
+
+
+def _check_inherited_reads(release: Release, attr: Attr) -> None:
+    rule, cannot = "perf_event_alloc", f"in Linux {release.name}, an inherited event cannot"
+    if attr.read_format & c.FORMAT_GROUP and not release.has("open.inherit_with_group_format"):
+        raise _invalid(f"{cannot} have the read_format bit group", rule)
+    if attr.sample_type & c.SAMPLE_READ:
+        if not release.has("open.inherit_with_sample_read"):
+            raise _invalid(f"{cannot} sample read", rule)
+        if not attr.sample_type & c.SAMPLE_TID:
+            raise _invalid("an inherited event that samples read must also sample tid", rule)
 
 
 def _cgroup_connect(event: Event, caller: Caller, fd: int) -> None:
@@ -197,10 +223,23 @@ def pmus_for(pmus: Iterable[Pmu], attr: Attr) -> list[Pmu]:
     return of_its_type
 
 
+def _apply_old_extended_type_rules(release: Release, attr: Attr) -> None:
+    """Where a release does not look for the PMU that a config names, the name is dropped."""
+    if not release.has("open.extended_type"):
+        if attr.type == c.TYPE_HARDWARE:
+            reason = f"in Linux {release.name}, the upper half of a generic config names no PMU"
+            raise _invalid(reason, "x86_setup_perfctr")
+        attr.config &= c.HW_EVENT_MASK  # set_ext_hw_attr looks only at the three lowest bytes
+    elif _extended_type(attr) == c.TYPE_SOFTWARE and not release.has("open.software_in_idr"):
+        attr.config &= c.HW_EVENT_MASK  # to perf_init_event, it was a type that no PMU has
+
+
 def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = None) -> Event:
     """perf_init_event: the first PMU that does not answer ENOENT has the last word."""
     if attr.type in _NOT_SIMULATED:
         raise PerfError(errno.ENOENT, f"{_NOT_SIMULATED[attr.type]} are not simulated")
+    if _extended_type(attr):
+        _apply_old_extended_type_rules(core.release, attr)
     layout = layout_of(attr, core.byte_order)
     refusals = []
     for pmu in pmus_for(core.pmus.values(), attr):

@@ -24,7 +24,7 @@ def would_read(core: Core, event: Event, room: int | None) -> bool:
     """Whether `read` would give a reading. With no room given, whether `read_value` would."""
     if room is not None and (event.in_error or room < read_size(event)):
         return False
-    return not core.faults.would_fire("read", event.pmu.name)
+    return not core.faults.would_fire("read", event)
 
 
 def read(core: Core, event: Event, room: int) -> bytes:
@@ -35,11 +35,12 @@ def read(core: Core, event: Event, room: int) -> bytes:
     if room < needed:
         reason = f"this read_format needs {needed} bytes, not {room}"
         raise PerfError(errno.ENOSPC, reason, rule="__perf_read")
-    core.faults.check("read", event.pmu.name)
+    core.faults.check_event("read", event)
     read_format = event.attr.read_format
     if read_format & c.FORMAT_GROUP:
         # perf_read_group
-        _check_copies_match(event.leader)
+        if core.release.has("read.echild"):
+            _check_copies_match(event.leader)
         readings = [read_value(core, member) for member in event.group()]
         words = [len(readings)]
     else:

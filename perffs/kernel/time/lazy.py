@@ -23,6 +23,7 @@ from collections.abc import Iterable
 
 from perffs import limits
 from perffs.kernel.event import Event
+from perffs.kernel.platform import Platform
 from perffs.kernel.ring.output import Output
 from perffs.kernel.sampling.delivery import Delivery
 from perffs.kernel.sched.context import Contexts
@@ -33,22 +34,28 @@ from perffs.kernel.time.engine import Engine, run_in_step
 from perffs.kernel.time.leap import Leaper
 from perffs.world.task import Cpu, Task
 from perffs.world.workload import Occurrence
-from perffs.world.world import World
 
 _FEWEST_CHANGES = 64  # that a CPU's timeline keeps
 
 
 class LazyTime:
     def __init__(
-        self, world: World, contexts: Contexts, output: Output, delivery: Delivery, stats: Stats
+        self,
+        platform: Platform,
+        contexts: Contexts,
+        output: Output,
+        delivery: Delivery,
+        stats: Stats,
     ) -> None:
-        self.world = world
+        self.world = world = platform.world
         self.generation = 0  # rises with every change from outside the simulation
         self.event_generation = 0  # rises with those changes that are made to an event
         self.engines: list[Engine] = []
         capacity = max(_FEWEST_CHANGES, limits.TIMELINE_CHANGES // len(world.cpus))
         for cpu in world.cpus:
-            scheduler = Scheduler(cpu, contexts.by_cpu[cpu.index], Timeline(capacity), stats)
+            scheduler = Scheduler(
+                cpu, contexts.by_cpu[cpu.index], Timeline(capacity), stats, platform.release
+            )
             leaper = Leaper(scheduler, contexts, delivery, stats)
             self.engines.append(Engine(world, scheduler, leaper, delivery, stats))
         self._contexts = contexts

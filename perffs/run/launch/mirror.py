@@ -18,7 +18,18 @@ class Mirror:
         self._directory = directory
         self._entries: dict[str, Entry] = {}
         self._settings: list[tuple[Callable[[], Content], Content]] = []
+        self._newest_first = self._lists_newest_first()
         self._copy()
+
+    def _lists_newest_first(self) -> bool:
+        """A tmpfs lists by age, in an order that depends on the host's release."""
+        names = ["older", "newer"]
+        for name in names:
+            os.mkdir(name, dir_fd=self._directory)
+        listed = [name for name in os.listdir(self._directory) if name in names]
+        for name in names:
+            os.rmdir(name, dir_fd=self._directory)
+        return listed != names
 
     def refresh(self) -> None:
         """All else in these directories follows from the files that can be written."""
@@ -28,7 +39,8 @@ class Mirror:
     def _walk(self, path: str, node: Node | None) -> Iterator[tuple[str, Entry]]:
         if isinstance(node, Dir):
             yield path, None
-            for name in filter(is_file_name, node.names()):
+            names = list(filter(is_file_name, node.names()))
+            for name in reversed(names) if self._newest_first else names:
                 yield from self._walk(f"{path}/{name}", node.find(name))
         elif isinstance(node, Link):
             yield path, node

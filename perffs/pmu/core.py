@@ -1,4 +1,4 @@
-"""A core PMU: generic, cache and raw events on general and fixed counters."""
+"""What the core PMUs of all architectures share: generic, cache and raw events, on some CPUs."""
 
 import errno
 from collections.abc import Callable, Mapping, Sequence
@@ -6,24 +6,27 @@ from collections.abc import Callable, Mapping, Sequence
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.abi.names import GENERIC, GENERIC_NAMES, HARDWARE_EVENTS, generic_event
-from perffs.abi.syntax import pmu_event
-from perffs.config.pmus import CoreSpec, CpuSpec
+from perffs.config.pmus import CoreSpec
 from perffs.errors import PerfError, invalid, unknown
 from perffs.kernel.driver import Event, Platform, not_mine
-from perffs.pmu.base import Driver, unsupported
-from perffs.pmu.counters import CounterPmu, Need
+from perffs.pmu.assignment import Need
+from perffs.pmu.base import Driver, raw_source
+from perffs.pmu.counters import CounterPmu
 from perffs.pmu.masks import covered_cpus, mask_text
 from perffs.text import parse_int
+
+GENERIC_TYPES = (c.TYPE_HARDWARE, c.TYPE_HW_CACHE)
 
 Generic = tuple[int, int]  # type and config
 Raw = tuple[int, int]  # config and config1
 
 
 class CorePmu(CounterPmu):
-    """What the core PMUs of all architectures share."""
-
     spec: CoreSpec
     core = True
+    # The functions in Linux that map a generic hardware event, and a cache event.
+    generic_rule: str
+    cache_rule: str
 
     def __init__(self, spec: CoreSpec, platform: Platform) -> None:
         super().__init__(spec, platform)
@@ -32,11 +35,7 @@ class CorePmu(CounterPmu):
         self.generic = self._generic_codes()
         # Several generic events may share a code. Its rate goes by the name that perf lists first.
         ranked = sorted(self.generic.items(), reverse=True)
-        self._names = {raw: GENERIC_NAMES[event] for event, raw in ranked if raw}
-
-    def _encode(self, terms: str) -> Raw:
-        attr = pmu_event(self.name, terms, self.strings())
-        return attr.config, attr.config1
+        self._names = {self._raw_source(*raw): GENERIC_NAMES[event] for event, raw in ranked if raw}
 
     def advertised(self) -> dict[str, Raw]:
         """The generic events that the aliases imply."""
@@ -54,7 +53,8 @@ class CorePmu(CounterPmu):
             elif given == "invalid":
                 codes[event] = None
             else:
-                codes[event] = self._encode(given) if "=" in given else (parse_int(given, name), 0)
+                attr = self.encode(given) if "=" in given else Attr(config=parse_int(given, name))
+                codes[event] = attr.config, attr.config1
         return codes
 
     def register(self, others: Sequence[Driver]) -> None:
@@ -64,45 +64,72 @@ class CorePmu(CounterPmu):
     def covers(self, cpu: int) -> bool:
         return self.cpus is None or cpu in self.cpus
 
+    # From an attr to what the hardware counts
+
     def _raw(self, attr: Attr) -> Raw:
-        """x86_setup_perfctr and set_ext_hw_attr: what the hardware is told to count."""
-        if attr.type not in (c.TYPE_HARDWARE, c.TYPE_HW_CACHE):
+        """x86_setup_perfctr, armpmu_map_event."""
+        if attr.type not in GENERIC_TYPES:
             return attr.config & self.config_mask, attr.config1
         config = attr.config & c.HW_EVENT_MASK
-        if attr.type == c.TYPE_HARDWARE and config >= HARDWARE_EVENTS:
-            reason = f"generic hardware events go up to {HARDWARE_EVENTS - 1}, not {config}"
-            raise invalid(reason, rule="x86_setup_perfctr")
         if attr.type == c.TYPE_HW_CACHE:
             config &= 0xFFFFFF
             if (attr.type, config) not in GENERIC_NAMES:
                 reason = f"{config:#x} is not a cache, an operation and a result"
-                raise invalid(reason, rule="set_ext_hw_attr")
-        name = GENERIC_NAMES[attr.type, config]
+                raise invalid(reason, rule=self.cache_rule)
         if (attr.type, config) not in self.generic:
-            raise not_mine(f"{self.name} has no {name} event")
+            raise self.no_such_generic(attr.type, config)
         if raw := self.generic[attr.type, config]:
             return raw
-        raise invalid(f"{name} makes no sense on {self.name}", rule="set_ext_hw_attr")
+        name = GENERIC_NAMES[attr.type, config]
+        raise invalid(f"{name} makes no sense on {self.name}", rule=self.cache_rule)
+
+    def no_such_generic(self, type_: int, config: int) -> PerfError:
+        if name := GENERIC_NAMES.get((type_, config)):
+            return not_mine(f"{self.name} has no {name} event")
+        reason = f"generic hardware events go up to {HARDWARE_EVENTS - 1}, not {config}"
+        return invalid(reason, rule=self.generic_rule)
 
     def code(self, attr: Attr) -> int:
         return self._raw(attr)[0]
 
+    def config1(self, attr: Attr) -> int:
+        return self._raw(attr)[1]
+
+    # Rates
+
+    def _raw_source(self, config: int, config1: int, config2: int = 0) -> str:
+        return raw_source(self.name, Attr(config=config, config1=config1, config2=config2))
+
     def source(self, attr: Attr) -> str:
-        """config1 tells events apart only where it makes them different generic events."""
-        code, extra = self._raw(attr)
-        name = self._names.get((code, extra)) or self._names.get((code, 0))
-        return name or f"{self.name}/config={code:#x}/"
+        code = self.code(attr)
+        if attr.type == c.TYPE_HARDWARE:
+            return GENERIC_NAMES[attr.type, attr.config & c.HW_EVENT_MASK]
+        config2 = 0 if attr.type == c.TYPE_HW_CACHE else attr.config2
+        raw = self._raw_source(code, self.config1(attr), config2)
+        return self._names.get(raw, raw)
+
+    def rate_keys(self, source: str) -> Sequence[str]:
+        """An event with config1 or config2, and no rate of its own, takes its config's."""
+        config, more, _ = source.partition(",")
+        if not more:
+            return (source,)
+        plain = f"{config}/"
+        return source, self._names.get(plain, plain)
+
+    # Opening
 
     def check_attr(self, event: Event[Need]) -> None:
         """The architecture's own refusals."""
         raise NotImplementedError
 
     def event_init(self, event: Event[Need]) -> None:
+        attr = event.attr
         if event.cpu != -1 and not self.covers(event.cpu):
             raise not_mine(f"{self.name} covers CPUs {self.cpu_list()}, not CPU {event.cpu}")
         self.check_attr(event)
-        event.source = self.source(event.attr)
+        event.source = self.source(attr)
         event.hw = self.need(event)
+        self.require_a_counter(event)
         self.check_group(event)
 
     def cpu_list(self) -> str:
@@ -115,21 +142,3 @@ class CorePmu(CounterPmu):
 def _hardware_event(name: str) -> Generic | None:
     event = generic_event(name)
     return event if event and event[0] != c.TYPE_SOFTWARE else None
-
-
-class CpuPmu(CorePmu):
-    """By the rules of x86."""
-
-    def __init__(self, spec: CpuSpec, platform: Platform) -> None:
-        super().__init__(spec, platform)
-        if spec.max_precise is not None:
-            self.max_precise = spec.max_precise
-
-    def check_attr(self, event: Event[Need]) -> None:
-        attr, rule = event.attr, "x86_pmu_hw_config"
-        if attr.precise_ip > self.max_precise:
-            reason = f"precise_ip {attr.precise_ip} is above the {self.max_precise} of {self.name}"
-            raise unsupported(reason, rule)
-        if attr.precise_ip and not attr.sample_period:
-            raise invalid("precise_ip needs a sampling event", rule=rule)
-        self.refuse_branch_stack(attr)
