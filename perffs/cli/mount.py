@@ -18,7 +18,12 @@ from perffs.config.options import Options
 )
 @click.option("--foreground", is_flag=True, help="Stay until Ctrl-C, instead of returning.")
 @click.option("--allow-other", is_flag=True, help="Let other users read the tree.")
-def command(directory: str, options: Options, foreground: bool, allow_other: bool) -> None:
+@click.option(
+    "--allow-other-writes", is_flag=True, help="Let other users do all that you can in the tree."
+)
+def command(
+    directory: str, options: Options, foreground: bool, allow_other: bool, allow_other_writes: bool
+) -> None:
     """Serve a simulated machine's tree on DIR.
 
     Returns once the mount answers. DIR is made if it is missing.
@@ -35,11 +40,12 @@ def command(directory: str, options: Options, foreground: bool, allow_other: boo
 
     system = System(load_setup(options))
     path = mounts.prepare(directory)
+    others: mounts.Others = "write" if allow_other_writes else "read" if allow_other else "nothing"
 
     def daemon(ready: Callable[[], None]) -> None:
         from perffs.daemon.serve import fuse_service, serve, until_signalled
 
-        serve(system, [until_signalled, fuse_service(path, ready, allow_other=allow_other)])
+        serve(system, [until_signalled, fuse_service(path, ready, others=others)])
 
     if foreground:
         daemon(lambda: click.echo(f"perffs: mounted on {path}; Ctrl-C unmounts", err=True))

@@ -29,7 +29,11 @@ class MountError(StartError):
 
 
 def fuse_service(
-    path: str, ready: Callable[[], None], *, allow_other: bool = False, for_a_program: bool = False
+    path: str,
+    ready: Callable[[], None],
+    *,
+    others: mounts.Others = "nothing",
+    for_a_program: bool = False,
 ) -> Service:
     """`path` comes from `host.mounts.prepare`. `ready` is called once the mount answers."""
     try:
@@ -40,7 +44,7 @@ def fuse_service(
     async def service(pacer: Pacer) -> None:
         try:
             source = mounts.own_source(for_a_program=for_a_program)
-            await mount.serve(pacer, path, source, ready, allow_other=allow_other)
+            await mount.serve(pacer, path, source, ready, others=others)
         except mounts.AlreadyMounted:
             raise  # no fault of the host's
         except StartError as error:
@@ -65,8 +69,11 @@ def serve(system: System, services: Sequence[Service]) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         trio.run(main)
-    except* StartError as group:
-        error: BaseException = group
+    except BaseExceptionGroup as group:  # except* would wrap the error again, before Python 3.11.4
+        error: BaseException | None
+        error, others = group.split(StartError)
+        if others or not error:
+            raise
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         raise error from None

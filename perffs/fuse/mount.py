@@ -12,7 +12,7 @@ import trio
 
 from perffs.errors import StartError
 from perffs.fuse.operations import Operations
-from perffs.host import mounts
+from perffs.host import mounts, portable
 from perffs.machine.daemon import Daemon
 
 # A client that is killed with a request queued leaves the daemon blocked in a read of /dev/fuse.
@@ -35,11 +35,13 @@ def _stderr_into(fd: int) -> Iterator[None]:
         os.close(saved)
 
 
-def _mount(operations: Operations, path: str, source: str, *, allow_other: bool) -> None:
+def _mount(operations: Operations, path: str, source: str, *, others: mounts.Others) -> None:
     options = {f"fsname={source}", "subtype=perffs"}
-    if allow_other:
-        options |= {"allow_other", "default_permissions"}
-    with os.fdopen(os.memfd_create("libfuse"), "r", errors="replace") as said:
+    if others != "nothing":
+        options.add("allow_other")
+    if others == "read":
+        options.add("default_permissions")  # the kernel then holds them to the modes
+    with os.fdopen(portable.memfd_create("libfuse"), "r", errors="replace") as said:
         with contextlib.suppress(RuntimeError), _stderr_into(said.fileno()):
             return pyfuse3.init(operations, path, options)
         said.seek(0)
@@ -85,13 +87,13 @@ async def _answer_requests(operations: Operations) -> None:
 
 
 async def serve(
-    daemon: Daemon, path: str, source: str, ready: Callable[[], None], *, allow_other: bool
+    daemon: Daemon, path: str, source: str, ready: Callable[[], None], *, others: mounts.Others
 ) -> None:
     """Returns when someone else unmounts it. Unmounts when cancelled. Once for each process."""
     with mounts.janitor(path, source):
-        operations = Operations(daemon, path, ready)
+        operations = Operations(daemon, path, ready, anyone_writes=others == "write")
         with _alone_on(path):
-            _mount(operations, path, source, allow_other=allow_other)
+            _mount(operations, path, source, others=others)
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, _UNSTICK_SECONDS, _UNSTICK_SECONDS)
         try:

@@ -68,11 +68,19 @@ def request(
 class Operations(pyfuse3.Operations):
     supports_dot_lookup = False
 
-    def __init__(self, daemon: Daemon, mount_point: str, ready: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        daemon: Daemon,
+        mount_point: str,
+        ready: Callable[[], None],
+        *,
+        anyone_writes: bool = False,
+    ) -> None:
         self.daemon = daemon
         self.files = daemon.system.files
         self._mount_point = mount_point
         self._ready = ready
+        self._anyone_writes = anyone_writes
         self._saving = Saving(self.files)
         self._pollers: dict[Handle, Callable[[], None]] = {}
         self._hung_up = False
@@ -102,10 +110,9 @@ class Operations(pyfuse3.Operations):
     def _refuse(self, inode: int, code: int, reason: str) -> NoReturn:
         raise self.files.refused(self._inode(inode).ref, PerfError(code, reason))
 
-    @staticmethod
-    def _require_owner(ctx: RequestContext) -> None:
+    def _require_owner(self, ctx: RequestContext) -> None:
         """The kernel checks modes too, but not for a user who has CAP_DAC_OVERRIDE."""
-        if ctx.uid not in (OWNER, 0):
+        if ctx.uid not in (OWNER, 0) and not self._anyone_writes:
             raise FUSEError(errno.EACCES)
 
     # Names

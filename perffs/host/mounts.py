@@ -7,12 +7,14 @@ import re
 import select
 import signal
 from collections.abc import Iterator
+from typing import Literal
 
 from perffs.errors import StartError
-from perffs.host import procfs
+from perffs.host import portable, procfs
 from perffs.host.procfs import Mount
 
 FS_TYPE = "fuse.perffs"
+Others = Literal["nothing", "read", "write"]  # what users other than the owner may do in a mount
 _STOP_SECONDS = 5
 _JANITOR = """
 read -r _
@@ -136,13 +138,13 @@ def unmount(directory: str | os.PathLike[str]) -> None:
 
 def _stop(pid: int, path: str) -> None:
     try:
-        process = os.pidfd_open(pid)
+        process = portable.pidfd_open(pid)
     except ProcessLookupError:
         return
     try:
         for number in (signal.SIGTERM, signal.SIGKILL):
-            signal.pidfd_send_signal(process, number)
-            signal.pidfd_send_signal(process, signal.SIGCONT)
+            portable.pidfd_send_signal(process, number)
+            portable.pidfd_send_signal(process, signal.SIGCONT)
             if select.select([process], [], [], _STOP_SECONDS)[0]:
                 return
     except ProcessLookupError:

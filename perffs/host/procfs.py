@@ -4,7 +4,7 @@ import errno
 import os
 from collections import namedtuple
 
-from perffs.host import fd_limit, syscalls
+from perffs.host import fd_limit, portable, syscalls
 
 HIDDEN = "?"  # the link of a descriptor that the host does not let us see
 _PF_FORKNOEXEC = 0x40
@@ -55,7 +55,7 @@ def fd_link(tid: int, fd: int) -> str:
 
 
 def copy_fd(tid: int, fd: int) -> int:
-    pidfd = os.pidfd_open(int(status(tid).get("Tgid", tid)))
+    pidfd = portable.pidfd_open(int(status(tid).get("Tgid", tid)))
     try:
         return syscalls.syscall("pidfd_getfd", pidfd, fd, 0)
     finally:

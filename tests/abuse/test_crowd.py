@@ -112,6 +112,17 @@ def test_with_allow_other_they_read_but_change_nothing(public_mount):
     assert (public_mount / "journal").read_text() == journal
 
 
+def test_with_allow_other_writes_they_drive_the_machine(public_mount):
+    perffs("mount", public_mount, "--allow-other-writes", "--clock", "manual")
+    script = """
+        mkdir events/e && echo cycles pid=4242 sample_period=1e6 > events/e/open &&
+        echo 1ms > clock/advance && cat events/e/count && wc -c < events/e/ring && rmdir events/e
+    """
+
+    assert as_nobody(public_mount, script).stdout == "2000000 1000000 1000000\n16\n"
+    assert "denied" in as_nobody(public_mount, "echo 0 > clock/now").stderr
+
+
 NASTY = "a\"b\\c$(id)'\u2028"
 
 

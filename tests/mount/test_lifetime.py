@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from perffs.host import portable
 from tests.support.commands import PERFFS, mounts_under, perffs, run
 from tests.support.machine import fails_with
 
@@ -26,7 +27,7 @@ def daemon_of(path):
 
 def wait_until_gone(pid):
     with contextlib.suppress(ProcessLookupError):
-        process = os.pidfd_open(pid)
+        process = portable.pidfd_open(pid)
         assert select.select([process], [], [], 30)[0]
         os.close(process)
 
