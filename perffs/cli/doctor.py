@@ -75,9 +75,10 @@ def _for_run() -> Iterator[_Finding]:
         if one.ok:
             yield _Finding("run", one.name, "ok")
             continue
-        vital = one.essential or one.name == abilities.PERF_EVENT_OPEN.name
         found = f"{one.error}, so {one.lost}" if one.error else one.lost
-        yield _Finding("run", one.name, "missing" if vital else "limited", found, one.remedy)
+        yield _Finding(
+            "run", one.name, "missing" if one.essential else "limited", found, one.remedy
+        )
     if all(one.ok for one in tried if one.essential):
         yield _trial_event()
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from perffs.kernel.ring.wakeups import Owner
 
 _HUGE_PAGE = 2 * limits.MIB
+_MADV_HUGEPAGE = 14  # which some Pythons lack
 
 
 class Capability(IntEnum):
@@ -101,6 +102,11 @@ class Caller:
         """Whether its task is running right now, whatever the simulated run queue says."""
         return False
 
+    @property
+    def own_registers(self) -> int:
+        """Those that a real program's CPU has, which it may sample whatever the machine has."""
+        return 0
+
     # What its numbers mean
 
     def fget(self, fd: int, role: str) -> EventFile:
@@ -153,7 +159,7 @@ class Caller:
         if size > _HUGE_PAGE:
             # Filling a large ring page by page costs more than making its samples.
             with contextlib.suppress(OSError):
-                memory.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE)
+                memory.madvise(_MADV_HUGEPAGE, _HUGE_PAGE)
         return memory
 
     def can_map(self, memory: mmap.mmap) -> bool:

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from perffs import boot
-from tests.support.commands import PERFFS, missing, perffs, require, run
+from tests.support.commands import PERFFS, REPO, missing, perffs, require, run
 
 WITHOUT_DEVICE = [
     *("unshare", "--map-root-user", "--mount", "sh", "-ec"),
@@ -78,6 +78,21 @@ def test_with_mount_none_only_the_path_fails_and_it_says_why(lack):
 def test_with_mount_none_a_host_that_can_mount_does(fuse):
     with boot(mount=None) as box:
         assert (box.path / "clock/now").read_text() == "0\n"
+
+
+@pytest.mark.parametrize(("traced", "result"), [(False, "ok"), (True, "missing")])
+def test_in_a_default_container_the_trial_event_decides(traced, result):
+    require("strace")
+    strace = ["strace", "-f", "-o", os.devnull, "-e", "trace=none"] if traced else []
+
+    doctor = run(
+        *strace, REPO / "scripts/as-container", *PERFFS, "doctor", "run", "--json", check=False
+    )
+
+    *abilities, trial = json.loads(doctor.stdout)
+    assert {one["result"] for one in abilities} == {"ok", "limited"}
+    assert (trial["result"], doctor.returncode) == (result, int(traced))
+    assert ("opening an event failed" in trial["found"]) == traced
 
 
 def test_a_second_listener_is_missing_under_perffs_run():

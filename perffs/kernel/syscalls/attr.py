@@ -54,7 +54,7 @@ def check_attr(core: Core, caller: Caller, attr: Attr) -> None:
     _check_known(core.release, attr)
     if attr.sample_type & c.SAMPLE_BRANCH_STACK:
         _check_branch_options(core, caller, attr)
-    _check_sample_options(core, attr)
+    _check_sample_options(core, caller, attr)
     if attr.inherit_thread and not attr.inherit:
         raise _invalid("inherit_thread needs inherit")
     if attr.remove_on_exec and attr.enable_on_exec:
@@ -93,9 +93,9 @@ def _check_branch_options(core: Core, caller: Caller, attr: Attr) -> None:
         raise denied(core, "sample branches of the kernel", remedy, "perf_allow_kernel")
 
 
-def _check_sample_options(core: Core, attr: Attr) -> None:
+def _check_sample_options(core: Core, caller: Caller, attr: Attr) -> None:
     wanted, arch = attr.sample_type, core.world.machine.architecture
-    valid = arch.sample_registers | arch.extended_registers
+    valid = arch.sample_registers | arch.extended_registers | caller.own_registers
     masks = {c.SAMPLE_REGS_USER: "sample_regs_user", c.SAMPLE_REGS_INTR: "sample_regs_intr"}
     for bit, field in masks.items():
         if wanted & bit and (not getattr(attr, field) or getattr(attr, field) & ~valid):

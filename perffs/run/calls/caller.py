@@ -6,6 +6,7 @@ import resource
 from functools import cached_property
 
 from perffs.host import portable, procfs, syscalls
+from perffs.host.arch import HOST
 from perffs.host.memory import ProcessMemory
 from perffs.kernel import Caller, Capability, EventFile, NotFound, OutOfReach, Owner
 from perffs.run.calls import credentials
@@ -60,6 +61,11 @@ class ThreadCaller(Caller):
     @property
     def out_of_turn(self) -> bool:
         return True
+
+    @property
+    def own_registers(self) -> int:
+        """On aarch64, perf record -g asks for the link register, on an x86 machine too."""
+        return HOST.sampled_registers
 
     # What its numbers mean
 

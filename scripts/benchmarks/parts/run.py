@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from ..figures import Figure, interleaved, seconds
 
@@ -19,6 +20,17 @@ FUNCTION = (
 )
 
 
+class Host(NamedTuple):
+    run: tuple[object, ...]
+    where: str
+    record: float  # the targets
+    compile: float
+
+
+ORDINARY = Host(RUN, "", 1.3, 1.1)
+CONTAINER = Host((BENCHMARKS.parent / "as-container", *RUN), " in a default container", 1.4, 1.25)
+
+
 def _output(*command: object, **options: object) -> str:
     words = [str(word) for word in command]
     return subprocess.run(words, check=True, capture_output=True, text=True, **options).stdout
@@ -28,7 +40,7 @@ def _timed(*command: object) -> float:
     return seconds(lambda: _output(*command))
 
 
-def _record(work: Path) -> Iterator[Figure]:
+def _record(work: Path, host: Host) -> Iterator[Figure]:
     def build(rounds: float) -> None:
         _output("cc", f"-DROUNDS={int(rounds)}", "-xc", "-", "-o", work / "spin", input=SPIN)
 
@@ -36,12 +48,12 @@ def _record(work: Path) -> Iterator[Figure]:
     build(TRIAL_ROUNDS * 2 / _timed(work / "spin"))
     record = ("perf", "record", "--no-bpf-event", "-o", work / "perf.data")
     ours, native = interleaved(
-        lambda: _timed(*RUN, *record, "-e", "cycles", work / "spin"),
+        lambda: _timed(*host.run, *record, "-e", "cycles", work / "spin"),
         lambda: _timed(*record, "-e", "cpu-clock", work / "spin"),
         rounds=3,
     )
-    name = "perf record of a two-second program, with launch"
-    yield Figure(name, ours, "the same on Linux", native, "s", at_most=1.3, calibrated=True)
+    name = f"perf record of a two-second program{host.where}, with launch"
+    yield Figure(name, ours, "the same on Linux", native, "s", at_most=host.record, calibrated=True)
 
 
 def _calls(work: Path) -> Iterator[Figure]:
@@ -66,7 +78,7 @@ def _echo() -> Iterator[Figure]:
     yield Figure(name, ours, "the same on Linux", native, "µs", at_most=1.3)
 
 
-def _compile(work: Path) -> Iterator[Figure]:
+def _compile(work: Path, host: Host) -> Iterator[Figure]:
     """The job times itself, which leaves the launch out."""
     for index in range(SOURCE_FILES):
         functions = "\n".join(FUNCTION.format(n + 2) for n in range(FUNCTIONS))
@@ -77,19 +89,21 @@ def _compile(work: Path) -> Iterator[Figure]:
         began, ended = map(float, _output(*command, cwd=work).split())
         return ended - began
 
-    ours, native = interleaved(lambda: duration(*RUN, *job), lambda: duration(*job))
-    name = "a compile job under perffs run, without launch"
-    yield Figure(name, ours, "the same on Linux", native, "s", at_most=1.1)
+    ours, native = interleaved(lambda: duration(*host.run, *job), lambda: duration(*job))
+    name = f"a compile job under perffs run{host.where}, without launch"
+    yield Figure(name, ours, "the same on Linux", native, "s", at_most=host.compile)
 
 
-def _in_a_directory(row: Callable[[Path], Iterator[Figure]]) -> Iterator[Figure]:
+def _in_a_directory(row: Callable[..., Iterator[Figure]], *host: Host) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as directory:
-        yield from row(Path(directory))
+        yield from row(Path(directory), *host)
 
 
 ROWS = {
-    "record": lambda: _in_a_directory(_record),
+    "record": lambda: _in_a_directory(_record, ORDINARY),
     "calls": lambda: _in_a_directory(_calls),
     "echo": _echo,
-    "compile": lambda: _in_a_directory(_compile),
+    "compile": lambda: _in_a_directory(_compile, ORDINARY),
+    "container-record": lambda: _in_a_directory(_record, CONTAINER),
+    "container-compile": lambda: _in_a_directory(_compile, CONTAINER),
 }
