@@ -153,6 +153,11 @@ class Caller:
         """RLIMIT_MEMLOCK, in bytes."""
         return self.task.memlock if self.task else DEFAULT_MEMLOCK
 
+    @property
+    def can_rdpmc(self) -> bool:
+        """Whether its door will answer that instruction, so that a control page may offer it."""
+        return False
+
     def allocate_ring(self, size: int) -> mmap.mmap:
         """Zeroed memory that this caller can see."""
         memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)

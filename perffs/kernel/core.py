@@ -1,9 +1,11 @@
 """The kernel's parts, wired together. Each is given only the parts that it uses."""
 
 from perffs.abi.constants import ByteOrder
+from perffs.kernel.event import Event
 from perffs.kernel.platform import Platform
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.ring.output import Output
+from perffs.kernel.ring.user_counter import UserCounter
 from perffs.kernel.sampling.delivery import Delivery
 from perffs.kernel.sampling.plan import Plans
 from perffs.kernel.sched.context import Contexts
@@ -21,6 +23,8 @@ class Core:
         self.byte_order = byte_order  # of records and readings
         self.pmus: dict[str, Pmu] = {}
         self.clock_offsets: dict[int, int] = {}  # by clockid: added to timestamps
+        self.user_counters: dict[Event, UserCounter] = {}  # those offered to rdpmc
+        self.step = 0  # the time that passes before a read, under --step
         self.stats = Stats()
 
         cgroup_ids = {"/": 1}
@@ -32,4 +36,4 @@ class Core:
         self.membership = Membership(platform, self.contexts, self.time, self.output, self.stats)
         self.stretches = Stretches(self.time, self.contexts, self.membership)
         self.announcer = Announcer(self.contexts, self.output, cgroup_ids)
-        self.rings = Rings(platform, self.time, self.stats)
+        self.rings = Rings(platform, self.time, self.user_counters, self.stats)

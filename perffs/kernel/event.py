@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from perffs.abi.records import Layout
     from perffs.kernel.pmu import Pmu
     from perffs.kernel.ring.buffer import Ring
+    from perffs.kernel.ring.user_counter import UserCounter
     from perffs.kernel.sampling.sampler import Sampler
     from perffs.kernel.sched.context import Context, PmuContext
 
@@ -187,6 +188,7 @@ class Event(Generic[Hw]):
         self.clock_offset = 0  # added to its timestamps
         self.ring: Ring | None = None
         self.mmap_count = 0
+        self.user_counter: UserCounter | None = None  # while its page offers rdpmc
         self.lost = 0
         self.waitq: WaitQueue = root.waitq if root else WaitQueue(self)
 
@@ -310,9 +312,12 @@ class Event(Generic[Hw]):
 
     def update_user_page(self) -> None:
         """perf_event_update_userpage: only an event that maps its ring has a control page."""
-        if self.mmap_count and self.ring:
+        if self.user_counter:
+            self.user_counter.publish()
+        elif self.mmap_count and self.ring:
             self.settle()
-            self.ring.show_totals(
+            self.ring.show_page(
+                0,
                 self.tally.count // UNIT,
                 self.tally.time_enabled + self.exited.time_enabled,
                 self.tally.time_running + self.exited.time_running,

@@ -21,6 +21,7 @@ from perffs.kernel.ring.output import no_space, sample_id
 from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import RingReader
 from perffs.kernel.ring.wakeups import Signaller, Waiter
+from perffs.kernel.syscalls import rdpmc
 from perffs.kernel.syscalls import read as reading
 from perffs.kernel.syscalls.fcntl import FLAG_IOCTLS, FileControl
 from perffs.kernel.syscalls.ioctl import Ioctl
@@ -84,6 +85,7 @@ class EventFile(EventView):
             self._control.ioctl(caller, fd, request, argument)
         else:
             Ioctl(self._core, event, caller, argument).run(request)
+            rdpmc.show_placement(self._core, event.task)
 
     def would_ioctl(self, request: int) -> bool:
         """False if a rule in faults is about to refuse this request."""
@@ -106,7 +108,9 @@ class EventFile(EventView):
     ) -> mmap.mmap:
         """Returns the ring's memory. Each success needs one `munmap`, or the `release`."""
         vma = Vma(length, prot, flags, offset)
-        return self._core.rings.mmap(self._present(), caller, vma).memory
+        ring = self._core.rings.mmap(self._present(), caller, vma)
+        rdpmc.event_mapped(self._core, self._event, caller)
+        return ring.memory
 
     def would_mmap(self, caller: Caller, length: int) -> bool:
         """Whether Linux would allow a new ring of this length."""

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import msgspec
@@ -24,6 +24,7 @@ from perffs.kernel.ring import wakeups
 from perffs.kernel.sched.lifecycle import Lifecycle
 from perffs.kernel.sched.timeline import chrome_trace
 from perffs.kernel.sched.watchdog import Watchdog
+from perffs.kernel.syscalls import rdpmc
 from perffs.kernel.syscalls.open import check_open, pmus_for
 from perffs.kernel.time.measured import Outlook
 from perffs.kernel.time.pace import Pace
@@ -90,6 +91,35 @@ class Kernel:
 
     def files_owned_by(self, task: Task | None) -> list[EventFile]:
         return [file for file in self._files if file.owner is task]
+
+    # rdpmc
+
+    def rdpmc(self, task: Task, index: int) -> int | None:
+        """What the instruction gives the task. None stands for a general protection fault."""
+        return rdpmc.rdpmc(self._core, task, index)
+
+    def holding_pages(self, task: Task) -> AbstractContextManager[None]:
+        """For the work that comes before an `rdpmc`: the task has already looked at its pages."""
+        return rdpmc.holding_pages(self._core, task)
+
+    def read_by_rdpmc(self, task: Task, index: int) -> EventFile | None:
+        """The event that this would read. None too if the task is only repeating a read."""
+        counter = rdpmc.counter_at(self._core, task, index)
+        if not counter or counter.rereading:
+            return None
+        return next(file for file in self._files if file._event is counter.event)
+
+    def show_counters(self, task: Task) -> None:
+        """Renew the pages of a real thread that has been moved while off its simulated CPU."""
+        rdpmc.show_placement(self._core, task)
+
+    def withdraw_rdpmc(self, task: Task) -> None:
+        """Nobody will answer the instruction for the task's process any more."""
+        rdpmc.withdraw(self._core, task)
+
+    def expect_steps(self, duration: int) -> None:
+        """This much time will pass between a look at a control page and its rdpmc."""
+        self._core.step = duration
 
     # Work and time
 

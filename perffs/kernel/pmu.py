@@ -37,6 +37,7 @@ class Pmu:
     unlimited = False  # `add` never fails
     self_counting = False  # its counts come from `update`, not from rates
     reads_matter = False  # a read changes later counts, so the journal must note it
+    attr_rdpmc = 0  # x86's sysfs file: 0 never, 1 while a process has an event mapped, 2 always
 
     def __init__(self, name: str, type_: int, mux_interval: int, max_precise: int) -> None:
         self.name = name
@@ -113,6 +114,23 @@ class Pmu:
     def value(self, event: Event) -> int:
         """The count that a read shows, in UNIT parts."""
         return event.tally.count
+
+    # rdpmc
+
+    def event_idx(self, event: Event) -> int:
+        """The number that rdpmc takes for an active event's counter, plus 1. 0 if it has none."""
+        return 0
+
+    def starts_at_zero(self, event: Event) -> bool:
+        """Whether its counter counts up from 0, and not up to an overflow."""
+        return False
+
+    def has_counter(self, index: int) -> bool:
+        return False
+
+    def read_register(self, index: int, task: Task) -> int | None:
+        """What rdpmc gives for a register that is no event's counter."""
+        return None
 
     # Sampling
 

@@ -7,6 +7,7 @@ from perffs.abi.readformat import Reading
 from perffs.kernel.core import Core
 from perffs.kernel.event import UNIT, Event
 from perffs.kernel.explain import why_not_counting
+from perffs.kernel.ring.user_counter import PMC_MASK
 from perffs.kernel.sideband.records import tracks_mappings, wants_sideband
 from perffs.kernel.syscalls.read import read_size
 from perffs.text import NS_PER_S, U64
@@ -238,6 +239,14 @@ class EventView:
             ring=RingStatus(ring.size, ring.head, ring.tail, ring.paused) if ring else RingStatus(),
             why=why_not_counting(self._core.time.scheduler_of(event), event),
         )
+
+    @property
+    def user_counter(self) -> tuple[int, int, int] | None:
+        """While its page names a counter: what rdpmc takes, what it gives, and the mask of that."""
+        counter = self._present().user_counter
+        if not counter or not counter.shown.index_field:
+            return None
+        return counter.shown.index_field - 1, counter.raw(), PMC_MASK
 
     @property
     def current_cpu(self) -> Cpu:

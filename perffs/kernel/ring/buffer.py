@@ -14,6 +14,8 @@ from perffs.text import U32, U64
 from perffs.world.task import Task
 
 _HEAD, _TAIL = c.PAGE_DATA_HEAD // 8, c.PAGE_DATA_TAIL // 8
+_LOCK = c.PAGE_LOCK // 4
+_NO_TIME_PER_CYCLE = 1 << 32 | 63 << 16  # a time_mult of 1 and a time_shift of 63
 
 
 @runtime_checkable
@@ -47,12 +49,14 @@ class Ring:
         self._barrier = memory.barrier if isinstance(memory, SharedMemory) else lambda: None
         self._data_at = page_size
         self._words = memoryview(memory)[:page_size].cast("Q")
+        self._halves = memoryview(memory)[:page_size].cast("I")
         self._intact = 0  # overwrite: the oldest unread record that is still whole
         self._head_withheld = False
         self._init_user_page(release)
 
     def release(self) -> None:
         self._words.release()
+        self._halves.release()
         self.memory.close()
         self.size = 0
 
@@ -67,16 +71,33 @@ class Ring:
             self._words[c.PAGE_DATA_OFFSET // 8] = self._data_at
             self._words[c.PAGE_DATA_SIZE // 8] = self.size
 
-    def show_totals(self, count: int, time_enabled: int, time_running: int) -> None:
-        """Under the page's sequence lock, which is odd while the fields change."""
-        (lock,) = struct.unpack_from("=I", self.memory, c.PAGE_LOCK)
-        struct.pack_into("=I", self.memory, c.PAGE_LOCK, lock + 1 & U32)
+    def show_page(
+        self, index: int, offset: int, time_enabled: int, time_running: int, *, relock: bool = True
+    ) -> None:
+        """Under the page's sequence lock, which is odd while the fields change.
+
+        Without `relock` the lock stays as it is, which is safe only while the reader is stopped.
+        """
+        lock = self._halves[_LOCK]
+        self._halves[_LOCK] = lock + relock & U32
         self._barrier()
-        self._words[c.PAGE_OFFSET // 8] = count & U64
+        self._halves[c.PAGE_INDEX // 4] = index
+        self._words[c.PAGE_OFFSET // 8] = offset & U64
         self._words[c.PAGE_TIME_ENABLED // 8] = time_enabled & U64
         self._words[c.PAGE_TIME_RUNNING // 8] = time_running & U64
         self._barrier()
-        struct.pack_into("=I", self.memory, c.PAGE_LOCK, lock + 2 & U32)
+        self._halves[_LOCK] = lock + 2 * relock & U32
+
+    def show_capabilities(self, pmc_width: int, *, user_time: bool) -> None:
+        """arch_perf_update_userpage. A width of 0 withdraws rdpmc.
+
+        The host's TSC says nothing of simulated time. So the conversion that the page gives turns
+        any number of cycles into 0 ns, and the page's own times are kept up to date instead.
+        """
+        capabilities = c.CAP_BIT0_IS_DEPRECATED | c.CAP_USER_RDPMC * bool(pmc_width)
+        self._words[c.PAGE_CAPABILITIES // 8] = capabilities | c.CAP_USER_TIME * user_time
+        if pmc_width:  # it stays, for a reader that has seen the old capabilities
+            self._words[c.PAGE_PMC_WIDTH // 8] = _NO_TIME_PER_CYCLE | pmc_width
 
     def withhold_head(self) -> None:
         """data_head stays where it is until `show_head`."""

@@ -37,6 +37,12 @@ def pass_of(leader: Event) -> Pass:
     return Pass.TASK_FLEXIBLE if leader.task else Pass.CPU_FLEXIBLE
 
 
+def _update_page(event: Event) -> None:
+    if event.user_counter:
+        event.user_counter.note_placement()
+    event.update_user_page()
+
+
 class Scheduler:
     """struct perf_cpu_context."""
 
@@ -55,6 +61,7 @@ class Scheduler:
         self.upsets = 0  # changes that no repeating schedule accounts for
         self.timeline = timeline
         self._cgroup_events: Counter[str] = Counter()
+        self._moved: dict[Event, None] = {}  # mapped events, whose pages await the end of the pass
         self._stats = stats
         self._one_context = release.has("sched.one_context")
 
@@ -123,6 +130,10 @@ class Scheduler:
         if not pmu.unlimited:
             holders = tuple([(event.counter, repr(event)) for event in pmu.placed(self.cpu)])
             self.timeline.note(self.cpu.time.ns, pmu.name, holders)
+        if pmu.attr_rdpmc:  # those that stayed may have been given other counters
+            self._moved.update((one, None) for one in pmu.placed(self.cpu) if one.user_counter)
+        while self._moved:
+            _update_page(self._moved.popitem()[0])
 
     # Groups and events
 
@@ -150,7 +161,7 @@ class Scheduler:
             self.samplers.append(sampler)
             self.samplers.sort(key=lambda sampler: sampler.event.id)
             self.restart(sampler)
-        if event.mmap_count:
+        if event.mmap_count and not event.user_counter:
             event.update_user_page()
 
     def restart(self, sampler: Sampler) -> None:
@@ -173,6 +184,8 @@ class Scheduler:
     def _event_sched_out(self, event: Event) -> None:
         event.pmu.remove(event, self.cpu)
         event.change(SCHED_OUT)
+        if event.mmap_count and event.pmu.core:  # x86_pmu_del; software events do not do this
+            self._moved[event] = None
         if event.sampler:
             self.samplers.remove(event.sampler)
 
@@ -241,11 +254,23 @@ class Scheduler:
     def switch_out(self) -> None:
         """perf_event_context_sched_out."""
         if self.task_ctx:
+            lasting = self._leave_pages(self.task_ctx)
             for pmu, pmu_ctx in self.task_ctx.by_pmu.items():
                 self._ctx_sched_out(pmu_ctx, True)
                 self._ctx_sched_out(pmu_ctx, False)
+                for event in lasting:
+                    self._moved.pop(event, None)
                 self._note_holders(pmu)
             self.task_ctx = None
+
+    def _leave_pages(self, ctx: Context) -> list[Event]:
+        """Update the pages that are to go on naming their counters; see ring/user_counter.py."""
+        if not self.cpu.current.real:
+            return []
+        events = [event for event in ctx.events if event.user_counter]
+        for event in events:
+            _update_page(event)
+        return events
 
     def switch_in(self, ctx: Context | None) -> None:
         """perf_event_context_sched_in.

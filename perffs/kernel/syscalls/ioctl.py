@@ -84,6 +84,8 @@ class Ioctl:
         for event in self._each():
             event.pmu.reset(event)
             event.settle()
+            if event.user_counter:
+                event.user_counter.before_reset()
             event.tally.count = event.tally.truth = 0
             event.update_user_page()
 

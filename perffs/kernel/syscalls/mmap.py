@@ -17,6 +17,7 @@ from perffs.kernel.caller import Caller, Capability
 from perffs.kernel.event import Event
 from perffs.kernel.platform import Platform
 from perffs.kernel.ring.buffer import Ring
+from perffs.kernel.ring.user_counter import UserCounter
 from perffs.kernel.stats import Stats
 from perffs.kernel.time.lazy import LazyTime
 from perffs.world.memory import AddressSpace
@@ -52,9 +53,16 @@ def clock_of(attr: Attr) -> int:
 
 
 class Rings:
-    def __init__(self, platform: Platform, time: LazyTime, stats: Stats) -> None:
+    def __init__(
+        self,
+        platform: Platform,
+        time: LazyTime,
+        user_counters: dict[Event, UserCounter],
+        stats: Stats,
+    ) -> None:
         self._world, self._release, self._sysctls, self._faults = platform
         self._time = time
+        self._user_counters = user_counters
         self._stats = stats
         self._page_size = self._world.machine.page_size
         self._locked_vm: dict[int, int] = {}  # by uid
@@ -118,6 +126,9 @@ class Rings:
         ring = event.ring
         assert ring is not None and event.mmap_count
         event.mmap_count -= 1
+        if event.user_counter and not event.mmap_count:  # x86_pmu_event_unmapped
+            del self._user_counters[event]
+            event.user_counter = None
         writers = list(ring.wakeups.events)
         if not any(writer.mmap_count for writer in writers):
             for writer in writers:

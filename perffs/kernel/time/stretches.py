@@ -121,10 +121,10 @@ class Stretches:
         events = self._only_counting[task]
         for event in events:
             event.change(SCHED_IN)
-            event.update_user_page()
         task.runtime.ns += cpu_time
         for event in events:
             event.change(SCHED_OUT)
+            event.update_user_page()
 
 
 def _only_counts(scheduler: Scheduler) -> bool:
