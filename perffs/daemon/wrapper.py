@@ -2,7 +2,10 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from types import FrameType
 
 import trio
 
@@ -16,11 +19,40 @@ from perffs.run.program import Program
 from perffs.run.runner import Runner
 
 _WAKING_SECONDS = 1
+_ENDINGS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_PATIENCE_SECONDS = 1
 
 
 async def _relay(signals: AsyncIterator[int], process: Process) -> None:
     async for number in signals:
         process.send_signal(number, relayed=True)
+
+
+class _Patience:
+    """A step holds up the daemon, and with it any signal for the program.
+
+    Nothing else may happen during a step, or its result would depend on the host. So once the
+    program has been told to end, a step that takes long is cut short.
+    """
+
+    def __init__(self, warn: Callable[[str], object]) -> None:
+        self._warn = warn
+        self._told_to_end = False
+        for number in _ENDINGS:
+            if callable(relay := signal.getsignal(number)):
+                signal.signal(number, partial(self._note, relay))
+
+    def _note(self, relay: Callable[..., object], number: int, frame: FrameType | None) -> None:
+        self._told_to_end = True
+        relay(number, frame)
+
+    def for_a_step(self) -> Callable[[], bool]:
+        return partial(self._has_run_out, time.monotonic() + _PATIENCE_SECONDS)
+
+    def _has_run_out(self, deadline: float) -> bool:
+        if run_out := self._told_to_end and time.monotonic() > deadline:
+            self._warn("a signal cut a step short, so its measurement is shorter than --step")
+        return run_out
 
 
 class _JobControl:
@@ -65,6 +97,8 @@ def run_wrapped(system: System, program: Program, mount: str | None) -> int:
         # Outside the terminal's foreground, we could not write to it with SIGTTOU unblocked.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
         with trio.open_signal_receiver(*relayed_signals()) as signals:
+            if system.step:
+                system.step.patience = _Patience(stderr.warn).for_a_step
             if mount:
                 await mounted.wait()
             async with trio.open_nursery() as nursery:

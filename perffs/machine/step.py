@@ -26,6 +26,8 @@ from perffs.world.task import Task
 class StepPolicy:
     def __init__(self, kernel: Kernel, time: Timekeeper, duration: int) -> None:
         self.after_step: list[Callable[[], None]] = []
+        # Is called as a step begins. Between its pieces, the result says whether to give it up.
+        self.patience: Callable[[], Callable[[], bool]] = lambda: lambda: False
         self._kernel = kernel
         self._world = kernel.world
         self._time = time
@@ -60,12 +62,19 @@ class StepPolicy:
         threads = {_thread_to_step(event, by_reading): None for event in events}
         due = [thread for thread in threads if thread]
         if any(self._began_now(event, by_reading) for event in events):
-            yield from time.advance_to(min(now + self._duration, limits.TIME_NS), due)
+            target = min(now + self._duration, limits.TIME_NS)
+            yield from self._with_patience(time.advance_to(target, due))
             for follower in self.after_step:
                 follower()
-        else:
-            for thread in due:
-                self._kernel.run_alone(thread, self._duration)
+        elif due:
+            yield from self._with_patience(time.run_alone(due, self._duration))
+
+    def _with_patience(self, step: Work) -> Work:
+        has_run_out = self.patience()
+        for _ in step:
+            if has_run_out():
+                return
+            yield
 
     def _began_now(self, event: EventView, by_reading: bool) -> bool:
         """By the machine's clock."""

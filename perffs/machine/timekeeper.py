@@ -7,6 +7,9 @@ from perffs.kernel import Kernel
 from perffs.tree.nodes import Work, finish
 from perffs.world.task import Task
 
+_FIRST_PIECE_NS = 1_000_000_000
+_EFFORT_PER_PIECE = 1000
+
 
 class Timekeeper:
     def __init__(self, kernel: Kernel, *, realtime: bool) -> None:
@@ -56,16 +59,34 @@ class Timekeeper:
 
     def advance_to(self, target: int, alone: Sequence[Task] = ()) -> Work:
         """Simulate every CPU up to the target. Each of the tasks in `alone` runs all that time."""
-        world = self.world
+        world, piece = self.world, _FIRST_PIECE_NS
         while alone and world.now < target:
-            # What a timer does must find them where they are at its time.
-            end = min(target, max(world.now, world.timers[0][0])) if world.timers else target
+            end = min(target, world.now + piece)
+            if world.timers:  # what they do must find the tasks where they are at that time
+                end = min(end, max(world.now, world.timers[0][0]))
             elapsed, world.now = end - world.now, end
-            for task in alone:
-                if task.alive and elapsed:
-                    self._kernel.run_alone(task, elapsed)
+            piece = max(piece, self._run_piece(alone, elapsed))
             yield from self._simulate_to(end)
+            yield
         yield from self._simulate_to(target)
+
+    def run_alone(self, tasks: Sequence[Task], duration: int) -> Work:
+        """Each runs for this long, while the machine's clock stands still."""
+        piece = _FIRST_PIECE_NS
+        while duration:
+            elapsed = min(piece, duration)
+            piece, duration = self._run_piece(tasks, elapsed), duration - elapsed
+            yield
+
+    def _run_piece(self, tasks: Sequence[Task], duration: int) -> int:
+        """Returns how long the next may be."""
+        before = self._kernel.stats()
+        for task in tasks:
+            if task.alive and duration:
+                self._kernel.run_alone(task, duration)
+        after = self._kernel.stats()
+        effort = sum(after[work] - before[work] for work in ("steps", "records_offered"))
+        return duration * 4 if effort < _EFFORT_PER_PIECE else duration
 
     def _simulate_to(self, target: int) -> Work:
         world, pace = self.world, self._kernel.pace()

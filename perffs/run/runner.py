@@ -61,7 +61,7 @@ class Runner:
         self._system = daemon.system
         self._dispatcher = Dispatcher(daemon)
         self._tracer = Tracer(daemon, self._dispatcher)
-        self._threads = ThreadRegistry(daemon.system, self._tracer)
+        self._threads = ThreadRegistry(daemon, self._dispatcher, self._tracer)
         self._ticker = Ticker(daemon, self._threads)
         self._file_limit = fd_limit.raise_limit()
         self._mirrors: list[Mirror] = []

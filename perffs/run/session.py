@@ -48,7 +48,7 @@ class Session:
         self.options = options
         self.first_fd = options.first_fd
         self.log = log
-        self.table = EventTable(threads, log)
+        self.table = EventTable(threads, family, log)
         self.swaps = Swaps(self.table)
         self.low_descriptors = LowDescriptors(self.table, tracer, self.first_fd)
         self.numbers = Numbers(self.table, self.low_descriptors, self.first_fd)

@@ -36,13 +36,12 @@ class Ticker:
 
     def set_pace(self) -> None:
         """Look often only while there are rings to fill, signals to send or threads to watch."""
-        threads = self._threads.by_tid.values()
-        if any(thread.sampled_by_ptrace for thread in threads):
+        if self._threads.sampled_by_ptrace:
             pace = _PTRACE_SECONDS
-        elif any(thread.wants or not thread.traced for thread in threads):
+        elif self._threads.watched or any(table.lively for table in self.tables):
             pace = _FINE_SECONDS
         else:
-            pace = _FINE_SECONDS if any(table.lively for table in self.tables) else _COARSE_SECONDS
+            pace = _COARSE_SECONDS
         world = self._system.world
         if world.timers and self._system.time.realtime:
             # A timed write must show in the programs' files when it is due.

@@ -54,6 +54,12 @@ class Mapping(NamedTuple):
         return self._replace(start=start, end=end, offset=(self.offset + moved) % 2**64)
 
 
+def permissions(prot: int, flags: int) -> str:
+    """How /proc/PID/maps spells mmap's arguments."""
+    allowed = "".join(letter if prot >> bit & 1 else "-" for bit, letter in enumerate("rwx"))
+    return allowed + ("s" if flags & MAP_SHARED else "p")
+
+
 def parse_mapping(line: str) -> Mapping:
     match = _LINE.fullmatch(line.strip())
     if not match or int(match[7]) >= 2**64:

@@ -57,7 +57,7 @@ def test_open_refuses(box, request_, code, reason):
         ("cycles aux_output", errno.EOPNOTSUPP),
         ("cycles sample_type=aux", errno.EINVAL),
         ("cycles sample_type=branch_stack branch_sample_type=any", errno.EOPNOTSUPP),
-        ("cycles sigtrap remove_on_exec", errno.EINVAL),
+        ("cycles sigtrap", errno.EINVAL),
     ],
 )
 def test_what_is_not_simulated_says_so(box, request_, code):

@@ -92,6 +92,7 @@ def _fcntl(session: Session, call: Call) -> Answer:
         return PASS
     if descriptor.file.wants_signals:
         session.table.lively[descriptor] = None
+        session.threads.enabled(descriptor.file)
     return result
 
 

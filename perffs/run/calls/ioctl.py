@@ -27,7 +27,7 @@ def _catch_up_for_sideband(session: Session, caller: ThreadCaller, address: int)
         if target := session.threads.member(tid or caller.task.tid, session.family):
             target.read_uid()
             target.read_name()
-            target.read_mappings()
+            target.mappings.read()
     caller.thread.credit()
 
 

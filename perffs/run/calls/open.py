@@ -28,13 +28,9 @@ def _peek_at_attr(call: Call) -> dict[str, int]:
 
 
 def _catch_up_with_target(session: Session, call: Call, tid: int, fields: dict[str, int]) -> None:
-    """What a thread did before now is none of the new event's business."""
     with contextlib.suppress(PerfError):  # it has exited, as the kernel will find
         if thread := session.threads.member(tid or call.tid, session.family):
-            thread.credit()
-            if thread.stale_mappings or fields.keys() & {"mmap", "mmap2", "mmap_data"}:
-                thread.read_mappings()
-            thread.read_uid()
+            thread.before_open(wants_mappings=bool(fields.keys() & {"mmap", "mmap2", "mmap_data"}))
 
 
 def _request(file: EventFile, cpu: int, fields: dict[str, int]) -> str:

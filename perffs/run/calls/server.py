@@ -30,9 +30,9 @@ class CallServer:
             self._session.dispatcher.remove(self._listener.fd)
         elif call := self._listener.receive():
             call.tracee = self._tracees.get(call.tid)
-            self._serve(call)
             if thread := self._session.threads.by_tid.get(call.tid):
-                thread.waits += 1
+                thread.meter.note_call()
+            self._serve(call)
 
     def _serve(self, call: Call) -> None:
         refusal = None

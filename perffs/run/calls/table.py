@@ -7,7 +7,18 @@ traps, in the order of the list, until one gives an answer other than PASS.
 
 from collections import defaultdict
 
-from perffs.run.calls import debuggers, detour, file, ioctl, passing, paths, ring, task, wait
+from perffs.run.calls import (
+    debuggers,
+    detour,
+    file,
+    ioctl,
+    namespaces,
+    passing,
+    paths,
+    ring,
+    task,
+    wait,
+)
 from perffs.run.calls import open as open_
 from perffs.run.calls.trap import FilterOptions, Handler, Sleeps, Trap
 from perffs.run.trap import seccomp
@@ -23,6 +34,7 @@ _MODULES = (
     wait,
     passing,
     task,
+    namespaces,
 )
 
 

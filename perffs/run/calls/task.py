@@ -6,7 +6,7 @@ import mmap
 import os
 
 from perffs.errors import invalid
-from perffs.host import memory, procfs, ptrace, syscalls
+from perffs.host import memory, ptrace, syscalls
 from perffs.run.calls.caller import ThreadCaller
 from perffs.run.calls.trap import FilterOptions, Trap
 from perffs.run.session import Session
@@ -25,8 +25,7 @@ def _prctl(session: Session, call: Call) -> Answer:
     thread.credit()
     if call.integer(0) == syscalls.PR_SET_NAME:
         name = memory.read_text(call.tid, call.args[1], _NAME_BYTES, "the name")
-        thread.host_comm = procfs.comm(call.tid)
-        session.world.rename(thread.task, decode(name))
+        thread.names_itself(decode(name))
         return PASS
     enable = call.integer(0) == syscalls.PR_TASK_PERF_EVENTS_ENABLE
     call.details = {"option": f"PR_TASK_PERF_EVENTS_{'ENABLE' if enable else 'DISABLE'}"}
@@ -44,7 +43,7 @@ def _prctl(session: Session, call: Call) -> Answer:
 def _map_code(session: Session, call: Call) -> Answer:
     is_code = call.args[2] & mmap.PROT_EXEC and call.details is None  # and no ring
     if is_code and (thread := session.threads.by_tid.get(call.tid)):
-        thread.await_mapping()
+        thread.mappings.before_mmap()
     return PASS
 
 

@@ -6,7 +6,6 @@ import select
 from perffs.host import procfs
 from perffs.host.arch import HOST
 from perffs.kernel import EventFile
-from perffs.run.descriptors import fasync
 from perffs.run.descriptors.pipe import EventPipe
 from perffs.run.descriptors.shared_ring import SharedRing
 from perffs.run.trap.listener import Call
@@ -28,7 +27,6 @@ class Descriptor:
         self.polled = False  # ever
         self.waiter: Call | None = None  # a wait for it that went on to the host's kernel
         file.add_waiter(self._woken)
-        file.send_signals_with(fasync.send)
 
     @property
     def closed(self) -> bool:

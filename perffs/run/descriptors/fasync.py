@@ -1,17 +1,164 @@
-"""Overflow signals, with the si_code and si_fd that Linux gives them."""
+"""Overflow signals, with the siginfo that Linux gives them, and one for each overflow."""
+
+from __future__ import annotations
 
 import contextlib
 import fcntl
 import os
+import signal
 import socket
 import struct
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
-from perffs.kernel import Band, Fasync
+from perffs.host import memory, procfs, ptrace
+from perffs.host.arch import HOST
+from perffs.kernel import Band, EventFile, Fasync, Owner
+from perffs.run.trap.tracee import Stop, Tracee
 from perffs.world.task import Task
 
+if TYPE_CHECKING:
+    from perffs.run.family import Family
+    from perffs.run.threads.registry import ThreadRegistry
+
 _F_SETOWN_EX = 15
-_MOST_AT_ONCE = 1024
+_OWNER_THREAD, _OWNER_PROCESS = 0, 1
+_FIRST_QUEUED_SIGNAL = 32  # below it, a signal that is pending absorbs the next
+_FEW = 32  # queued signals, for which there is surely room
+_MOST_WAITING = 64
+_RETRY_NS = 150_000
+
+_PERF_SIGINFO = struct.Struct("i4xi4xQQII88x")  # number, code, addr, sig_data, type, flags
+_TRAP_PERF, _TRAP_PERF_FLAG_ASYNC = 6, 1
+_BELOW_RED_ZONE = 256
+
+
+class Signals:
+    """One event's `Signaller`.
+
+    Overflows that are found together were apart when they happened, and on Linux the handler
+    would have run in between. So in real time, signals that would absorb one another wait here
+    until the one before has been handled.
+    """
+
+    def __init__(self, file: EventFile, threads: ThreadRegistry, family: Family) -> None:
+        self._file = file
+        self._threads = threads
+        self._family = family
+        self._closed = False
+        self._waiting: deque[Callable[[], None]] = deque(maxlen=_MOST_WAITING)
+        self._waiting_for = (0, 0)  # a thread or process, and a signal's number
+        self._spent = False  # the last of those says that the event has turned itself off
+
+    @property
+    def _is_enabled(self) -> bool:
+        return self._file.enabled_since is not None
+
+    def close(self) -> None:
+        """The program may no longer have a handler, so what is found from now on is not sent."""
+        self._closed = True
+        self._threads.alarms.cancel(self._send_waiting)
+
+    def kill_fasync(self, fasync: Fasync, band: Band, times: int) -> None:
+        if self._closed:
+            return
+        number, owner = fasync.signal or signal.SIGIO, fasync.owner.id
+        if number >= _FIRST_QUEUED_SIGNAL:
+            self._to_owner(fasync, band, self._room_for(times, owner))
+        else:
+            self._spent = band is Band.POLL_HUP
+            self._one_by_one(partial(self._to_owner, fasync, band, 1), times, owner, number)
+
+    def send_sig_perf(self, task: Task, addr: int, times: int) -> None:
+        if task.real and not self._closed:
+            self._spent = False
+            self._one_by_one(partial(self._trap, task, addr), times, task.tid, signal.SIGTRAP)
+
+    # How many, and when
+
+    def _room_for(self, times: int, tid: int) -> int:
+        """When the queue is full Linux sends SIGIO, which would end a program that did no wrong."""
+        if times <= _FEW or not (status := procfs.status(tid)):
+            return min(times, _FEW)
+        queued, most = map(int, status["SigQ"].split("/"))
+        room = max(0, most - queued) // 2
+        if times > room:
+            self._family.warn("some overflows were not signalled, for want of room: see ulimit -i")
+        return min(times, room)
+
+    def _one_by_one(self, send: Callable[[], None], times: int, tid: int, number: int) -> None:
+        if not self._waiting:
+            # A program that blocks the signal gets only one on Linux too.
+            realtime = self._threads.system.time.realtime
+            spaced = times > 1 and realtime and not _is_in("SigBlk", procfs.status(tid), number)
+            send()
+            times = times - 1 if spaced else 0
+        if times:
+            self._waiting += [send] * min(times, _MOST_WAITING)
+            self._waiting_for = (tid, number)
+            self._threads.alarms.set(self._send_waiting, _RETRY_NS, keep_earlier=True)
+
+    def _send_waiting(self) -> None:
+        tid, number = self._waiting_for
+        status, patience = procfs.status(tid), _RETRY_NS
+        if not _is_in("SigCgt", status, number):
+            self._waiting.clear()
+        elif any(_is_in(field, status, number) for field in ("SigBlk", "SigPnd", "ShdPnd")):
+            if status["State"][0] == "S":
+                patience *= 10  # it may stay so for long
+        elif self._is_enabled or self._spent:
+            self._waiting.popleft()()
+        else:
+            self._waiting.clear()  # the program has turned the event off, and expects no more
+        if self._waiting:
+            self._threads.alarms.set(self._send_waiting, patience)
+
+    # Sending
+
+    def _to_owner(self, fasync: Fasync, band: Band, times: int) -> None:
+        kind, owner = fasync.owner
+        thread = self._threads.by_tid.get(owner)
+        if kind == _OWNER_PROCESS and thread and thread.tracee and thread.tracee.stop != Stop.NONE:
+            # Linux gives a process's signal to this thread if it can, and would now pass it over.
+            blocked = ptrace.signal_mask(owner) >> (fasync.signal or signal.SIGIO) - 1 & 1
+            if not blocked:
+                fasync = fasync._replace(owner=Owner(_OWNER_THREAD, owner))
+        _send_sigio(fasync, band, times)
+
+    def _trap(self, task: Task, addr: int) -> None:
+        if not (thread := self._threads.by_tid.get(task.tid)):
+            return
+        if not (tracee := thread.tracee):
+            self._family.warn("sigtrap sends nothing to a thread that perffs cannot trace")
+            return
+        attr, execs = self._file.attr, thread.execs
+
+        def queue() -> None:
+            if thread.execs == execs:  # a new program has no handler for it
+                _queue_perf_trap(tracee, addr, attr.sig_data, attr.type)
+
+        tracee.when_stopped(queue)
+
+
+def _is_in(field: str, status: dict[str, str], number: int) -> bool:
+    return bool(int(status.get(field, "0"), 16) >> number - 1 & 1)
+
+
+def _queue_perf_trap(tracee: Tracee, addr: int, sig_data: int, type_: int) -> None:
+    """send_sig_perf. Only the thread itself may queue a signal with the kernel's si_code."""
+    tid, status = tracee.tid, procfs.status(tracee.tid)
+    if not status:
+        return
+    own_ids = [int(status[field].split()[-1]) for field in ("NStgid", "NSpid")]
+    flags = _TRAP_PERF_FLAG_ASYNC if _is_in("SigBlk", status, signal.SIGTRAP) else 0
+    info = _PERF_SIGINFO.pack(signal.SIGTRAP, _TRAP_PERF, addr, sig_data, type_, flags)
+    at = ptrace.registers(tid).get(HOST.stack_pointer, 0) - _BELOW_RED_ZONE
+    saved = memory.read(tid, at, len(info), "the stack")
+    memory.write(tid, at, info, "the stack")
+    tracee.inject("rt_tgsigqueueinfo", *own_ids, signal.SIGTRAP, at)
+    memory.write(tid, at, saved, "the stack")
 
 
 @contextlib.contextmanager
@@ -32,7 +179,7 @@ def _numbered(fd: int, number: int) -> Iterator[None]:
             os.close(saved)
 
 
-def _send(target: Fasync, band: Band) -> None:
+def _send_sigio(target: Fasync, band: Band, times: int) -> None:
     """No process may forge a POLL_IN or POLL_HUP, so we have a socket of our own cause them."""
     assert target.fd is not None
     near, far = socket.socketpair()
@@ -45,17 +192,7 @@ def _send(target: Fasync, band: Band) -> None:
             fcntl.fcntl(target.fd, fcntl.F_SETFL, os.O_ASYNC)
         if band is Band.POLL_HUP:
             far.close()
-        else:
+            return
+        for _ in range(times):
             far.send(b"\0")
-
-
-class _Signaller:
-    def kill_fasync(self, fasync: Fasync, band: Band, times: int) -> None:
-        for _ in range(min(times, _MOST_AT_ONCE)):
-            _send(fasync, band)
-
-    def send_sig_perf(self, task: Task, addr: int, times: int) -> None:
-        raise NotImplementedError("perf_event_open refuses sigtrap")
-
-
-send = _Signaller()
+            near.recv(1)

@@ -7,25 +7,29 @@ from perffs.kernel import EventFile
 from perffs.run.calls.log import CallLog
 from perffs.run.descriptors import shared_ring
 from perffs.run.descriptors.descriptor import Descriptor
+from perffs.run.descriptors.fasync import Signals
 from perffs.run.descriptors.pipe import EventPipe
 from perffs.run.descriptors.shared_ring import SharedRing
+from perffs.run.family import Family
 from perffs.run.threads.registry import ThreadRegistry
 
 _FEWEST_TO_PRUNE = 64
 
 
 class EventTable:
-    def __init__(self, threads: ThreadRegistry, log: CallLog | None) -> None:
+    def __init__(self, threads: ThreadRegistry, family: Family, log: CallLog | None) -> None:
         self.by_link: dict[str, Descriptor] = {}  # by what /proc shows for its pipe
         # Mapped, polled or signalling: these act, and can end, without a call.
         self.lively: dict[Descriptor, None] = {}
         self.closes = select.epoll()  # readable when a pipe has lost its last reader
         self.removals = 0
         self._threads = threads
+        self._family = family
         self._tree = threads.system.tree
         self._log = log
         self._pipes: dict[int, EventPipe] = {}  # by our end
         self._mapped: dict[int, Descriptor] = {}  # by the event's id
+        self._signals: dict[Descriptor, Signals] = {}
         self._serials: dict[int, int] = {}  # by process: the N of its latest @PID.N
         self._prune_at = _FEWEST_TO_PRUNE
 
@@ -53,6 +57,10 @@ class EventTable:
         self._serials[pid] = serial
         slot.hold(file, request)
         descriptor = self.by_link[pipe.link] = Descriptor(file, slot, pipe)
+        signals = self._signals[descriptor] = Signals(file, self._threads, self._family)
+        file.send_signals_with(signals)
+        if file.wants_signals:
+            self.lively[descriptor] = None
         return descriptor
 
     def _next_serial(self, pid: int) -> int:
@@ -102,6 +110,7 @@ class EventTable:
 
     def _close(self, descriptor: Descriptor) -> None:
         file = descriptor.file
+        self._signals[descriptor].close()
         if self._log:
             self._log.closed(descriptor.slot.name)
         if file.has_siblings or file.has_ring or not file.software:
@@ -112,7 +121,7 @@ class EventTable:
 
     def remove(self, descriptor: Descriptor) -> None:
         """Undo `add`."""
-        del self.by_link[descriptor.pipe.link]
+        del self.by_link[descriptor.pipe.link], self._signals[descriptor]
         self._mapped.pop(descriptor.file.id, None)
         self.lively.pop(descriptor, None)
         self.removals += 1

@@ -16,6 +16,7 @@ class TaskFollower(Observer):
     def _thread(self, tid: int) -> Thread | None:
         if thread := self._threads.by_tid.get(tid):
             self._session.daemon.set_time()
+            thread.meter.note_stop()
         return thread
 
     def at_fork(self, parent: Tracee, child: Tracee) -> None:
@@ -26,12 +27,25 @@ class TaskFollower(Observer):
     def at_exec(self, tracee: Tracee, former_tid: int) -> bool:
         if thread := self._thread(former_tid):
             self._threads.execed(thread)
-            thread.stopped(new_program=True)
+            thread.meter.note_exec()
         return False
 
     def at_interrupt(self, tracee: Tracee) -> None:
-        if thread := self._thread(tracee.tid):
-            thread.stopped()
+        if (thread := self._thread(tracee.tid)) and thread.meter.samples_by_ptrace:
+            thread.meter.note_position()
+
+    def _only_waits(self, tracee: Tracee) -> None:
+        if thread := self._threads.by_tid.get(tracee.tid):
+            thread.meter.note_stop()
+
+    def at_signal(self, tracee: Tracee, number: int) -> None:
+        self._only_waits(tracee)
+
+    def at_call_entry(self, tracee: Tracee, number: int, args: list[int]) -> None:
+        self._only_waits(tracee)
+
+    def at_call_exit(self, tracee: Tracee) -> None:
+        self._only_waits(tracee)
 
     def at_exit(self, tracee: Tracee) -> None:
         if thread := self._thread(tracee.tid):
@@ -42,4 +56,5 @@ class TaskFollower(Observer):
     def before_giving_way(self, tracee: Tracee) -> None:
         if thread := self._thread(tracee.tid):
             thread.world.log(f"{thread.task} has a debugger, so what it does is noticed late")
+            thread.credit()
             thread.lose_trace()

@@ -2,29 +2,37 @@
 
 import contextlib
 import errno
-import os
+from weakref import WeakSet
 
-from perffs.abi.constants import NAMESPACES
 from perffs.errors import PerfError
 from perffs.host import procfs
-from perffs.kernel import EventView
-from perffs.machine.system import System
+from perffs.kernel import EventFile, EventView
+from perffs.machine.daemon import Daemon
 from perffs.run import abilities
 from perffs.run.family import Family
-from perffs.run.threads.thread import Thread, mappings_of
+from perffs.run.threads.alarms import Alarms
+from perffs.run.threads.mappings import mappings_of
+from perffs.run.threads.modes import WaitCost
+from perffs.run.threads.thread import Shared, Thread, namespaces_of
+from perffs.run.trap.dispatcher import Dispatcher
 from perffs.run.trap.tracer import Tracer
 from perffs.tree.nodes import finish
 from perffs.world.memory import AddressSpace
-from perffs.world.task import Cpu, Task, TaskState, cgroup_path
+from perffs.world.task import Cpu, Task, cgroup_path
 
 
 class ThreadRegistry:
-    def __init__(self, system: System, tracer: Tracer) -> None:
-        self._tracer = tracer
-        self.system = system
-        self.world = system.world
+    def __init__(self, daemon: Daemon, dispatcher: Dispatcher, tracer: Tracer) -> None:
+        self.system = daemon.system
+        self.world = daemon.system.world
         self.by_tid: dict[int, Thread] = {}
-        self._reviewed: object = None
+        self.alarms = Alarms(dispatcher)
+        self.watched: set[Thread] = set()
+        self.sampled_by_ptrace: set[Thread] = set()
+        self._tracer = tracer
+        self._shared = Shared(
+            daemon, self.alarms, WaitCost(), self.watched, self.sampled_by_ptrace, WeakSet()
+        )
 
     # Finding them
 
@@ -56,36 +64,42 @@ class ThreadRegistry:
     def _adopt(self, tid: int, family: Family) -> Thread:
         """Make tasks of a process's threads. Whatever they start from now on is seen at once."""
         pid, tried = int(procfs.status(tid).get("Tgid", tid)), set()
+        sibling = next((t for t in self.by_tid.values() if t.task.pid == pid), None)
+        home = self.home()
         while new := [t for t in procfs.threads(pid) if t not in self.by_tid and t not in tried]:
             for other in new:
                 tried.add(other)
-                self._enrol(other, pid, family)
+                sibling = self._enrol(other, pid, family, sibling, home) or sibling
         if tid not in self.by_tid:
             raise PerfError(errno.ESRCH, f"task {tid} has exited")
         return self.by_tid[tid]
 
-    def _enrol(self, tid: int, pid: int, family: Family) -> None:
+    def _enrol(
+        self, tid: int, pid: int, family: Family, sibling: Thread | None, home: Cpu
+    ) -> Thread | None:
         status = procfs.status(tid)
         if status.get("State", "X")[0] in "XZ":
-            return
+            return None
         self._make_way(tid)
-        task = self.world.new_task(tid, procfs.comm(tid), self.home())
+        task = self.world.new_task(tid, procfs.comm(tid), home)
         tracee = self._tracer.follow(tid, pid, family)
         task.real, task.pid, task.uid = True, pid, family.uid_of(status)
         task.ppid = task.ptid = int(status["PPid"])
-        if sibling := next((t.task for t in self.by_tid.values() if t.task.pid == pid), None):
-            task.memory, task.threads = sibling.memory, sibling.threads
+        if sibling:
+            task.memory, task.threads = sibling.task.memory, sibling.task.threads
         else:
             task.memory = AddressSpace(mappings_of(tid))
         _describe(task)
         self.world.start(task, runnable=False)
-        thread = self.by_tid[tid] = Thread(self.system, task, family, tracee, newborn=False)
+        thread = self.by_tid[tid] = Thread(self._shared, task, family, tracee, newborn=False)
+        thread.image = procfs.image(tid)
         if not tracee:
             thread.lose_trace()
             self.world.log(f"{task} cannot be traced, so what it does is noticed late")
             if status["TracerPid"] == "0":
                 family.warn(str(abilities.PTRACE.lacking(0)))
         thread.review()
+        return thread
 
     def _make_way(self, tid: int) -> None:
         if stale := self.by_tid.get(tid):
@@ -104,16 +118,21 @@ class ThreadRegistry:
 
     def forked(self, parent: Thread, tid: int) -> Thread:
         parent.credit()
-        if parent.stale_mappings:
-            parent.read_mappings()
+        if parent.mappings.stale:
+            parent.mappings.read()
         self._make_way(tid)
         shares_process = procfs.is_thread_of(tid, parent.task.pid)
         task = self.world.copy_task(parent.task, tid, thread=shares_process)
+        if parent.needs.namespaces and not shares_process:
+            task.namespaces = task.namespaces | namespaces_of(tid)  # clone can make new ones
         self.world.start(task, parent.task, runnable=False)
         tracee = self._tracer.tracees.get(tid)
-        child = self.by_tid[tid] = Thread(self.system, task, parent.family, tracee, newborn=True)
-        child.affinity = parent.affinity
-        child.review()
+        child = self.by_tid[tid] = Thread(self._shared, task, parent.family, tracee, newborn=True)
+        child.affinity, child.image = parent.affinity, parent.image
+        if tracee:
+            child.review()
+        else:
+            child.lose_trace()
         return child
 
     def execed(self, thread: Thread) -> None:
@@ -122,9 +141,11 @@ class ThreadRegistry:
             if other != tid:
                 self.exited(self.by_tid[other])
         thread.credit()
-        thread.host_comm, thread.stale_mappings = procfs.comm(task.pid), False
-        thread.image = procfs.image(task.pid)
-        self.world.exec(task, thread.host_comm, mappings_of(task.pid))
+        thread.execs += 1
+        thread.host_comm, thread.image = procfs.comm(task.pid), procfs.image(task.pid)
+        mappings, thread.mappings.stale = thread.mappings.on_host(task.pid), False
+        thread.mappings.note_build_ids(mappings)
+        self.world.exec(task, thread.host_comm, mappings)
         if task.tid != tid:
             self.by_tid[task.tid] = self.by_tid.pop(tid)
             thread.files.close()
@@ -149,35 +170,36 @@ class ThreadRegistry:
 
     def credit(self, event: EventView) -> None:
         """Bring up to date the threads that this event counts."""
-        for task in event.counted_tasks() if event.task else self._tasks_on(event.cpu):
-            if (thread := self.by_tid.get(task.tid)) and thread.task is task:
-                thread.credit()
+        for thread in self._seen_by(event):
+            thread.credit()
 
-    def _tasks_on(self, cpu: int) -> list[Task]:
-        return [thread.task for thread in self.by_tid.values() if thread.task.cpu.index == cpu]
+    def _seen_by(self, event: EventView) -> list[Thread]:
+        by_tid = self.by_tid
+        if not (tasks := event.counted_tasks()):
+            return [thread for thread in by_tid.values() if thread.task.cpu.index == event.cpu]
+        return [by_tid[task.tid] for task in tasks if task.alive and task.tid in by_tid]
 
-    def review(self, event: EventView) -> None:
-        """An event has come or gone."""
-        for task in [event.task] if event.task else self._tasks_on(event.cpu):
-            if thread := self.by_tid.get(task.tid):
-                thread.review()
+    def review(self, event: EventFile) -> None:
+        """An event has come or gone, or has another period."""
+        if event.owner and event.owner.memory:
+            self._shared.with_events.add(event.owner.memory)
+        for thread in self._seen_by(event):
+            thread.review()
 
     def enabled(self, event: EventView) -> None:
-        """On a manual clock, a task becomes runnable once one of its events is enabled."""
-        if not self.system.time.realtime:
-            for task in event.counted_tasks():
-                if task.state is TaskState.SLEEPING and (thread := self.by_tid.get(task.tid)):
-                    thread.review()
+        """An event has been enabled or re-armed, or has been given signals."""
+        signals = event.signals_overflows
+        if not signals and (self.system.time.realtime or self.system.step):
+            return
+        for thread in self._seen_by(event):
+            if self.system.time.realtime and thread.needs.signalling:
+                thread.alarm.set()
+            else:
+                thread.review()  # on a manual clock, it may now take turns
 
     def look(self) -> None:
-        """Catch up with every thread, and with events that have come or gone by the tree."""
-        kernel, realtime = self.system.kernel, self.system.time.realtime
-        changed = self._reviewed != (kernel.generation, realtime)
         for thread in list(self.by_tid.values()):
-            if changed:
-                thread.review()
             thread.look()
-        self._reviewed = (kernel.generation, realtime)
 
 
 def _describe(task: Task) -> None:
@@ -185,5 +207,4 @@ def _describe(task: Task) -> None:
         if "perf_event" in controllers or (not controllers and task.cgroup == "/"):
             with contextlib.suppress(PerfError):
                 task.cgroup = cgroup_path(path)
-    with contextlib.suppress(OSError):
-        task.namespaces = {n: os.stat(f"/proc/{task.tid}/ns/{n}").st_ino for n in NAMESPACES}
+    task.namespaces = task.namespaces | namespaces_of(task.tid)

@@ -1,105 +1,256 @@
-"""Finding out where a real thread is: from a software event of the host, or with ptrace."""
+"""Learning what a real thread does from the host's own software events, or at a ptrace stop.
+
+The program never gets these events. What they report is told to the simulated kernel, which
+decides who hears of it. Times here are the host's CLOCK_MONOTONIC.
+"""
 
 import ctypes
+import errno
+import fcntl
 import mmap
 import os
 import struct
 import sys
+import time
 from typing import NamedTuple
 
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
-from perffs.host import memory, ptrace, syscalls
+from perffs.abi.constants import RecordType
+from perffs.host import fd_limit, memory, ptrace, syscalls
 from perffs.host.arch import HOST
-from perffs.world.workload import USER, Location
+from perffs.host.barrier import barrier
+from perffs.run.threads.needs import Wants
+from perffs.text import decode
+from perffs.world.memory import Mapping, permissions
+from perffs.world.workload import KERNEL, USER, Location
 
-_TASK_CLOCK = 1
+TASK_CLOCK, PAGE_FAULTS, _MINOR_FAULTS, _MAJOR_FAULTS, _DUMMY = 1, 2, 5, 6, 9
+
 _FIRST_CONTEXT_MARK = 2**64 - 4095
-_PAGES, _PAGES_WITH_STACKS = 16, 128
+_PAGES, _PAGES_FOR_BURSTS, _FEWEST_PAGES = 16, 128, 2
 _MOST_FRAMES = 127
 _REGISTERS = [bit for bit in range(64) if HOST.sampled_registers >> bit & 1]
-_HEADER_AND_DEPTH = struct.Struct("IHHQ")
+_CPUMODE_MASK = 7
+
+# The records that `_attr` selects. Each other one ends with its time and its event's id.
+_HEADER = struct.Struct("IHH")
+_SAMPLE = struct.Struct("8xQQQQ")  # id, time, addr, depth of the callchain
+_MMAP2 = struct.Struct("16xQQQIIQ8xII")
+_COMM = struct.Struct("12xI")
+_TRAILER = struct.Struct("Q8x")
 
 
-class Wants(NamedTuple):
-    """What the events that sample a thread need to know."""
-
-    interval: int  # of CPU time between two looks
-    registers: bool
-    stack_bytes: int
+class Fault(NamedTuple):
+    time: int
+    major: bool
+    location: Location
 
 
-class ClockSensor:
-    """The host's task clock, sampling one thread. Raises OSError where the host forbids it.
+class Sighting(NamedTuple):
+    time: int
+    location: Location
 
-    Time in the host's kernel goes to the address that the thread will return to.
-    """
 
-    def __init__(self, tid: int, wants: Wants) -> None:
-        self._wants = wants
-        attr = Attr(
-            type=c.TYPE_SOFTWARE,
-            config=_TASK_CLOCK,
-            sample_period=wants.interval,
-            sample_type=c.SAMPLE_CALLCHAIN,
-            exclude_hv=1,
-            exclude_callchain_kernel=1,
-        )
-        if wants.registers:
-            attr.sample_type |= c.SAMPLE_REGS_USER
-            attr.sample_regs_user = HOST.sampled_registers
-        if wants.stack_bytes:
-            attr.sample_type |= c.SAMPLE_STACK_USER
-            attr.sample_stack_user = wants.stack_bytes
-        try:
-            fd = _open(attr, tid)
-        except PermissionError:
-            fd = _open(attr.copy(exclude_kernel=1), tid)
-        self._size = syscalls.PAGE * (_PAGES_WITH_STACKS if wants.stack_bytes else _PAGES)
-        try:
-            self._ring = mmap.mmap(fd, syscalls.PAGE + self._size)
-        finally:
-            os.close(fd)
-        self._words = memoryview(self._ring).cast("Q")
+class Switch(NamedTuple):
+    time: int
+    misc: int
 
-    def close(self) -> None:
-        self._words.release()
-        self._ring.close()
 
-    def drain(self) -> list[Location]:
-        head, tail = self._words[c.PAGE_DATA_HEAD // 8], self._words[c.PAGE_DATA_TAIL // 8]
-        start = syscalls.PAGE + tail % self._size
-        data = self._ring[start : start + head - tail]
-        data += self._ring[syscalls.PAGE : syscalls.PAGE + head - tail - len(data)]
-        self._words[c.PAGE_DATA_TAIL // 8] = head
-        found, at = [], 0
-        while at < len(data):
-            kind, _, size, depth = _HEADER_AND_DEPTH.unpack_from(data, at)
-            if kind == c.RecordType.SAMPLE and (location := self._parse(data, at + 16, depth)):
-                found.append(location)
-            at += size
-        return found
+class Mapped(NamedTuple):
+    time: int
+    mapping: Mapping
 
-    def _parse(self, data: bytes, at: int, depth: int) -> Location | None:
-        chain = struct.unpack_from(f"{depth}Q", data, at)
-        frames = tuple([address for address in chain if address < _FIRST_CONTEXT_MARK])
-        at += 8 * depth
-        registers, stack = None, b""
-        if self._wants.registers:
-            at += 8
-            if any(data[at - 8 : at]):
-                values = struct.unpack_from(f"{len(_REGISTERS)}Q", data, at)
-                registers = dict(zip(_REGISTERS, values, strict=True))
-                at += 8 * len(_REGISTERS)
-        if self._wants.stack_bytes and (size := struct.unpack_from("Q", data, at)[0]):
-            (used,) = struct.unpack_from("Q", data, at + 8 + size)
-            stack = data[at + 8 : at + 8 + used]
-        return Location(USER, frames[0], (), frames, None, registers, stack) if frames else None
+
+class Named(NamedTuple):
+    time: int
+    tid: int  # a thread can name another of its process
+    comm: str
+    by_exec: bool
+
+
+class Lost(NamedTuple):
+    time: int
+
+
+News = Switch | Mapped | Named | Lost
+Item = Sighting | Fault | News
 
 
 def _open(attr: Attr, tid: int) -> int:
+    if not fd_limit.has_room():
+        raise OSError(errno.EMFILE, "perffs is short of descriptors; raise ulimit -Hn")
     packed = ctypes.create_string_buffer(attr.pack(sys.byteorder))
     return syscalls.syscall("perf_event_open", packed, tid, -1, -1, c.FLAG_FD_CLOEXEC)
+
+
+class Counter:
+    """One of the host's software counters, which outlives its thread. Raises OSError.
+
+    It leaves out the kernel, as any user's may. To a clock that makes no difference.
+    """
+
+    def __init__(self, tid: int, config: int) -> None:
+        attr = Attr(type=c.TYPE_SOFTWARE, config=config, exclude_kernel=1, exclude_hv=1)
+        self._fd = _open(attr, tid)
+
+    def read(self) -> int:
+        return int.from_bytes(os.read(self._fd, 8), sys.byteorder)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+def _attr(config: int, period: int, wants: Wants) -> Attr:
+    attr = Attr(
+        type=c.TYPE_SOFTWARE,
+        config=config,
+        sample_period=period,
+        sample_type=c.SAMPLE_IDENTIFIER | c.SAMPLE_TIME | c.SAMPLE_ADDR | c.SAMPLE_CALLCHAIN,
+        sample_id_all=1,
+        use_clockid=1,
+        clockid=time.CLOCK_MONOTONIC,
+        exclude_hv=1,
+        exclude_callchain_kernel=1,
+    )
+    if wants.registers:
+        attr.sample_type |= c.SAMPLE_REGS_USER
+        attr.sample_regs_user = HOST.sampled_registers
+    if wants.stack_bytes:
+        attr.sample_type |= c.SAMPLE_STACK_USER
+        attr.sample_stack_user = wants.stack_bytes
+    return attr
+
+
+def _map_ring(fd: int, pages: int) -> mmap.mmap:
+    """A smaller one will do when the user's locked memory runs short."""
+    while True:
+        try:
+            return mmap.mmap(fd, (1 + pages) * syscalls.PAGE)
+        except PermissionError:
+            if pages == _FEWEST_PAGES:
+                raise
+            pages //= 2
+
+
+class Sensor:
+    """Events of the host on one thread, with one ring. Raises OSError where that is forbidden."""
+
+    def __init__(self, tid: int, wants: Wants) -> None:
+        self.wants = wants
+        self.sees_kernel = True
+        self._fault_events: list[int] = []
+        self._is_major: dict[int, bool] = {}  # by event id
+        attr = _attr(TASK_CLOCK if wants.interval else _DUMMY, wants.interval, wants)
+        attr.context_switch, attr.mmap_data = int(wants.switches), int(wants.data)
+        attr.mmap = attr.mmap2 = int(wants.code or wants.data)
+        attr.comm = int(wants.names or attr.mmap)  # it also tells which mappings an exec made
+        try:
+            fd = _open(attr, tid)
+        except PermissionError:
+            self.sees_kernel = False
+            fd = _open(attr.copy(exclude_kernel=1), tid)
+        try:
+            bursts = wants.stack_bytes or wants.faults or wants.switches or wants.data
+            self._ring = _map_ring(fd, _PAGES_FOR_BURSTS if bursts else _PAGES)
+            self._size = len(self._ring) - syscalls.PAGE
+            self._words = memoryview(self._ring).cast("Q")
+            if wants.faults:
+                self._add_faults(tid, fd)
+        finally:
+            os.close(fd)
+
+    def _add_faults(self, tid: int, output: int) -> None:
+        try:
+            for config in (_MINOR_FAULTS, _MAJOR_FAULTS):
+                attr = _attr(config, 1, self.wants).copy(exclude_kernel=int(not self.sees_kernel))
+                self._fault_events.append(fd := _open(attr, tid))
+                (event_id,) = struct.unpack("Q", fcntl.ioctl(fd, c.IOC_ID, bytes(8)))
+                self._is_major[event_id] = config == _MAJOR_FAULTS
+                fcntl.ioctl(fd, c.IOC_SET_OUTPUT, output)
+        except OSError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        for fd in self._fault_events:
+            os.close(fd)
+        self._words.release()
+        self._ring.close()
+
+    @property
+    def fill(self) -> float:
+        """How much of the ring is unread."""
+        words = self._words
+        return (words[c.PAGE_DATA_HEAD // 8] - words[c.PAGE_DATA_TAIL // 8]) / self._size
+
+    def drain(self) -> list[Item]:
+        head, tail = self._words[c.PAGE_DATA_HEAD // 8], self._words[c.PAGE_DATA_TAIL // 8]
+        if head == tail:
+            return []
+        barrier()
+        start = syscalls.PAGE + tail % self._size
+        data = self._ring[start : start + head - tail]
+        data += self._ring[syscalls.PAGE : syscalls.PAGE + head - tail - len(data)]
+        barrier()
+        self._words[c.PAGE_DATA_TAIL // 8] = head
+        items, at = [], 0
+        while at < len(data):
+            kind, misc, size = _HEADER.unpack_from(data, at)
+            record = data[at : at + size]
+            is_sample = kind == RecordType.SAMPLE
+            if item := self._sample(misc, record) if is_sample else _news(kind, misc, record):
+                items.append(item)
+            at += size
+        return items
+
+    def _sample(self, misc: int, record: bytes) -> Item | None:
+        """In the kernel, a thread is at the address that it will return to."""
+        event_id, when, addr, depth = _SAMPLE.unpack_from(record)
+        chain = struct.unpack_from(f"{depth}Q", record, _SAMPLE.size)
+        frames = tuple([address for address in chain if address < _FIRST_CONTEXT_MARK])
+        if not frames:
+            return None
+        at = _SAMPLE.size + 8 * depth
+        registers, stack = None, b""
+        if self.wants.registers:
+            at += 8
+            if any(record[at - 8 : at]):
+                values = struct.unpack_from(f"{len(_REGISTERS)}Q", record, at)
+                registers = dict(zip(_REGISTERS, values, strict=True))
+                at += 8 * len(_REGISTERS)
+        if self.wants.stack_bytes and (size := struct.unpack_from("Q", record, at)[0]):
+            (used,) = struct.unpack_from("Q", record, at + 8 + size)
+            stack = record[at + 8 : at + 8 + used]
+        mode = KERNEL if misc & _CPUMODE_MASK == KERNEL else USER
+        location = Location(mode, frames[0], (), frames, None, registers, stack)
+        if event_id in self._is_major:
+            return Fault(when, self._is_major[event_id], location._replace(addr=addr))
+        return Sighting(when, location)
+
+
+def _news(kind: int, misc: int, record: bytes) -> Item | None:
+    (when,) = _TRAILER.unpack_from(record, len(record) - _TRAILER.size)
+    match kind:
+        case RecordType.SWITCH:
+            return Switch(when, misc)
+        case RecordType.MMAP2:
+            start, length, offset, major, minor, inode, prot, flags = _MMAP2.unpack_from(record)
+            name, perms = _text(record, _MMAP2.size), permissions(prot, flags)
+            if name == "//anon":
+                name, offset = "", 0
+            mapping = Mapping(start, start + length, perms, offset, major, minor, inode, name)
+            return Mapped(when, mapping)
+        case RecordType.COMM:
+            (tid,) = _COMM.unpack_from(record)
+            return Named(when, tid, _text(record, _COMM.size), bool(misc & c.MISC_COMM_EXEC))
+        case RecordType.LOST:
+            return Lost(when)
+    return None
+
+
+def _text(record: bytes, at: int) -> str:
+    return decode(record[at : record.index(0, at)])
 
 
 def stopped_at(tid: int, wants: Wants) -> list[Location]:

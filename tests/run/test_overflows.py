@@ -1,0 +1,41 @@
+"""Overflow signals of a real program: one for each overflow, and none lost to perffs's delays."""
+
+import pytest
+
+
+@pytest.fixture
+def overflows(me):
+    def run(*arguments, flags=(), **options):
+        command = (me.public / "overflows", *arguments)
+        return list(map(int, me.run("--uid", 0, *flags, *command, **options).stdout.split()))
+
+    return run
+
+
+@pytest.mark.parametrize("without", [None, "host-events"])
+def test_a_profiler_that_rearms_in_its_handler_loses_nothing(overflows, without):
+    signals, not_hangups = overflows("rearm", 400, without=without)
+
+    assert 200 <= signals <= 401 and not_hangups == 0
+
+
+def test_queued_signals_come_one_for_each_overflow(overflows):
+    signals, periods = overflows("queued", 50_000)
+
+    assert signals == periods > 3900
+
+
+def test_a_step_signals_each_of_its_overflows(overflows):
+    assert overflows("queued", 1_000_000, flags=("--step", "1s")) == [1000, 1000]
+
+
+def test_a_signal_that_does_not_queue_is_not_absorbed_by_the_one_before(overflows):
+    signals, periods = overflows("plain", 1_000_000)
+
+    assert 0.75 * periods <= signals <= periods
+
+
+def test_a_handler_that_makes_calls_lets_the_program_finish(overflows):
+    (signals,) = overflows("toggle")
+
+    assert signals > 0
