@@ -12,14 +12,18 @@ def errno_name(code: int) -> str:
 class PerfError(OSError):
     """A refusal: the errno that Linux gives, and the reason that it leaves out.
 
-    `rule` names the kernel function that would refuse, where Linux has the rule.
+    `rule` names the kernel function that would refuse, where Linux has the rule. `option`
+    names the option of perffs with which the call would not have been refused.
     """
 
-    def __init__(self, code: int, reason: str, *, rule: str | None = None) -> None:
+    def __init__(
+        self, code: int, reason: str, *, rule: str | None = None, option: str | None = None
+    ) -> None:
         super().__init__(code, reason)
         self.code = code
         self.reason = reason
         self.rule = rule
+        self.option = option
 
     def __str__(self) -> str:
         return f"{errno_name(self.code)}: {self.reason}"

@@ -41,6 +41,10 @@ JOURNAL_BYTES = 16 * MIB
 LOG_LINES = 1000
 REFUSALS = 1000
 TIMELINE_CHANGES = 32_768
+REPORTED_EVENTS = 20_000
+REPORTS = 100
+MARKS = 2000
+RIVALS = 64
 
 
 def check(amount: int, cap: int, what: str, code: int = errno.E2BIG) -> None:

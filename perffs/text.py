@@ -59,6 +59,13 @@ def readable(text: str) -> str:
     return encode(text).decode(errors="replace")
 
 
+def printable(text: str) -> str:
+    """For a terminal or a page: a program's names must not be able to move the cursor."""
+    if text.isprintable():
+        return text
+    return "".join(one if one.isprintable() else "\N{REPLACEMENT CHARACTER}" for one in text)
+
+
 def _number(text: str, what: str, units: Mapping[str, int]) -> Fraction:
     text = text.strip()
     limits.check(len(text), limits.NUMBER_CHARS, f"characters in {what}", errno.EINVAL)

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import keyword
 import os
 import signal
 import sys
@@ -12,7 +13,18 @@ import click
 from perffs import __version__
 from perffs.errors import PerfError, StartError, did_you_mean
 
-_COMMANDS = ("mount", "unmount", "tail", "run", "machines", "capture", "check", "doctor")
+_COMMANDS = (
+    "mount",
+    "unmount",
+    "tail",
+    "top",
+    "run",
+    "machines",
+    "capture",
+    "import",
+    "check",
+    "doctor",
+)
 
 
 @contextlib.contextmanager
@@ -34,7 +46,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _COMMANDS:
-            command: click.Command = importlib.import_module(f"perffs.cli.{cmd_name}").command
+            module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+            command: click.Command = importlib.import_module(f"perffs.cli.{module}").command
             return command
         if not ctx.resilient_parsing:
             ctx.fail(f"no command {cmd_name!r}{did_you_mean(cmd_name, _COMMANDS)}")

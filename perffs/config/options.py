@@ -105,6 +105,8 @@ class Setup(NamedTuple):
 
 def load(options: Options) -> Setup:
     scenario = scenarios.load(scenarios.find(options.scenario))
+    if options.cpus is None:
+        options = msgspec.structs.replace(options, cpus=scenario.cpus)
     if options.machine or not scenario.machine:
         path = machines.find(options.machine or machines.DEFAULT)
     else:

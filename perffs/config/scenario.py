@@ -101,6 +101,7 @@ class At(Table):
 class ScenarioFile(Table):
     format: int = schema.FORMAT
     machine: str | None = None
+    cpus: Annotated[int, Meta(ge=1, le=limits.CPUS)] | None = None
     task: list[TaskSpec] = []
     rates: Rates = field(default_factory=Rates)
     at: list[At] = []
@@ -109,6 +110,7 @@ class ScenarioFile(Table):
 class Scenario(NamedTuple):
     source: str
     machine: str | None
+    cpus: int | None
     tasks: list[TaskSpec]
     rates: Rates
     steps: list[Step]
@@ -137,7 +139,7 @@ def from_data(data: dict[str, Any], source: str) -> Scenario:
         with located(source, f"at[{index}]"):
             steps.append(at.step())
     start = {key: value for key, value in data.items() if key != "at"}
-    return Scenario(source, file.machine, file.task, file.rates, steps, start)
+    return Scenario(source, file.machine, file.cpus, file.task, file.rates, steps, start)
 
 
 def start_text(scenario: Scenario) -> str:

@@ -11,10 +11,12 @@ itself through a callback: each call runs to its end and leaves the state whole.
 from perffs.kernel.caller import Buffer, Caller, Capability, NotFound, OutOfReach, UserMemory
 from perffs.kernel.faults import COMPARISONS, EVENT_POINTS, Condition, Fault, Faults
 from perffs.kernel.file import EventFile
+from perffs.kernel.hindsight import Past, ShortRead
 from perffs.kernel.kernel import Kernel
 from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import Piece, RingReader
 from perffs.kernel.ring.wakeups import Band, Fasync, Owner, Signaller
+from perffs.kernel.sched.rivals import Rival
 from perffs.kernel.time.measured import NextOverflow, Outlook
 from perffs.kernel.views import CpuStatus, EventStatus, EventView, TaskStatus
 
@@ -39,9 +41,12 @@ __all__ = [
     "OutOfReach",
     "Outlook",
     "Owner",
+    "Past",
     "Piece",
     "Profile",
     "RingReader",
+    "Rival",
+    "ShortRead",
     "Signaller",
     "TaskStatus",
     "UserMemory",

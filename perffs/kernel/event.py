@@ -16,10 +16,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from perffs.abi.attr import Attr
 from perffs.abi.readformat import Reading
+from perffs.kernel.history import Absence, History
+from perffs.kernel.naming import perf_name
 from perffs.kernel.ring.wakeups import WaitQueue
 from perffs.text import NS_PER_S, ONE, U64
 from perffs.world.task import Clock, Task
@@ -89,6 +92,17 @@ class Totals(NamedTuple):
     truth: int = 0
     time_enabled: int = 0
     time_running: int = 0
+
+    @property
+    def fell_short(self) -> bool:
+        """It has missed some of its time. The times of a group in error stand still."""
+        never_ran = not self.time_running and self.truth > self.value
+        return never_ran or self.time_running < self.time_enabled
+
+    @property
+    def starved(self) -> bool:
+        """It lacked a counter while there was something to count."""
+        return self.fell_short and self.truth > self.value
 
     def plus(self, other: Totals, times: int = 1) -> Totals:
         return Totals(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
@@ -192,9 +206,19 @@ class Event(Generic[Hw]):
         self.lost = 0
         self.waitq: WaitQueue = root.waitq if root else WaitQueue(self)
 
+        # For reports
+        self.history: History = root.history if root else History()
+        self.absence: Absence | None = None
+
     def __repr__(self) -> str:
         name = self.root.name or f"event {self.root.id}"
         return name if self.root is self or not self.task else f"{name}@{self.task.tid}"
+
+    @cached_property
+    def perf_name(self) -> str:
+        if self.root is not self:
+            return self.root.perf_name
+        return perf_name(self.attr, self.pmu, self.source)
 
     def copy_for(self, task: Task, leader: Event | None) -> Event:
         """inherit_event: a copy of a copy is made from the event that was opened."""
@@ -286,10 +310,13 @@ class Event(Generic[Hw]):
 
     def own_totals(self) -> Totals:
         self.settle()
-        return self.tally.totals()._replace(value=self.pmu.value(self))
+        tally = self.tally
+        return Totals(self.pmu.value(self), tally.truth, tally.time_enabled, tally.time_running)
 
     def totals(self) -> Totals:
         """__perf_event_read_value: summed over the live copies and those that have exited."""
+        if not self.children and self.exited is _NOTHING:
+            return self.own_totals()
         live = [copy.own_totals() for copy in self.family()]
         return Totals(*map(sum, zip(self.exited, *live, strict=True)))
 

@@ -17,9 +17,12 @@ from perffs.errors import PerfError
 from perffs.kernel.caller import Caller, UserMemory, event_of_fd
 from perffs.kernel.core import Core
 from perffs.kernel.event import Event
+from perffs.kernel.hindsight import Past, past_of
+from perffs.kernel.history import Marks
 from perffs.kernel.ring.output import no_space, sample_id
 from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import RingReader
+from perffs.kernel.ring.straddle import straddle
 from perffs.kernel.ring.wakeups import Signaller, Waiter
 from perffs.kernel.syscalls import rdpmc
 from perffs.kernel.syscalls import read as reading
@@ -145,6 +148,20 @@ class EventFile(EventView):
         if event.ring and fields["type"] == "SAMPLE":
             sampled = core.world.tasks.get(fields.get("tid", task.tid), task)
             event.ring.note_samples(event, sampled, fields.get("time", 0), 1)
+
+    def straddle(self, *, may_skip: bool) -> None:
+        """Make the next record cross the end of the ring. Linux has no such call."""
+        event = self._changing()
+        straddle(event, self._core.time.cpu_of(event), may_skip=may_skip)
+
+    # Hindsight
+
+    def keep_marks(self) -> None:
+        """From now on, note when its samples, losses and throttlings fall."""
+        self._event.history.marks = Marks(self._core.world)
+
+    def past(self) -> Past:
+        return past_of(self._present())
 
     # Waiting
 

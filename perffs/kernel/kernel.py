@@ -22,7 +22,8 @@ from perffs.kernel.platform import Platform, Sysctls
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.ring import wakeups
 from perffs.kernel.sched.lifecycle import Lifecycle
-from perffs.kernel.sched.timeline import chrome_trace
+from perffs.kernel.sched.rivals import Rival, Rivals, has_counters
+from perffs.kernel.sched.timeline import Span, Timeline, chrome_trace
 from perffs.kernel.sched.watchdog import Watchdog
 from perffs.kernel.syscalls import rdpmc
 from perffs.kernel.syscalls.open import check_open, pmus_for
@@ -59,7 +60,8 @@ class Kernel:
         self._core = Core(self.platform, byte_order, seed)
         self._files: dict[EventFile, None] = {}
         self._watchdog = Watchdog(self._core)
-        world.observers += [Lifecycle(self._core), self._watchdog]
+        self._rivals = Rivals(self._core)
+        world.observers += [Lifecycle(self._core), self._watchdog, self._rivals]
 
     # System calls
 
@@ -251,6 +253,19 @@ class Kernel:
     def set_nmi_watchdog(self, enabled: bool) -> None:
         self._watchdog.set_enabled(enabled)
 
+    @property
+    def rivals(self) -> tuple[Rival, ...]:
+        return self._rivals.rules
+
+    def set_rivals(self, rules: Sequence[Rival]) -> None:
+        self._rivals.set_rules(rules, [file._event for file in self._files])
+
+    @property
+    def most_counters(self) -> int:
+        """Of any one core PMU."""
+        with_counters = filter(has_counters, self._core.pmus.values())
+        return max((pmu.num_counters for pmu in with_counters), default=0)
+
     def set_clock_offset(self, clockid: int, offset: int) -> None:
         """What a clock read at simulated time 0. Only the first word on each clock counts."""
         self._core.clock_offsets.setdefault(clockid, offset)
@@ -277,10 +292,30 @@ class Kernel:
 
     def timeline(self) -> dict[str, Any]:
         """Which event held which counter when, in the Trace Event format."""
+        return chrome_trace(self._timelines(), self.world.now)
+
+    def counter_spans(self) -> list[list[Span]]:
+        """The same, for each CPU."""
+        return [list(timeline.spans(self.world.now)) for timeline in self._timelines()]
+
+    @property
+    def timeline_is_whole(self) -> bool:
+        """False once some CPU has had to drop its oldest changes."""
+        return all(timeline.is_whole for timeline in self._timelines())
+
+    def _timelines(self) -> list[Timeline]:
         time = self._core.time
         time.catch_up_everywhere()
-        timelines = [time.scheduler(cpu).timeline for cpu in self.world.cpus]
-        return chrome_trace(timelines, self.world.now)
+        return [time.scheduler(cpu).timeline for cpu in self.world.cpus]
+
+    def counter_holders(self, cpu: Cpu) -> list[tuple[Pmu, list[tuple[str | None, str]]]]:
+        """For each PMU that has counters on this CPU, which event holds which."""
+        self._core.time.catch_up(cpu)
+        return [
+            (pmu, [(event.counter, repr(event)) for event in pmu.placed(cpu)])
+            for pmu in self._core.pmus.values()
+            if pmu.num_counters and pmu.covers(cpu.index)
+        ]
 
     def stats(self) -> dict[str, int]:
         """The work done so far. Asking causes none."""

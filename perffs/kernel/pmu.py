@@ -35,6 +35,7 @@ class Pmu:
     extended_regs = False  # can sample the architecture's extended registers
     interrupts = True  # false: sampling is EOPNOTSUPP, as for PERF_PMU_CAP_NO_INTERRUPT
     unlimited = False  # `add` never fails
+    num_counters = 0  # general and fixed, if events compete for them
     self_counting = False  # its counts come from `update`, not from rates
     reads_matter = False  # a read changes later counts, so the journal must note it
     attr_rdpmc = 0  # x86's sysfs file: 0 never, 1 while a process has an event mapped, 2 always

@@ -80,6 +80,10 @@ class EventView:
         return self._event.source
 
     @property
+    def perf_name(self) -> str:
+        return self._event.perf_name
+
+    @property
     def task(self) -> Task | None:
         return self._event.task
 
@@ -222,6 +226,11 @@ class EventView:
         event = self._present()
         event.pmu.update(event, commit=False)
         return event.totals().truth // UNIT & U64
+
+    def times(self) -> tuple[int, int]:
+        """time_enabled and time_running, with none of a read's effects."""
+        totals = self._present().totals()
+        return totals.time_enabled, totals.time_running
 
     def status(self) -> EventStatus:
         event = self._present()

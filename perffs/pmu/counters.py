@@ -28,6 +28,7 @@ class CounterPmu(Driver):
     def __init__(self, spec: CountersSpec, platform: Platform) -> None:
         super().__init__(spec, platform)
         self.general = (1 << spec.counters) - 1
+        self.num_counters = spec.counters + spec.fixed_counters
         self._placed: dict[Cpu, list[Event[Need]]] = {}
         # x86_pmu_get_event_config drops the config bits that mean nothing to the hardware.
         fields = [parse_format(text) for text in spec.format.values()]

@@ -99,4 +99,16 @@ def _file(request: int, parse: Parser, slot: Slot) -> Node:
     return File(store=store, before_store=wait)
 
 
-FILES = {name: partial(_file, *request) for name, request in _REQUESTS.items()}
+def _straddle(slot: Slot) -> Node:
+    def store(text: str) -> None:
+        if text != "1":
+            raise invalid(f"write 1, not {quoted(text)}")
+        slot.opened().straddle(may_skip=not slot.name.startswith("@"))
+
+    return File(store=store)
+
+
+FILES: dict[str, Callable[[Slot], Node]] = {
+    **{name: partial(_file, *request) for name, request in _REQUESTS.items()},
+    "straddle": _straddle,
+}

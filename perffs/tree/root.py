@@ -13,7 +13,9 @@ from perffs.tree.events import RINGS, events_dir, rings_dir
 from perffs.tree.faults import faults_file
 from perffs.tree.kernfs import in_sysfs_order
 from perffs.tree.nodes import Dir, File
+from perffs.tree.overview import overview_file
 from perffs.tree.proc import proc_dir
+from perffs.tree.steering import programs_dir, rivals_file
 from perffs.tree.symfs import symfs_dir
 from perffs.tree.sys import sys_dir
 from perffs.tree.tasks import spawn_file, tasks_dir
@@ -35,12 +37,15 @@ perffs: a simulated Linux perf core. Try this, here:
                   fork clone exec exit mmap sleep wake unshare
   events/NAME/    open error attr id status count truth read records perf.data inject,
                   ring (reading it consumes), and in ctl/: enable disable reset refresh
-                  period set_output pause_output emit_sideband
+                  period set_output pause_output emit_sideband straddle
   hw/             who holds each counter, and other device state
   perfmon/        on ia64 alone, in place of events/: create, contexts/PID/, sessions, buffers
   symfs/          for: perf report --symfs symfs -i events/NAME/perf.data
   spawn           takes a scenario's [[task]] table as a line of JSON
   faults          refusals on demand: call=open errno=EBUSY pmu=cpu skip=2 times=1
+  rivals          other tools that take counters: pinned cpu=0 counters=2, or flexible
+  programs/cpu    moves every real task, and places those that start later
+  overview.json   what perffs top shows
   journal         every change so far, as a scenario that replays it
   timeline.json   who held which counter when, for ui.perfetto.dev
   log stats error kernel messages; the work done; the last refusal anywhere
@@ -90,6 +95,9 @@ def root_dir(tree: Tree) -> Dir:
             "symfs": symfs_dir(world),
             "spawn": spawn_file(tree),
             "faults": faults_file(tree.kernel),
+            "rivals": rivals_file(tree.kernel),
+            "programs": programs_dir(tree),
+            "overview.json": overview_file(tree),
             "journal": File(tree.journal, sized=True),
             "timeline.json": _timeline_file(tree),
             "log": File(log.content, sized=True, grows=True, dropped=lambda: log.dropped),

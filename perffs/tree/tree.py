@@ -12,12 +12,12 @@ from perffs.abi.names import GENERIC_NAMES
 from perffs.abi.syntax import PmuStrings, parse_event
 from perffs.config.schema import is_file_name
 from perffs.errors import PerfError, invalid, quoted, unknown
-from perffs.kernel import EventFile, Kernel, RingReader
+from perffs.kernel import EventFile, Kernel, Past, RingReader
 from perffs.pmu.base import Driver
 from perffs.text import readable
 from perffs.tree.nodes import Scope, Work
 from perffs.world.memory import AddressSpace
-from perffs.world.task import Task
+from perffs.world.task import Cpu, Task
 
 _HAVE_NO_RATE = ("cpu-clock", "task-clock", "dummy")
 _MOST_SUGGESTIONS = 1000
@@ -52,6 +52,7 @@ class Slot(Scope):
         self.name = name
         self.request = ""
         self.file: EventFile | None = None
+        self.past: Past | None = None  # of an event that a program has closed, if it is kept
         self.records_size: tuple[object, int] = (None, 0)  # of which records, and in bytes
         self.waiter: Callable[[], None] | None = None  # the reader of its ring, in poll
 
@@ -93,6 +94,7 @@ class Tree(Scope):
         self.step = step
         self.journal = journal
         self.slots: dict[str, Slot] = {}
+        self.programs_cpu: Cpu | None = None  # where real tasks go; see programs/cpu
         self.ring_readers: set[Slot] = set()
         self.user_processes: dict[int, AddressSpace] = {}  # by uid; see `RingMapper`
 

@@ -140,6 +140,21 @@ class Ring:
         unread = (self.written - self._signed(self.tail)) & U64
         return self.written - min(unread, self.size, self.written)
 
+    @property
+    def unread_span(self) -> int:
+        return self.written - self.consumed
+
+    @property
+    def unread(self) -> int:
+        """The bytes that its reader is known not to have read. Of an overwriting ring, none."""
+        return 0 if self.overwrite else self.unread_span
+
+    def skip(self, length: int) -> None:
+        """Move the head and the tail of an empty ring on."""
+        self.written += length
+        self.consume_to(self.written)
+        self.show_head()
+
     def consume_to(self, position: int) -> None:
         if self.overwrite:
             self._intact = max(self._intact, position)
@@ -201,7 +216,13 @@ class Ring:
         """The latest records were samples of this task."""
         self.provenance.note_image(task.image(), first_time, self.written, self.written - self.size)
         self.wakeups.after_samples(event.attr, samples)
+        history = event.history
+        history.samples += samples
+        if history.marks:
+            history.marks.add(event, "samples", samples, first_time - event.clock_offset)
 
     def lose(self, event: Event, count: int = 1) -> None:
         self.pending_lost += count
         event.root.lost += count
+        if count and event.history.marks:
+            event.history.marks.add(event, "lost", count)

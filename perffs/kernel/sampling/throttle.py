@@ -88,6 +88,7 @@ class Throttle:
         if run.count - in_earlier_ticks >= room:
             run.count = in_earlier_ticks + room
             run.throttles = self.engaged = True
+            self._event.history.note_throttle(self._event)
         if self._counted_until != tick_end:
             self._interrupts, self._counted_until = 0, tick_end
         self._interrupts += run.count - in_earlier_ticks

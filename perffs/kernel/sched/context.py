@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from perffs.kernel.event import Event
+from perffs.kernel.history import Crowding
 from perffs.kernel.pmu import Overflow, Pmu
 from perffs.kernel.sideband.records import wants_sideband
 from perffs.world.task import Task, cgroup_lineage
@@ -28,6 +29,7 @@ class PmuContext:
         self.nr_cgroups = 0
         self.rotate_necessary = False  # a flexible group did not fit
         self.has_orphans = False  # siblings of a closed leader that was not running wait for a pass
+        self.crowding: Crowding | None = None  # the latest time that any group did not fit
         self._indexes = itertools.count(1)
 
     @staticmethod

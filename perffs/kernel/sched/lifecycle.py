@@ -170,6 +170,7 @@ class Lifecycle(Observer):
                 fields = {"pid": task.pid, "tid": task.tid, "values": read_values(event)}
                 self._core.output.emit(event, RecordType.READ, 0, fields, task)
             root.exited = root.exited.plus(event.own_totals())
+            event.history.review(event)
             del root.children[event]
             self._membership.free(event)
         root.waitq.wake()

@@ -5,6 +5,7 @@ called.
 """
 
 import itertools
+from collections.abc import Callable
 
 from perffs.kernel.event import ACTIVE, INACTIVE, Cause, Event
 from perffs.kernel.platform import Platform
@@ -29,6 +30,9 @@ class Membership:
         self._output = output
         self._stats = stats
         self._ids = itertools.count(1)
+        # Told of each event and copy that is not internal. See `rivals`.
+        self.before_install: list[Callable[[Event], None]] = []
+        self.after_free: list[Callable[[Event], None]] = []
 
     # Birth and death
 
@@ -38,6 +42,8 @@ class Membership:
         An internal event, which no user opened, goes first in its queue and has no id.
         """
         if not internal:
+            for hook in self.before_install:
+                hook(event)
             event.id = next(self._ids)
             self._stats.events += 1
         if event.attr.sample_period:
@@ -57,6 +63,8 @@ class Membership:
         event.pmu.closed(event)
         if event.id:
             self._stats.events -= 1
+            for hook in self.after_free:
+                hook(event)
 
     # Contexts and groups
 
@@ -169,6 +177,8 @@ class Membership:
         if event.leader.cgroup != event.cgroup:  # a plain sibling of a cgroup's event
             can_count = can_count and event.leader.cgroup in cgroup_lineage(task.cgroup)
         event.tally.rate = event.pmu.rate(event, task) if can_count else 0
+        if event.absence or not can_count:
+            event.history.note_place(event, None if can_count else cpu.index)
         if event.sampler:
             event.sampler.muted = self._platform.faults.would_fire("overflow", event)
             event.sampler.set_rate(event.pmu.sample_rate(event, task) if can_count else 0)
@@ -180,6 +190,7 @@ class Membership:
         if event.is_leader and event.pmu.needs_leader(event):
             return False
         event.change(Cause.ENABLE)
+        event.history.was_enabled = True
         event.enabled_at, event.age_when_enabled = self._platform.world.now, event.age()
         return True
 

@@ -13,6 +13,7 @@ from operator import attrgetter
 
 from perffs.abi.releases import Release
 from perffs.kernel.event import ACTIVE, INACTIVE, SCHED_IN, SCHED_OUT, Cause, Event
+from perffs.kernel.history import Crowding
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.sampling.sampler import Sampler
 from perffs.kernel.sched.context import Context, PmuContext
@@ -99,7 +100,8 @@ class Scheduler:
         queues = pmu_ctx.matching(pinned, self.cpu.index, self.cgroups)
         if not queues:
             return
-        self._count_pass(sum(map(len, queues)))
+        visits = sum(map(len, queues))
+        self._count_pass(visits)
         if not pinned:
             pmu_ctx.has_orphans = False
         leaders: Iterable[Event] = queues[0]
@@ -111,6 +113,7 @@ class Scheduler:
                 continue
             if can_add_hw and self._group_sched_in(leader, pmu_ctx, pinned):
                 continue
+            pmu_ctx.crowding = Crowding(tuple(pmu_ctx.pmu.placed(self.cpu)), visits)
             if not pinned:
                 pmu_ctx.rotate_necessary = self.may_rotate = True
                 return  # every later group fails too, to the same effect
@@ -128,7 +131,8 @@ class Scheduler:
 
     def _note_holders(self, pmu: Pmu) -> None:
         if not pmu.unlimited:
-            holders = tuple([(event.counter, repr(event)) for event in pmu.placed(self.cpu)])
+            placed = pmu.placed(self.cpu)
+            holders = tuple([(event.counter, repr(event), event.perf_name) for event in placed])
             self.timeline.note(self.cpu.time.ns, pmu.name, holders)
         if pmu.attr_rdpmc:  # those that stayed may have been given other counters
             self._moved.update((one, None) for one in pmu.placed(self.cpu) if one.user_counter)

@@ -6,7 +6,18 @@ from typing import Any, NamedTuple
 
 from perffs.kernel.arithmetic import ceil_div
 
-Holders = tuple[tuple[str | None, str], ...]  # (counter, event)
+Holder = tuple[str | None, str, str]  # a counter, the event's name, and its name in perf
+Holders = tuple[Holder, ...]
+
+
+class Span(NamedTuple):
+    """An event held a counter for this time."""
+
+    counter: str
+    name: str
+    perf_name: str
+    start: int
+    end: int
 
 
 class Change(NamedTuple):
@@ -68,16 +79,19 @@ class Timeline:
                     return changes[::-1]
         return changes[::-1]
 
-    def spans(self, now: int) -> Iterator[tuple[str, str, int, int]]:
-        """Each (counter, event, start, end)."""
-        open_since: dict[str, dict[tuple[str | None, str], int]] = {}
+    @property
+    def is_whole(self) -> bool:
+        return len(self._newest()) < self.capacity
+
+    def spans(self, now: int) -> Iterator[Span]:
+        open_since: dict[str, dict[Holder, int]] = {}
         ending = [Change(now, pmu, ()) for pmu in self._holders]
         for time, pmu, holders in self._newest() + ending:
             before = open_since.get(pmu, {})
             open_since[pmu] = {holder: before.pop(holder, time) for holder in holders}
-            for (counter, event), start in before.items():
+            for (counter, name, perf_name), start in before.items():
                 if start < time:
-                    yield f"{pmu} {counter}", event, start, time
+                    yield Span(f"{pmu} {counter}", name, perf_name, start, time)
 
 
 def chrome_trace(timelines: Sequence[Timeline], now: int) -> dict[str, Any]:
@@ -89,15 +103,20 @@ def chrome_trace(timelines: Sequence[Timeline], now: int) -> dict[str, Any]:
         events.append({"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": {"name": text}})
 
     for cpu, timeline in enumerate(timelines):
-        spans, pid = sorted(timeline.spans(now), key=lambda span: (span[0], span[2])), cpu + 1
+        spans = sorted(timeline.spans(now), key=lambda span: (span.counter, span.start))
+        pid = cpu + 1
         if spans:
             name("process_name", pid, pid, f"CPU {cpu}")
-        for counter, event, start, end in spans:
+        for counter, event, perf_name, start, end in spans:
             if (cpu, counter) not in thread_ids:
                 thread_ids[cpu, counter] = len(timelines) + 1 + len(thread_ids)
                 name("thread_name", pid, thread_ids[cpu, counter], counter)
             times = {"ts": start / 1000, "dur": (end - start) / 1000}
             where = {"pid": pid, "tid": thread_ids[cpu, counter]}
             args = {"cpu": cpu, "counter": counter}
-            events.append({"ph": "X", "name": event, **times, **where, "args": args})
+            # A user who made a slot chose its name. A program's is only a number.
+            label = f"{perf_name} {event}" if event.startswith("@") else event
+            events.append(
+                {"ph": "X", "name": label, "cat": perf_name, **times, **where, "args": args}
+            )
     return {"displayTimeUnit": "ns", "traceEvents": events}

@@ -133,6 +133,7 @@ class Rings:
         if not any(writer.mmap_count for writer in writers):
             for writer in writers:
                 self._attach(writer, None)
+            event.history.unread += ring.unread
             self._book(self.charges.pop(ring), -1)
             self._stats.ring_bytes -= ring.size
             ring.release()

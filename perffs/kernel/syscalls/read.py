@@ -73,6 +73,14 @@ def read_value(core: Core, event: Event) -> Reading:
 def read_into(core: Core, event: Event, memory: UserMemory, address: int, room: int) -> bytes:
     data = read(core, event, room)
     copy_to_user(memory, address, data, "the buffer")
+    read_format = event.attr.read_format
+    if not data:
+        event.history.read_as_eof = True
+    elif read_format & c.FORMAT_GROUP:
+        for member in event.group():
+            member.history.note_read(member, read_format)
+    else:
+        event.history.note_read(event, read_format)
     return data
 
 

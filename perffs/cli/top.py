@@ -1,0 +1,102 @@
+"""perffs top"""
+
+import contextlib
+import errno
+import os
+import select
+import signal
+import sys
+import termios
+import tty
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import click
+import msgspec
+
+from perffs.errors import StartError
+from perffs.report.overview import FILE_NAME, Overview
+
+_MOUNT_GONE = (errno.ENOTCONN, errno.ECONNABORTED, errno.ENOENT)
+
+
+def _look(directory: Path) -> Overview:
+    return msgspec.json.decode((directory / FILE_NAME).read_bytes(), type=Overview)
+
+
+def _first_look(directory: Path) -> Overview:
+    try:
+        return _look(directory)
+    except (FileNotFoundError, NotADirectoryError, msgspec.MsgspecError):
+        raise StartError(f"perffs is not mounted on {directory}") from None
+    except OSError as error:
+        raise StartError(f"{directory}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _keyboard() -> Iterator[Callable[[float], bool]]:
+    """Gives a function that waits so many seconds at most, and tells whether to go on."""
+    keys = [0] if os.isatty(0) else []
+
+    def pause(seconds: float) -> bool:
+        pressed = select.select(keys, [], [], seconds)[0]
+        return not pressed or os.read(0, 64).lower() not in (b"q", b"")
+
+    settings = termios.tcgetattr(0) if keys else None
+    try:
+        if keys:
+            tty.setcbreak(0)
+        yield pause
+    finally:
+        if settings:
+            termios.tcsetattr(0, termios.TCSADRAIN, settings)
+
+
+@click.command("top")
+@click.argument("directory", metavar="DIR", type=click.Path(path_type=Path, readable=False))
+@click.option("--once", is_flag=True, help="Print it once, whole. The default without a terminal.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.05, 3600),
+    default=1.0,
+    metavar="SECONDS",
+    help="Between looks. Default: 1.",
+)
+def command(directory: Path, once: bool, interval: float) -> None:
+    """Watch a mount: who holds each counter, and why the other events wait.
+
+    Looking changes nothing in the machine. Press q to leave.
+
+    \b
+    Examples:
+      perffs top /tmp/perf
+      perffs top --once /tmp/perf
+    """
+    from rich.console import Console, Group
+    from rich.live import Live
+
+    from perffs.cli.top_view import screen
+
+    now, before = _first_look(directory), None
+    if once or not sys.stdout.isatty():
+        console = Console(width=None if sys.stdout.isatty() else 10_000)
+        for line in screen(now, None, console.width, None):
+            console.print(line)
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the terminal is restored
+    console = Console()
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        _keyboard() as pause,
+        Live(console=console, screen=True, auto_refresh=False) as live,
+    ):
+        while True:
+            live.update(Group(*screen(now, before, *console.size)), refresh=True)
+            if not pause(interval):
+                return
+            try:
+                now, before = _look(directory), now
+            except OSError as error:
+                if error.errno in _MOUNT_GONE:
+                    raise StartError(f"{directory} has been unmounted") from None
+                raise

@@ -1,0 +1,113 @@
+"""The screen of `perffs top`, as lines of styled text."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from perffs.report.overview import CpuOverview, EventOverview, Overview
+from perffs.report.text import percent
+from perffs.text import NS_PER_S, format_cpu_list, printable
+
+_BAR = 10
+_MOST_CPU_LIST = 16  # characters
+_STATE_STYLES = {"ACTIVE": "green", "INACTIVE": "yellow", "ERROR": "red"}
+
+Cell = str | tuple[str, str]  # a text, perhaps with a style
+Row = Sequence[Cell]
+
+
+def _plain(cell: Cell) -> str:
+    return printable(cell if isinstance(cell, str) else cell[0])
+
+
+def _table(headings: Row, rows: Sequence[Row], room: int | None, what: str) -> list[Text]:
+    """At most `room` lines. The last column has no padding, and is cut at the screen's edge."""
+    shown = rows if room is None or len(rows) < room else rows[: max(0, room - 2)]
+    table = [[(_plain(heading), "bold") for heading in headings], *shown]
+    widths = [max(cell_len(_plain(cell)) for cell in column) for column in zip(*table, strict=True)]
+    lines = []
+    for row in table:
+        line = Text()
+        for cell, width in zip(row, widths, strict=True):
+            line.append(_plain(cell), None if isinstance(cell, str) else cell[1])
+            line.append(" " * (width - cell_len(_plain(cell)) + 2))
+        line.rstrip()
+        lines.append(line)
+    if len(shown) < len(rows):
+        lines.append(Text(f"and {len(rows) - len(shown)} more {what}; --once prints all", "dim"))
+    return lines
+
+
+def _cpu_rows(cpus: Sequence[CpuOverview]) -> list[Row]:
+    """CPUs that look alike share a row, and those whose counters are in use come first."""
+    alike: dict[tuple[str, str], list[int]] = {}
+    for cpu in sorted(cpus, key=lambda cpu: not any(pmu.owners for pmu in cpu.pmus)):
+        counters = "; ".join(
+            " ".join([f"{pmu.name} {len(pmu.owners)}/{pmu.counters}", *pmu.owners])
+            for pmu in cpu.pmus
+        )
+        alike.setdefault((cpu.task, counters), []).append(cpu.index)
+    rows: list[Row] = []
+    for (task, counters), indexes in alike.items():
+        listed = format_cpu_list(indexes)
+        if len(listed) > _MOST_CPU_LIST:
+            listed = f"{indexes[0]} and {len(indexes) - 1} more"
+        rows.append([listed, (task, "dim" if task in ("idle", "offline") else ""), counters])
+    return rows
+
+
+def _share(event: EventOverview, before: EventOverview | None) -> float | None:
+    """Since the last look, if it has been enabled since then, and else since it was opened."""
+    enabled, running = event.time_enabled, event.time_running
+    if before and enabled > before.time_enabled:
+        enabled, running = enabled - before.time_enabled, running - before.time_running
+    return running / enabled if enabled else None
+
+
+def _event_row(event: EventOverview, before: EventOverview | None, wide: bool) -> Row:
+    share = _share(event, before)
+    bar = ("█" * round((share or 0) * _BAR)).ljust(_BAR, "·") + " " if wide else ""
+    ring = "-" if event.ring_fill is None else f"{event.ring_fill:.0%}"
+    if event.lost:
+        ring += f" lost {event.lost}"
+    return [
+        event.name,
+        event.event,
+        (event.state.lower(), _STATE_STYLES.get(event.state, "dim")),
+        bar + percent(share),
+        (ring, "red" if event.lost else ""),
+        event.why or f"on {event.counter or 'no counter'} of CPU {event.cpu}",
+    ]
+
+
+def screen(now: Overview, before: Overview | None, width: int, height: int | None) -> list[Text]:
+    """With a `height`, it fits a terminal of that size. Without, nothing is left out."""
+    earlier = {event.id: event for event in before.events} if before else {}
+    waiting_first = sorted(now.events, key=lambda event: event.state not in ("ERROR", "INACTIVE"))
+    fits = height is None or len(now.events) < height // 2
+    cpus = _cpu_rows(now.cpus)
+    events = [
+        _event_row(event, earlier.get(event.id), wide=width >= 110)
+        for event in (now.events if fits else waiting_first)
+    ]
+    cpu_room = event_room = None
+    if height is not None:
+        room = height - 3  # the title and two blank lines
+        cpu_room = min(len(cpus) + 1, max(room // 3, room - len(events) - 1))
+        event_room = room - cpu_room
+    title = (
+        f"{now.machine}: {len(now.cpus)} CPUs, {len(now.events)} events,"
+        f" at {now.time / NS_PER_S:.3f} s on a {now.clock} clock"
+    )
+    lines = [
+        Text(printable(title), "bold"),
+        Text(),
+        *_table(["CPU", "TASK", "COUNTERS"], cpus, cpu_room, "rows of CPUs"),
+        Text(),
+        *_table(["NAME", "EVENT", "STATE", "SHARE", "RING", "WHY"], events, event_room, "events"),
+    ]
+    if height is not None:
+        for line in lines:
+            line.truncate(width, overflow="ellipsis")
+    return lines

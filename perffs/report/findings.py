@@ -1,0 +1,90 @@
+"""What the kernel's side can tell about a tool, from how its events fared and how it read them.
+
+A finding is an error only if the tool cannot have known that its numbers were wrong: it read a
+counting event that had missed some of its time, and had not asked for the time fields.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from perffs.kernel import Past, ShortRead
+from perffs.report.model import Finding, Level
+from perffs.report.text import percent
+from perffs.text import format_cpu_list
+
+_ASK_FOR_TIMES = "ask for PERF_FORMAT_TOTAL_TIME_ENABLED and _RUNNING"
+
+
+def findings(events: Sequence[Past]) -> tuple[Finding, ...]:
+    """Errors first. Events of one name with the same finding, as on each CPU, share it."""
+    peers: dict[tuple[int, str | None], list[Past]] = defaultdict(list)
+    for event in events:
+        peers[_kind(event)].append(event)
+    alike: dict[tuple[str, Level, str], list[Finding]] = defaultdict(list)
+    for event in events:
+        for finding in (*_of_reads(event, peers[_kind(event)]), *_of_records(event)):
+            alike[finding.kind, finding.level, finding.event].append(finding)
+    merged = [_merged(group) for group in alike.values()]
+    return tuple(sorted(merged, key=lambda finding: finding.level != "error"))
+
+
+def _kind(event: Past) -> tuple[int, str | None]:
+    """Raw codes differ between core types, so all of a task's raw events pass for one kind."""
+    return event.tid, event.generic_name
+
+
+def _merged(group: list[Finding]) -> Finding:
+    first, others = group[0], len(group) - 1
+    more = f" (and {others} more event{'s' if others > 1 else ''} of this name)" if others else ""
+    return Finding(kind=first.kind, level=first.level, event=first.event, text=first.text + more)
+
+
+def _of_reads(event: Past, peers: Sequence[Past]) -> Iterator[Finding]:
+    if event.read_as_eof:
+        text = f"it was read as end of file: {event.why or 'it is in the error state'}"
+        yield Finding(kind="pinned-error", level="note", event=event.perf_name, text=text)
+    if (read := event.worst_read) is None:
+        return
+    blind = not read.had_times and not event.sampling
+    level: Level = "error" if blind else "note"
+    # A tool may rightly open one event for each CPU or core type, and add them up.
+    uncovered = [cpu for cpu in read.absent_on if not any(p.can_count_on(cpu) for p in peers)]
+    other_type = [cpu for cpu in uncovered if not event.pmu.covers(cpu)]
+    if other_type and not event.sampling:
+        text = (
+            f"its task ran on CPU {format_cpu_list(other_type)}, which {event.pmu.name} does not"
+            " cover, and no event of this kind was opened for that core type"
+        )
+        yield Finding(kind="one-core-type", level=level, event=event.perf_name, text=text)
+    if read.starved or (len(uncovered) > len(other_type) and not event.sampling):
+        if not read.counted.time_running:
+            yield _never_ran(event, level)
+        elif blind:
+            yield _unscaled(event, read)
+
+
+def _never_ran(event: Past, level: Level) -> Finding:
+    text = "it was read, and had never had a counter" + (f": {event.why}" if event.why else "")
+    if level == "error":
+        text += f"; {_ASK_FOR_TIMES} to tell this from a count of 0"
+    return Finding(kind="never-ran", level=level, event=event.perf_name, text=text)
+
+
+def _unscaled(event: Past, read: ShortRead) -> Finding:
+    value, truth, time_enabled, time_running = read.counted
+    share = percent(time_running / time_enabled)
+    true_count = f", when the true count was {truth:,}" if read.starved else ""
+    text = f"it was read as {value:,}{true_count}, having run {share} of its time"
+    text += f" ({event.why})" if event.why else ""
+    text += f"; {_ASK_FOR_TIMES}, and scale"
+    return Finding(kind="unscaled", level="error", event=event.perf_name, text=text)
+
+
+def _of_records(event: Past) -> Iterator[Finding]:
+    for kind, amount, text in (
+        ("lost", event.lost, "records were lost: {:,}"),
+        ("unread", event.unread, "{:,} bytes of records were still in its ring at the end"),
+        ("throttled", event.throttles, "times that its sampling was throttled: {:,}"),
+    ):
+        if amount:
+            yield Finding(kind=kind, level="note", event=event.perf_name, text=text.format(amount))

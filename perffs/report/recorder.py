@@ -1,0 +1,93 @@
+"""Gathering the facts of one program, as the door tells of its opens, closes and refusals."""
+
+from collections import Counter
+
+from perffs import limits
+from perffs.errors import PerfError, errno_name
+from perffs.kernel import EventFile, Kernel, Past
+from perffs.report.findings import findings
+from perffs.report.model import EventReport, RefusalCount, Report
+from perffs.report.picture import Mark, Picture, Span
+
+
+class Recorder:
+    """It can report at any time, on the events that are still open too."""
+
+    def __init__(self, kernel: Kernel, title: str, *, wants_picture: bool = False) -> None:
+        self.title = title
+        self._kernel = kernel
+        self._wants_picture = wants_picture
+        self._began = kernel.world.now
+        self._events: dict[int, EventFile | Past] = {}  # by id, in the order of their opening
+        self._left_out = 0
+        self._refusals: Counter[tuple[int, str, str | None]] = Counter()
+
+    def opened(self, file: EventFile) -> None:
+        if len(self._events) >= limits.REPORTED_EVENTS:
+            self._left_out += 1
+            return
+        self._events[file.id] = file
+        if self._wants_picture:
+            file.keep_marks()
+
+    def closing(self, file: EventFile) -> None:
+        """Comes before the release, which takes the inherited copies and their counts away."""
+        if file.id in self._events:
+            self._events[file.id] = file.past()
+
+    def refused(self, error: PerfError) -> None:
+        key = (error.code, error.reason, error.option)
+        if key not in self._refusals and len(self._refusals) >= limits.REFUSALS:
+            key = (error.code, "other reasons, past the limit of those that are kept", error.option)
+        self._refusals[key] += 1
+
+    def _pasts(self) -> list[Past]:
+        return [one if isinstance(one, Past) else one.past() for one in self._events.values()]
+
+    def report(self) -> Report:
+        pasts = self._pasts()
+        return Report(
+            events=tuple(map(_event_report, pasts)),
+            refusals=tuple(
+                RefusalCount(errno=errno_name(code), reason=reason, count=count, option=option)
+                for (code, reason, option), count in self._refusals.items()
+            ),
+            findings=findings(pasts),
+            events_left_out=self._left_out,
+        )
+
+    def picture(self) -> Picture:
+        """It shows the rivals for the counters too, and starts with the first thing to show."""
+        spans = [
+            Span(cpu, counter, f"{perf_name} {name}", max(start, self._began), end)
+            for cpu, timeline in enumerate(self._kernel.counter_spans())
+            for counter, name, perf_name, start, end in timeline
+            if end > self._began
+        ]
+        marks = [
+            Mark(cpu, kind, f"{past.perf_name} {past.name}", start, end, amount)
+            for past in self._pasts()
+            for cpu, kind, start, end, amount in past.marks
+        ]
+        bars: list[Span | Mark] = [*spans, *marks]
+        start = min((bar.start for bar in bars), default=self._began)
+        end = max((bar.end for bar in bars), default=start)
+        return Picture(start, end, spans, marks, self._kernel.timeline_is_whole)
+
+
+def _event_report(past: Past) -> EventReport:
+    count = past.last_read or past.now
+    return EventReport(
+        event=past.perf_name,
+        pid=past.tid,
+        cpu=past.cpu,
+        value=count.value,
+        time_enabled=count.time_enabled,
+        time_running=count.time_running,
+        truth=count.truth,
+        samples=past.samples,
+        lost=past.lost,
+        why=past.why,
+        name=past.name,
+        reads=past.reads,
+    )
