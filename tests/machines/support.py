@@ -32,6 +32,14 @@ def fill_group(box, *events, target="cpu=0"):
     return [leader, *(box.open(f"{event} {target} group={leader}") for event in events[1:])]
 
 
+def group_outcome(box, *events, target="cpu=0"):
+    """That of opening the last of these events, in a group of the others."""
+    if len(events) == 1:
+        return outcome(box, f"{events[0]} {target}")
+    group = fill_group(box, *events[:-1], target=target)
+    return outcome(box, f"{events[-1]} {target} group={group[0]}")
+
+
 def assert_last_breaks_the_group(box, *events, target="cpu=0"):
     leader, *_ = group = fill_group(box, *events[:-1], target=target)
     assert [member.status["state"] for member in group] == ["ACTIVE"] * len(group)
