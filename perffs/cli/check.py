@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from perffs.cli.options import load_setup
+from perffs.cli.options import boot
 from perffs.cli.output import json_option, print_json, print_table
 from perffs.config import schema
 from perffs.config.machine import Machine
@@ -98,7 +98,7 @@ def command(file: Path, machine: str | None, cpus: int | None, as_json: bool) ->
     path = str(file) if len(file.parts) > 1 or file.suffix else f"./{file}"
     machine, scenario = (path, "idle") if is_machine else (machine, path)
     options = Options(machine=machine, scenario=scenario, cpus=cpus, clock="manual")
-    system = System(load_setup(options))
+    system = boot(options)
     held = _machine(system) if is_machine else _scenario(system)
     _warn_of_refused_steps(system, file)
     if as_json:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from perffs.cli.options import boot_options, load_setup
+from perffs.cli.options import boot, boot_options
 from perffs.config.options import Options
 
 
@@ -36,9 +36,8 @@ def command(
     """
     from perffs.daemon.background import detach
     from perffs.host import mounts
-    from perffs.machine.system import System
 
-    system = System(load_setup(options))
+    system = boot(options)
     path = mounts.prepare(directory)
     others: mounts.Others = "write" if allow_other_writes else "read" if allow_other else "nothing"
 

@@ -2,13 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from perffs.abi.releases import DEFAULT_RELEASE, RELEASES
 from perffs.config import machine, scenario
-from perffs.config.options import Options, Setup, load
+from perffs.config.options import Options, load
+
+if TYPE_CHECKING:
+    from perffs.machine.system import System
 
 
 def complete_from(names: Callable[[], list[str]]) -> Callable[..., list[Any]]:
@@ -83,12 +86,14 @@ _OPTIONS = (
 )
 
 
-def load_setup(options: Options) -> Setup:
-    """Read the files that the options name, and show what is doubtful in them."""
-    setup = load(options)
-    for warning in setup.warnings():
+def boot(options: Options) -> "System":
+    """Boot from the files that the options name, and show what is doubtful in them."""
+    from perffs.machine.system import System
+
+    system = System(load(options))
+    for warning in system.warnings:
         click.echo(f"perffs: warning: {warning}", err=True)
-    return setup
+    return system
 
 
 def boot_options(command: Callable[..., None]) -> Callable[..., None]:

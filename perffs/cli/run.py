@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from perffs.cli.options import boot_options, load_setup
+from perffs.cli.options import boot, boot_options
 from perffs.config.options import Options
 from perffs.errors import StartError
 from perffs.host.ending import end_as
@@ -79,14 +79,13 @@ def command(
     gc.disable()  # all that start-up makes is kept, so looking for garbage only costs time
     from perffs.daemon.wrapper import run_wrapped
     from perffs.host import mounts
-    from perffs.machine.system import System
     from perffs.run.program import CannotExecute, Program
 
     fds, env = _inherited_descriptors(), _environment()
     while (spare := os.open(os.devnull, os.O_RDWR)) < 3:
         pass  # nothing of ours may take the place of a standard stream that is closed
     os.close(spare)
-    system = System(load_setup(options))
+    system = boot(options)
     path = None if directory is None else mounts.prepare(directory)
     if path:
         env["PERFFS"] = path

@@ -71,7 +71,7 @@ def _boot(door: socket.socket, owner: int, first: socket.socket) -> None:
             services.append(partial(control.serve, door=door))
 
             def ready(path: str | None, why_not: str) -> None:
-                reply("done", (path, why_not, system.setup.warnings()))
+                reply("done", (path, why_not, system.warnings))
 
             if path:
                 services.append(partial(_serve_mount, path, ready, optional=mount is None))

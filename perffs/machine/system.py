@@ -43,7 +43,7 @@ class System:
     def __init__(self, setup: Setup) -> None:
         options = setup.options
         self.setup = setup
-        self.warnings: list[str] = []  # what only booting shows to be doubtful
+        self.warnings = setup.warnings()  # for whoever boots it to show to the user
         self.refused_steps: deque[RefusedStep] = deque(maxlen=limits.REFUSALS)
         with located(BAD_OPTION, "--cpus"):
             if options.cpus is not None:
