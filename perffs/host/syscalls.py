@@ -38,16 +38,6 @@ def prctl(option: int, value: int) -> None:
     checked(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
 
 
-def signed(word: int) -> int:
-    """An argument of C type int."""
-    word &= 0xFFFFFFFF
-    return word - 2**32 if word >= 2**31 else word
-
-
-def signed_long(word: int) -> int:
-    return word - 2**64 if word >= 2**63 else word
-
-
 def reopen(fd: int, flags: int) -> int:
     """A new open file description of the same file."""
     return os.open(f"/proc/self/fd/{fd}", flags)

@@ -10,6 +10,7 @@ import contextlib
 import errno
 import mmap
 import struct
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import TYPE_CHECKING, Protocol
 
@@ -125,15 +126,27 @@ class Caller:
         raise NotFound(f"descriptor {fd} is not an open cgroup directory")
 
     def global_tid(self, pid: int) -> int:
-        """The world's id for the task that the caller knows by this one. May be OutOfReach."""
+        """The world's id for the task that the caller knows by this one.
+
+        Raises OutOfReach or NotFound.
+        """
         return pid
 
     def finds_dumpable(self, task: Task) -> bool:
         """False for a task that has cleared PR_SET_DUMPABLE, or has changed its user."""
         return True
 
-    def check_owner(self, owner: Owner) -> None:
-        """Raise NotFound unless signals can be sent there."""
+    @property
+    def pid_namespace(self) -> Mapping[int, int] | None:
+        """Its id for each task that it can see, by the world's. None if they are the same.
+
+        Its events keep this table, so the door must add to it as tasks appear.
+        """
+        return None
+
+    def find_owner(self, owner: Owner) -> Owner:
+        """The same owner, by the world's id. Raises NotFound unless signals can be sent there."""
+        return owner
 
     # Mapping a ring
 
@@ -216,6 +229,8 @@ def task_of_pid(world: World, caller: Caller, pid: int) -> Task:
         return world.task(caller.global_tid(pid))
     except OutOfReach as hidden:
         raise PerfError(errno.EACCES, str(hidden)) from None
+    except NotFound as missing:
+        raise PerfError(errno.ESRCH, str(missing), rule="find_lively_task_by_vpid") from None
 
 
 def perfmon_capable(caller: Caller, release: Release) -> bool:

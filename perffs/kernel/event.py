@@ -14,7 +14,7 @@ state or rate and before any look at the totals (`__perf_update_times`).
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
@@ -200,6 +200,7 @@ class Event(Generic[Hw]):
         # Output. A copy's records go to its root's ring, and are counted there when lost.
         self.layout = layout
         self.clock_offset = 0  # added to its timestamps
+        self.pid_ns: Mapping[int, int] | None = None  # the `Caller.pid_namespace` of its opener
         self.ring: Ring | None = None
         self.mmap_count = 0
         self.user_counter: UserCounter | None = None  # while its page offers rdpmc

@@ -9,6 +9,7 @@ Each method brings the event's CPUs up to the present before it does anything el
 
 import errno
 import mmap
+from collections.abc import Callable
 
 from perffs.abi import constants as c
 from perffs.abi import record_json
@@ -61,9 +62,20 @@ class EventFile(EventView):
         """read(2). Returns the bytes that it wrote."""
         return reading.read_into(self._core, self._present(), memory, address, room)
 
-    def readv(self, memory: UserMemory, address: int, count: int) -> bytes:
-        """readv(2). Returns the bytes that it wrote, to all vectors."""
-        return reading.readv(self._core, self._present(), memory, address, count)
+    def readv(
+        self,
+        memory: UserMemory,
+        address: int,
+        count: int,
+        before_each: Callable[[int], None] = lambda room: None,
+    ) -> bytes:
+        """readv(2), which is a read for each vector. Returns the bytes that it wrote, to all."""
+
+        def read_one(buffer: int, room: int) -> bytes:
+            before_each(room)
+            return self.read_into(memory, buffer, room)
+
+        return reading.readv(memory, address, count, read_one)
 
     def read_value(self) -> Reading:
         """A read that gives the count and both times, whatever the read_format and the state."""

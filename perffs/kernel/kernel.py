@@ -76,6 +76,7 @@ class Kernel:
         """
         core = self._core
         event = check_open(core, caller, attr_address, pid, cpu, group_fd, flags)
+        event.pid_ns = caller.pid_namespace
         file = EventFile(core, event, caller.task, self._files)
         try:
             yield file

@@ -19,5 +19,6 @@ def observers_for(session: Session) -> list[Observer]:
         InterruptedSleeps(),
         EventsInFlight(session),
         DataPageFaults(session),
+        session.pids,
         TaskFollower(session),  # last, so that another can hide an exec from the machine
     ]

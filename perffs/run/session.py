@@ -14,6 +14,7 @@ from perffs.run.descriptors.swap import Swaps
 from perffs.run.descriptors.table import EventTable
 from perffs.run.family import Family
 from perffs.run.launch.overlay import Overlay
+from perffs.run.pid_namespaces import PidNamespaces
 from perffs.run.threads.registry import ThreadRegistry
 from perffs.run.threads.thread import Thread
 from perffs.run.trap.dispatcher import Dispatcher
@@ -48,6 +49,7 @@ class Session:
         self.options = options
         self.first_fd = options.first_fd
         self.log = log
+        self.pids = PidNamespaces(family)
         self.table = EventTable(threads, family, log)
         self.swaps = Swaps(self.table)
         self.low_descriptors = LowDescriptors(self.table, tracer, self.first_fd)

@@ -38,7 +38,7 @@ class Ticker:
         """Look often only while there are rings to fill, signals to send or threads to watch."""
         if self._threads.sampled_by_ptrace:
             pace = _PTRACE_SECONDS
-        elif self._threads.watched or any(table.lively for table in self.tables):
+        elif self._threads.watched or any(table.tended for table in self.tables):
             pace = _FINE_SECONDS
         else:
             pace = _COARSE_SECONDS
@@ -58,7 +58,7 @@ class Ticker:
     def _sense(self) -> None:
         if not self.tables:
             return
-        files = [file for table in self.tables for file in table.lively_files()]
+        files = [file for table in self.tables for file in table.tended_files()]
         with self._system.kernel.publishing_together(files):
             self._untraced.look()
             self._threads.look()

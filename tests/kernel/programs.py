@@ -48,9 +48,10 @@ class Program(Caller):
             raise OutOfReach("it is someone else's")
         return pid
 
-    def check_owner(self, owner):
+    def find_owner(self, owner):
         if owner.id not in self.kernel.world.tasks:
             raise NotFound("no such process")
+        return owner
 
     def kill_fasync(self, fasync, band, times):
         self.signals += [(fasync.fd, band.name)] * times

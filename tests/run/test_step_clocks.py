@@ -125,3 +125,13 @@ count(fd)
         run.terminate()
 
         assert run.wait(timeout=30) == -signal.SIGTERM
+
+
+def test_each_vector_of_a_readv_is_a_measurement(sees):
+    source = """
+        parts = [bytearray(24) for _ in range(3)]
+        os.readv(cycles(), parts)
+        print(*(struct.unpack_from("Q", part)[0] for part in parts))
+    """
+
+    assert sees(source) == [f"{D} {2 * D} {3 * D}"]

@@ -12,12 +12,20 @@ from perffs.kernel.stats import Stats
 from perffs.text import U64
 from perffs.world.task import Cpu, Task
 
+_ID_FIELDS = ("pid", "tid", "ppid", "ptid", "next_prev_pid", "next_prev_tid")
+
+
+def _as_seen_by(event: Event, id_: int) -> int:
+    """perf_event_pid_type: a task outside the namespace of the event's opener is 0."""
+    namespace = event.root.pid_ns
+    return id_ if namespace is None else namespace.get(id_, 0)
+
 
 def sample_id(event: Event, task: Task, cpu: Cpu, time: int) -> dict[str, Any]:
     """__perf_event_header__init_id: the fields that say who was running, where and when."""
     return {
-        "pid": task.pid,
-        "tid": task.tid,
+        "pid": _as_seen_by(event, task.pid),
+        "tid": _as_seen_by(event, task.tid),
         "time": time + event.clock_offset & U64,
         "id": event.root.id,
         "identifier": event.root.id,
@@ -80,5 +88,8 @@ class Output:
         cpu = cpu or task.cpu
         time = self.backdated.get(task, cpu.time.ns)
         trailer = sample_id(event, task, cpu, time)
+        if event.root.pid_ns is not None:
+            ids = {name: _as_seen_by(event, fields[name]) for name in _ID_FIELDS if name in fields}
+            fields = {**fields, **ids}
         record = event.layout.encode(kind, misc, {"time": trailer["time"], **fields}, trailer)
         return self.write(event, record, task, cpu, time)

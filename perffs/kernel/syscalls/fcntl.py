@@ -7,14 +7,13 @@ import signal
 import struct
 import termios
 
+from perffs.abi.owners import F_GETOWN_EX, F_OWNER_PGRP, F_OWNER_PID, F_OWNER_TID, F_SETOWN_EX
+from perffs.abi.words import as_int
 from perffs.errors import PerfError
 from perffs.kernel.caller import Caller, NotFound, copy_to_user, get_user
 from perffs.kernel.ring.wakeups import Owner, WaitQueue
-from perffs.kernel.syscalls.ioctl import as_int
 
-F_SETOWN_EX, F_GETOWN_EX = 15, 16
 _F_PIPE_SZ = (1031, 1032)  # F_SETPIPE_SZ and F_GETPIPE_SZ, which some Pythons lack
-_OWNER_TID, _OWNER_PID, _OWNER_PGRP = range(3)
 _SETFL_MASK = os.O_APPEND | os.O_NONBLOCK | os.O_ASYNC | os.O_NOATIME
 # The ioctls that do_vfs_ioctl answers itself, and the flag that each sets or clears.
 FLAG_IOCTLS = {termios.FIONBIO: os.O_NONBLOCK, termios.FIOASYNC: os.O_ASYNC}
@@ -24,6 +23,7 @@ class FileControl:
     def __init__(self, waitq: WaitQueue) -> None:
         self._waitq = waitq
         self._flags = os.O_RDWR
+        self._owner = Owner()  # by the id that the caller gave
 
     def fcntl(self, caller: Caller, fd: int, command: int, argument: int) -> int | None:
         """do_fcntl. None for a command that is about the descriptor, and not its file."""
@@ -40,11 +40,11 @@ class FileControl:
                     raise PerfError(errno.EINVAL, f"{value} is not a signal", rule="do_fcntl")
                 self._waitq.fasync = fasync._replace(signal=value)
             case fcntl.F_GETOWN:
-                return -fasync.owner.id if fasync.owner.kind == _OWNER_PGRP else fasync.owner.id
+                return -self._owner.id if self._owner.kind == F_OWNER_PGRP else self._owner.id
             case fcntl.F_SETOWN:
-                self._setown(caller, Owner(_OWNER_PGRP if value < 0 else _OWNER_PID, abs(value)))
+                self._setown(caller, Owner(F_OWNER_PGRP if value < 0 else F_OWNER_PID, abs(value)))
             case _ if command == F_GETOWN_EX:
-                copy_to_user(caller.memory, argument, struct.pack("ii", *fasync.owner), "the owner")
+                copy_to_user(caller.memory, argument, struct.pack("ii", *self._owner), "the owner")
             case _ if command == F_SETOWN_EX:
                 self._setown(caller, Owner(*get_user(caller.memory, argument, "ii", "the owner")))
             case _ if command in _F_PIPE_SZ:
@@ -69,12 +69,12 @@ class FileControl:
             self._waitq.fasync = fasync._replace(fd=fd)
 
     def _setown(self, caller: Caller, owner: Owner) -> None:
-        if owner.kind not in (_OWNER_TID, _OWNER_PID, _OWNER_PGRP):
+        if owner.kind not in (F_OWNER_TID, F_OWNER_PID, F_OWNER_PGRP):
             reason = f"{owner.kind} is not a kind of owner"
             raise PerfError(errno.EINVAL, reason, rule="f_setown_ex")
-        if owner.id:
-            try:
-                caller.check_owner(owner)
-            except NotFound as missing:
-                raise PerfError(errno.ESRCH, str(missing), rule="f_setown") from None
-        self._waitq.fasync = self._waitq.fasync._replace(owner=owner)
+        try:
+            found = caller.find_owner(owner) if owner.id else owner
+        except NotFound as missing:
+            raise PerfError(errno.ESRCH, str(missing), rule="f_setown") from None
+        self._owner = owner
+        self._waitq.fasync = self._waitq.fasync._replace(owner=found)

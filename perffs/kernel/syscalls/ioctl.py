@@ -7,6 +7,7 @@ from contextlib import nullcontext
 
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
+from perffs.abi.words import as_int
 from perffs.errors import PerfError
 from perffs.kernel.caller import (
     Caller,
@@ -24,12 +25,6 @@ from perffs.kernel.syscalls.open import check_period
 from perffs.text import U64
 
 _ARGUMENT = "the ioctl's argument"
-
-
-def as_int(argument: int) -> int:
-    """The low half of a register, as a C int."""
-    low = argument & 0xFFFFFFFF
-    return low - (1 << 32) if low >> 31 else low
 
 
 class Ioctl:

@@ -2,6 +2,7 @@
 
 import errno
 import struct
+from collections.abc import Callable
 
 from perffs.abi import constants as c
 from perffs.abi import readformat
@@ -84,7 +85,9 @@ def read_into(core: Core, event: Event, memory: UserMemory, address: int, room: 
     return data
 
 
-def readv(core: Core, event: Event, memory: UserMemory, address: int, count: int) -> bytes:
+def readv(
+    memory: UserMemory, address: int, count: int, read_one: Callable[[int, int], bytes]
+) -> bytes:
     """do_loop_readv_writev: one read for each vector, until one is left with room to spare."""
     if count > _UIO_MAXIOV:
         reason = f"readv takes at most {_UIO_MAXIOV} vectors"
@@ -93,7 +96,7 @@ def readv(core: Core, event: Event, memory: UserMemory, address: int, count: int
     delivered = b""
     for buffer, room in _IOVEC.iter_unpack(vectors):
         try:
-            data = read_into(core, event, memory, buffer, room) if room else b""
+            data = read_one(buffer, room) if room else b""
         except PerfError:
             if not delivered:
                 raise

@@ -3,20 +3,22 @@
 import mmap
 import os
 import resource
+from collections.abc import Mapping
 from functools import cached_property
 
+from perffs.abi.owners import F_OWNER_PGRP
 from perffs.host import portable, procfs, syscalls
 from perffs.host.arch import HOST
 from perffs.host.memory import ProcessMemory
 from perffs.kernel import Caller, Capability, EventFile, NotFound, OutOfReach, Owner
 from perffs.run.calls import credentials
 from perffs.run.descriptors.shared_ring import SharedRing
+from perffs.run.pid_namespaces import NO_THREAD
 from perffs.run.session import Session
+from perffs.run.threads.thread import Thread
 from perffs.run.trap.listener import Call
 from perffs.text import U64
 from perffs.world.task import DEFAULT_MEMLOCK, Task, cgroup_path
-
-_F_OWNER_PGRP = 2
 
 
 def _has_perf_controller(tid: int, fd: int) -> bool:
@@ -30,15 +32,19 @@ def _has_perf_controller(tid: int, fd: int) -> bool:
 
 
 class ThreadCaller(Caller):
-    """One call's. Making it makes the thread a task, if it was not one yet."""
+    """One call's."""
 
     def __init__(self, session: Session, call: Call) -> None:
         super().__init__(ProcessMemory(call.tid))
-        self.thread = session.threads.caller(call.tid, session.family)
         self._session = session
         self._tid = call.tid
 
     # Who it is
+
+    @cached_property
+    def thread(self) -> Thread:
+        """Asking makes its process's threads tasks, which a call like F_GETFL has no need of."""
+        return self._session.threads.caller(self._tid, self._session.family)
 
     @cached_property
     def uid(self) -> int:
@@ -83,18 +89,27 @@ class ThreadCaller(Caller):
         return cgroup_path(path) if _has_perf_controller(self._tid, fd) else None
 
     def global_tid(self, pid: int) -> int:
-        if self._session.threads.is_outsider(pid, self._session.family):
+        tid = self._session.pids.global_id(self._tid, pid)
+        if tid == NO_THREAD:
+            raise NotFound(f"the caller's pid namespace has no task {pid}")
+        if self._session.threads.is_outsider(tid, self._session.family):
             raise OutOfReach(f"{pid} is a real process outside the tree of this program")
-        return pid
+        return tid
 
     def finds_dumpable(self, task: Task) -> bool:
         return not task.real or credentials.is_dumpable(task.tid)
 
-    def check_owner(self, owner: Owner) -> None:
+    @property
+    def pid_namespace(self) -> Mapping[int, int] | None:
+        return self._session.pids.of(self._tid)
+
+    def find_owner(self, owner: Owner) -> Owner:
         """The daemon sends the signals, and must not lend a program its reach."""
-        own_group = owner.kind == _F_OWNER_PGRP and owner.id == os.getpgid(self._tid)
-        if not own_group and not self._session.family.includes(owner.id):
+        id_ = self._session.pids.global_id(self._tid, owner.id)
+        own_group = owner.kind == F_OWNER_PGRP and id_ == os.getpgid(self._tid)
+        if not own_group and not self._session.family.includes(id_):
             raise NotFound(f"{owner.id} is not a process in the tree of this program")
+        return owner._replace(id=id_)
 
     # Mapping a ring
 

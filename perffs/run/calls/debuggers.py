@@ -11,6 +11,7 @@ import errno
 import signal
 import struct
 
+from perffs.abi.words import as_long
 from perffs.host import memory, procfs, ptrace, syscalls
 from perffs.host.arch import HOST
 from perffs.run.calls.trap import FilterOptions, Trap
@@ -58,7 +59,7 @@ class Debuggers(Observer):
         if number == HOST.calls["ptrace"] and args[0] == ptrace.DETACH:
             _take_back(self._session, args[1])
         elif number == HOST.calls["wait4"]:
-            tid = syscalls.signed_long(tracee.registers()[HOST.call_result])
+            tid = as_long(tracee.registers()[HOST.call_result])
             status = memory.read_some(tracee.tid, args[1], len(_STOPPED_BY_SIGSYS))
             if tid > 0 and status == _STOPPED_AT_A_CALL and _is_leaving_an_open(tid):
                 _fail_the_open(tracee, tid)  # now already, so that strace prints the true result

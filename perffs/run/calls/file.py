@@ -1,8 +1,10 @@
 """What any descriptor allows: read, write, fcntl and dup."""
 
 import fcntl
+from functools import partial
 
 from perffs.host.memory import ProcessMemory
+from perffs.kernel import EventFile
 from perffs.run.calls.caller import ThreadCaller
 from perffs.run.calls.trap import FilterOptions, Handler, Sleeps, Trap
 from perffs.run.session import Session
@@ -11,11 +13,15 @@ from perffs.text import U64
 from perffs.tree.nodes import finish
 
 
+def _before_read(session: Session, file: EventFile, room: int) -> None:
+    if step := session.system.step:
+        finish(step.before_read(file, room))
+
+
 def _read(session: Session, call: Call) -> Answer:
     if not (descriptor := session.event_of(call, reading=True)):
         return PASS
-    if step := session.system.step:
-        finish(step.before_read(descriptor.file, call.args[2]))
+    _before_read(session, descriptor.file, call.args[2])
     call.data = descriptor.file.read_into(ProcessMemory(call.tid), call.args[1], call.args[2])
     return len(call.data)
 
@@ -24,10 +30,8 @@ def _readv(session: Session, call: Call) -> Answer:
     if not (descriptor := session.event_of(call)):
         return PASS
     memory, vectors, count = ProcessMemory(call.tid), call.args[1], call.args[2]
-    if (step := session.system.step) and count:
-        first_room = int.from_bytes(memory.read(vectors + 8, 8), "little")
-        finish(step.before_read(descriptor.file, first_room))
-    call.data = descriptor.file.readv(memory, vectors, count)
+    file = descriptor.file
+    call.data = file.readv(memory, vectors, count, partial(_before_read, session, file))
     return len(call.data)
 
 
@@ -91,7 +95,7 @@ def _fcntl(session: Session, call: Call) -> Answer:
         call.details = None
         return PASS
     if descriptor.file.wants_signals:
-        session.table.lively[descriptor] = None
+        session.table.tended[descriptor] = None
         session.threads.enabled(descriptor.file)
     return result
 

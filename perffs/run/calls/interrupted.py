@@ -14,7 +14,8 @@ import stat
 import termios
 import time
 
-from perffs.host import mounts, procfs, ptrace, syscalls
+from perffs.abi.words import as_int
+from perffs.host import mounts, procfs, ptrace
 from perffs.host.arch import HOST
 from perffs.run.calls.paths import names_a_fifo
 from perffs.run.calls.table import sleeps_for
@@ -51,7 +52,7 @@ class InterruptedTraps(Observer):
                 tracee.set_result(-ptrace.ERESTARTNOINTR)
             case Sleeps.UNTIL_READY:
                 # A handler ends such a wait even with SA_RESTART, if it is a wait at all.
-                at_once = name in _TIMEOUT_AT and not syscalls.signed(call.args[_TIMEOUT_AT[name]])
+                at_once = name in _TIMEOUT_AT and not as_int(call.args[_TIMEOUT_AT[name]])
                 tracee.set_result(-(ptrace.ERESTARTNOINTR if at_once else ptrace.ERESTARTNOHAND))
 
     def _would_sleep(self, tid: int, name: str, call: LastCall) -> bool:
@@ -59,7 +60,7 @@ class InterruptedTraps(Observer):
 
         If it would not sleep now, making it again is as if the signal had come just before it.
         """
-        fd, command = syscalls.signed(call.args[0]), syscalls.signed(call.args[1])
+        fd, command = as_int(call.args[0]), as_int(call.args[1])
         if self._table.find(tid, fd):
             return False
         if name == "fcntl":
@@ -112,7 +113,7 @@ class InterruptedSleeps(Observer):
             return
         tracee.set_result(-ptrace.ERESTARTNOHAND)  # a handler makes it EINTR again
         is_epoll = HOST.call_names.get(call.number) in ("epoll_wait", "epoll_pwait")
-        if is_epoll and (timeout := syscalls.signed(call.args[3])) > 0:
+        if is_epoll and (timeout := as_int(call.args[3])) > 0:
             # When it began is not known. Counting from now at least makes sure that it ends.
             self._deadlines.setdefault(tracee, (timeout, time.monotonic() + timeout / 1000))
             tracee.watch_calls(self)
@@ -122,7 +123,7 @@ class InterruptedSleeps(Observer):
             return
         timeout, deadline = self._deadlines[tracee]
         is_epoll = HOST.call_names.get(number) in ("epoll_wait", "epoll_pwait")
-        if is_epoll and syscalls.signed(args[3]) == timeout:
+        if is_epoll and as_int(args[3]) == timeout:
             left = max(0, round((deadline - time.monotonic()) * 1000))
             tracee.set_register(HOST.call_arguments[3], left)
             self._shortened.add(tracee)

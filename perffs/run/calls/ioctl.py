@@ -24,6 +24,7 @@ def _catch_up_for_sideband(session: Session, caller: ThreadCaller, address: int)
     """The records must tell of the target as it is now."""
     with contextlib.suppress(PerfError, struct.error):  # the kernel will refuse those
         (tid,) = struct.unpack("I", caller.memory.read(address, 4))
+        tid = session.pids.global_id(caller.task.tid, tid)
         if target := session.threads.member(tid or caller.task.tid, session.family):
             target.read_uid()
             target.read_name()
@@ -51,7 +52,7 @@ def _ioctl(session: Session, call: Call) -> Answer:
     elif request == c.IOC_PERIOD:
         session.threads.review(file)
     elif file.wants_signals:
-        session.table.lively[descriptor] = None
+        session.table.tended[descriptor] = None
     return 0
 
 

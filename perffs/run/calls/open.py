@@ -48,11 +48,11 @@ def open_event(session: Session, call: Call) -> Answer:
     call.details = {"pid": pid, "cpu": cpu, "group_fd": group_fd, "flags": flags}
     if fields := _peek_at_attr(call):
         call.details["attr"] = fields
-    session.daemon.set_time()
+    session.caller(call)  # it is a task from now on, even if the call is refused
     caller = ThreadCaller(session, call)
     session.table.sweep()
     if pid != -1 and not flags & c.FLAG_PID_CGROUP:
-        _catch_up_with_target(session, call, pid, fields)
+        _catch_up_with_target(session, call, session.pids.global_id(call.tid, pid), fields)
     with session.kernel.perf_event_open(caller, call.args[0], pid, cpu, group_fd, flags) as file:
         if file.task is None and file.counts_tasks:
             session.threads.follow_all(session.family)

@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from perffs.abi.words import as_int
 from perffs.host import memory, portable, procfs, syscalls
 from perffs.host.arch import HOST
 from perffs.run.calls.trap import FilterOptions, Sleeps, Trap
@@ -108,7 +109,7 @@ def _readlink(call: Call, form: _Form, real: str) -> Answer:
 
 
 def _answer_readlink(call: Call, form: _Form, target: str) -> int:
-    if (room := syscalls.signed(form.argument(call, 2))) <= 0:
+    if (room := as_int(form.argument(call, 2))) <= 0:
         return -errno.EINVAL
     data = os.fsencode(target)[:room]
     memory.write(call.tid, form.argument(call, 1), data, "the buffer")
@@ -151,7 +152,7 @@ def _given(tid: int, form: _Form, args: Sequence[int]) -> tuple[str, bytes]:
     given = memory.read_string(tid, args[form.path], _PATH_MAX)
     if given[:1] == b"/":
         return "", given
-    fd = syscalls.signed(args[0]) if form.path else _AT_FDCWD
+    fd = as_int(args[0]) if form.path else _AT_FDCWD
     return f"{tid}/cwd" if fd == _AT_FDCWD else f"{tid}/fd/{fd}", given
 
 

@@ -72,10 +72,10 @@ class DataPageFaults(Observer):
         self._table = session.table
 
     def at_signal(self, tracee: Tracee, number: int) -> None:
-        if number != signal.SIGSEGV or not self._table.lively:
+        if number != signal.SIGSEGV or not self._table.tended:
             return
         info = ptrace.signal_info(tracee.tid)
-        pages = (one for descriptor in self._table.lively for one in descriptor.protected)
+        pages = (one for descriptor in self._table.tended for one in descriptor.protected)
         in_a_ring = any(pid == tracee.pid and info.address in data for pid, data in pages)
         if in_a_ring and info.code == _SEGV_ACCERR and _takes(tracee.tid, signal.SIGBUS):
             tracee.signal = signal.SIGBUS

@@ -47,13 +47,17 @@ def _map_code(session: Session, call: Call) -> Answer:
     return PASS
 
 
+def _named_thread(session: Session, call: Call, argument: int) -> int:
+    return session.pids.global_id(call.tid, call.integer(argument)) or call.tid
+
+
 def _mask_bytes(session: Session) -> int:
     return 8 * math.ceil(len(session.world.cpus) / 64)
 
 
 def _set_affinity(session: Session, call: Call) -> Answer:
     """The mask is of simulated CPUs. On the host, the thread gets as many as it can have."""
-    world, tid = session.world, call.integer(0) or call.tid
+    world, tid = session.world, _named_thread(session, call, 0)
     size = min(call.args[1] & 0xFFFFFFFF, _mask_bytes(session))
     mask = int.from_bytes(memory.read(call.tid, call.args[2], size, "the CPU mask"), "little")
     session.daemon.set_time()
@@ -76,7 +80,8 @@ def _set_affinity(session: Session, call: Call) -> Answer:
 
 
 def _get_affinity(session: Session, call: Call) -> Answer:
-    tid, room, size = call.integer(0) or call.tid, call.args[1] & 0xFFFFFFFF, _mask_bytes(session)
+    tid = _named_thread(session, call, 0)
+    room, size = call.args[1] & 0xFFFFFFFF, _mask_bytes(session)
     if room < size or room % 8:
         raise invalid(f"the CPU mask needs {size} bytes or more, in whole words")
     if tid != call.tid and not session.family.includes(tid):
@@ -89,7 +94,7 @@ def _get_affinity(session: Session, call: Call) -> Answer:
 
 
 def _ptrace(session: Session, call: Call) -> Answer:
-    tid = call.tid if call.args[0] == syscalls.PTRACE_TRACEME else call.integer(1)
+    tid = call.tid if call.args[0] == syscalls.PTRACE_TRACEME else _named_thread(session, call, 1)
     tracee = session.tracer.tracees.get(tid)
     if not tracee or tracee.family is not session.family:
         return PASS

@@ -18,7 +18,7 @@ _EPOLL_CTL_DEL = 2
 
 def _show(session: Session, descriptor: Descriptor, mask: int) -> None:
     descriptor.polled = True
-    session.table.lively[descriptor] = None
+    session.table.tended[descriptor] = None
     descriptor.pipe.show(mask)
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+from perffs.abi.owners import F_OWNER_PID, F_OWNER_TID, F_SETOWN_EX
 from perffs.host import memory, procfs, ptrace
 from perffs.host.arch import HOST
 from perffs.kernel import Band, EventFile, Fasync, Owner
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from perffs.run.family import Family
     from perffs.run.threads.registry import ThreadRegistry
 
-_F_SETOWN_EX = 15
-_OWNER_THREAD, _OWNER_PROCESS = 0, 1
 _FIRST_QUEUED_SIGNAL = 32  # below it, a signal that is pending absorbs the next
 _FEW = 32  # queued signals, for which there is surely room
 _MOST_WAITING = 64
@@ -120,11 +119,11 @@ class Signals:
     def _to_owner(self, fasync: Fasync, band: Band, times: int) -> None:
         kind, owner = fasync.owner
         thread = self._threads.by_tid.get(owner)
-        if kind == _OWNER_PROCESS and thread and thread.tracee and thread.tracee.stop != Stop.NONE:
+        if kind == F_OWNER_PID and thread and thread.tracee and thread.tracee.stop != Stop.NONE:
             # Linux gives a process's signal to this thread if it can, and would now pass it over.
             blocked = ptrace.signal_mask(owner) >> (fasync.signal or signal.SIGIO) - 1 & 1
             if not blocked:
-                fasync = fasync._replace(owner=Owner(_OWNER_THREAD, owner))
+                fasync = fasync._replace(owner=Owner(F_OWNER_TID, owner))
         _send_sigio(fasync, band, times)
 
     def _trap(self, task: Task, addr: int) -> None:
@@ -184,7 +183,7 @@ def _send_sigio(target: Fasync, band: Band, times: int) -> None:
     assert target.fd is not None
     near, far = socket.socketpair()
     with contextlib.suppress(OSError), far, near:  # the owner may have gone
-        fcntl.fcntl(near, _F_SETOWN_EX, struct.pack("ii", *target.owner))
+        fcntl.fcntl(near, F_SETOWN_EX, struct.pack("ii", *target.owner))
         fcntl.fcntl(near, fcntl.F_SETSIG, target.signal)
         # si_fd is the number that the descriptor has when O_ASYNC is set.
         same = near.fileno() == target.fd

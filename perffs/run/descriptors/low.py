@@ -7,7 +7,8 @@ which makes the filter trap it after all, and take the mark out on its way back.
 serves these calls like any other.
 """
 
-from perffs.host import procfs, syscalls
+from perffs.abi.words import as_int
+from perffs.host import procfs
 from perffs.host.arch import HOST
 from perffs.run.descriptors.descriptor import Descriptor
 from perffs.run.descriptors.table import EventTable
@@ -69,7 +70,7 @@ class LowDescriptors(Observer):
     def _may_concern_an_event(self, tracee: Tracee, name: str, args: list[int]) -> bool:
         if name not in _FD_ARGUMENT:
             return name in _WAITS
-        fd = syscalls.signed(args[_FD_ARGUMENT[name]])
+        fd = as_int(args[_FD_ARGUMENT[name]])
         return 0 <= fd < self._first_fd and self._table.find(tracee.tid, fd) is not None
 
     def at_call_exit(self, tracee: Tracee) -> None:

@@ -19,8 +19,9 @@ _FEWEST_TO_PRUNE = 64
 class EventTable:
     def __init__(self, threads: ThreadRegistry, family: Family, log: CallLog | None) -> None:
         self.by_link: dict[str, Descriptor] = {}  # by what /proc shows for its pipe
-        # Mapped, polled or signalling: these act, and can end, without a call.
-        self.lively: dict[Descriptor, None] = {}
+        # Mapped, polled or signalling: these act, and can end, without a call, so the ticker
+        # tends them.
+        self.tended: dict[Descriptor, None] = {}
         self.closes = select.epoll()  # readable when a pipe has lost its last reader
         self.removals = 0
         self._threads = threads
@@ -40,8 +41,8 @@ class EventTable:
             return self._mapped.get(int(procfs.fd_info(tid, fd).get("pos", 0)))
         return self.by_link.get(link)
 
-    def lively_files(self) -> list[EventFile]:
-        return [descriptor.file for descriptor in self.lively]
+    def tended_files(self) -> list[EventFile]:
+        return [descriptor.file for descriptor in self.tended]
 
     # Beginning
 
@@ -60,7 +61,7 @@ class EventTable:
         signals = self._signals[descriptor] = Signals(file, self._threads, self._family)
         file.send_signals_with(signals)
         if file.wants_signals:
-            self.lively[descriptor] = None
+            self.tended[descriptor] = None
         return descriptor
 
     def _next_serial(self, pid: int) -> int:
@@ -78,7 +79,7 @@ class EventTable:
             descriptor.file.munmap()  # its mappings cannot be told apart, so they count as one
         descriptor.ring = ring
         self._mapped[descriptor.file.id] = descriptor
-        self.lively[descriptor] = None
+        self.tended[descriptor] = None
 
     # Ending
 
@@ -90,7 +91,7 @@ class EventTable:
 
     def sweep(self) -> None:
         """Notice the munmaps and closes that nothing announces."""
-        for descriptor in list(self.lively):
+        for descriptor in list(self.tended):
             if descriptor.waits_unseen:
                 descriptor.guess_at_waits()
             self._settle(descriptor)
@@ -123,7 +124,7 @@ class EventTable:
         """Undo `add`."""
         del self.by_link[descriptor.pipe.link], self._signals[descriptor]
         self._mapped.pop(descriptor.file.id, None)
-        self.lively.pop(descriptor, None)
+        self.tended.pop(descriptor, None)
         self.removals += 1
         descriptor.close()
         self._tree.drop_slot(descriptor.slot)

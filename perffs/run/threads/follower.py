@@ -50,7 +50,7 @@ class TaskFollower(Observer):
     def at_exit(self, tracee: Tracee) -> None:
         if thread := self._thread(tracee.tid):
             # Its last record must come with the hang-up.
-            with self._session.kernel.publishing_together(self._session.table.lively_files()):
+            with self._session.kernel.publishing_together(self._session.table.tended_files()):
                 self._threads.exited(thread)
 
     def before_giving_way(self, tracee: Tracee) -> None:

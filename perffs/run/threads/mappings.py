@@ -12,6 +12,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from perffs.abi.words import as_int
 from perffs.errors import PerfError
 from perffs.host import mounts, procfs, ptrace, syscalls
 from perffs.host.arch import HOST
@@ -141,7 +142,7 @@ def _made_by_mmap(tid: int, start: int, args: Sequence[int]) -> Mapping:
     mapping = Mapping(start, start + length + -length % syscalls.PAGE, permissions(prot, flags))
     if flags & mmap.MAP_ANONYMOUS:
         return mapping
-    fd = syscalls.signed(fd)
+    fd = as_int(fd)
     mapping = mapping._replace(offset=offset, name=procfs.fd_link(tid, fd))
     if _is_in_our_tree(mapping.name):
         return mapping

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
+from perffs.abi.words import as_int
 from perffs.errors import PerfError
-from perffs.host import syscalls
 from perffs.host.arch import HOST
 from perffs.run.trap.tracee import Tracee
 
@@ -60,7 +60,7 @@ class Call:
         self.details = (self.details or {}) | details
 
     def integer(self, index: int) -> int:
-        return syscalls.signed(self.args[index])
+        return as_int(self.args[index])
 
     def answer(self, result: int | Verdict) -> None:
         """The kernel adds nothing to an answer, so a negative one is an errno."""

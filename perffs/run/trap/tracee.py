@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from perffs.host import memory, procfs, ptrace, syscalls
+from perffs.abi.words import as_int, as_long
+from perffs.host import memory, procfs, ptrace
 from perffs.host.arch import HOST
 from perffs.run.family import Family
 from perffs.run.trap import seccomp
@@ -101,10 +102,10 @@ class Tracee:
             return None
         if HOST.call_number is None:
             return self._inferred_call(words)
-        if (number := syscalls.signed(words[HOST.call_number])) < 0:
+        if (number := as_int(words[HOST.call_number])) < 0:
             return None
         arguments = [words[place] for place in HOST.call_arguments]
-        return LastCall(number, arguments, syscalls.signed_long(words[HOST.call_result]))
+        return LastCall(number, arguments, as_long(words[HOST.call_result]))
 
     def _inferred_call(self, words: list[int]) -> LastCall | None:
         """aarch64 keeps no number, and a call's result takes the place of its first argument.
@@ -114,7 +115,7 @@ class Tracee:
         """
         number, arguments = words[HOST.call_request], [words[at] for at in HOST.call_arguments]
         if self.stop is Stop.RETURNING:
-            return LastCall(number, arguments, syscalls.signed_long(words[HOST.call_result]))
+            return LastCall(number, arguments, as_long(words[HOST.call_result]))
         if self._stands_at_a_call(words) and self.stops != self._restart_settled_for:
             return LastCall(number, arguments, -ptrace.ERESTARTSYS)
         return None
@@ -179,7 +180,7 @@ class Tracee:
         self.set_registers(words)
         self._run_to_call()
         self._run_to_call()
-        result = syscalls.signed_long(self.registers()[HOST.call_result])
+        result = as_long(self.registers()[HOST.call_result])
         self._run_to_interrupt()
         self.set_registers(saved)
         ptrace.set_signal_mask(self.tid, mask)

@@ -171,6 +171,8 @@ def a_duplicate_with_a_low_number():
 @case
 def running_out_of_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (520, 520))
+    for _ in range(500):
+        os.open(os.devnull, os.O_RDONLY)
     return next(result for _ in range(600) if (result := attempt(event)) != "ok")
 
 
