@@ -64,6 +64,17 @@ def _open_trace(path: str) -> int:
     metavar="N",
     help="The user whom the simulated kernel sees. Default: the real one.",
 )
+@click.option(
+    "--counts",
+    type=click.Choice(["rates", "executed"]),
+    help="With executed, hardware events count what a program really runs. Default: rates.",
+)
+@click.option(
+    "--executed-in",
+    multiple=True,
+    metavar="GLOB",
+    help="Count only the programs whose path matches. Repeatable. Default: all but perf.",
+)
 @click.argument("argv", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
 def command(
     options: Options, directory: str | None, trace: str | None, uid: int | None, argv: list[str]
@@ -73,6 +84,7 @@ def command(
     \b
     Examples:
       perffs run -- perf stat -e cycles,instructions ./app
+      perffs run --counts executed -- perf stat -e instructions:u ./app
       perffs run --machine intel-hybrid -- perf list
       perffs run --step 1s --rate cycles=1e9 -- perf stat -e cycles true
     """

@@ -31,6 +31,8 @@ class BootOptions(TypedDict, total=False):
     paranoid: int | None
     offline: str | int | Iterable[int] | None
     watchdog: bool | None
+    counts: Literal["rates", "executed"]
+    executed_in: File | Iterable[File]
     mount: bool | File | None
 
 
@@ -68,6 +70,9 @@ def _request(
         given["step"] = spelling.word(given["step"])
     if "offline" in given:
         given["offline"] = spelling.word(given["offline"])
+    if (patterns := options.get("executed_in")) is not None:
+        several = [patterns] if isinstance(patterns, str | os.PathLike) else patterns
+        given["executed_in"] = [os.fspath(pattern) for pattern in several]
     given["rate"] = _assignments(given, "rates", "{'cycles': 1e9}")
     given["set"] = _assignments(given, "set", "{'proc/sys/kernel/nmi_watchdog': 1}")
     mount = given.pop("mount", None) if "mount" in options else True

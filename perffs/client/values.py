@@ -55,6 +55,7 @@ class EventStatus(_KeyValues, frozen=True, kw_only=True):
     cgroup: str | None = None
     leader: str | None = None
     copies: int = 0
+    counts: str | None = None
     period: int | None = None
     throttled: bool = False
     refresh: int | None = None

@@ -59,6 +59,9 @@ class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
     offline: str | None = None
     watchdog: bool | None = None
     counters: int | None = None
+    # For real programs.
+    counts: Literal["rates", "executed"] = "rates"
+    executed_in: tuple[str, ...] = ()
 
     def settings(self) -> list[Setting]:
         """The writes to make before the start. `set` comes last, and so has the last word."""
@@ -79,7 +82,7 @@ class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
         """The command-line flags that a journal of this run must be replayed with."""
         words = []
         for name, value in msgspec.to_builtins(self).items():
-            if name in ("scenario", "clock"):
+            if name in ("counts", "executed_in", "scenario", "clock"):
                 continue
             if isinstance(value, bool):
                 words.append(f"--{name}" if value else f"--no-{name}")
@@ -104,6 +107,8 @@ class Setup(NamedTuple):
 
 
 def load(options: Options) -> Setup:
+    if options.executed_in and options.counts != "executed":
+        raise BadSetting(BAD_OPTION, "--executed-in", "it chooses programs for --counts executed")
     scenario = scenarios.load(scenarios.find(options.scenario))
     if options.cpus is None:
         options = msgspec.structs.replace(options, cpus=scenario.cpus)

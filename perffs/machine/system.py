@@ -41,7 +41,7 @@ class System:
     """Raises StartError if a file or an option does not fit the machine."""
 
     def __init__(self, setup: Setup) -> None:
-        options = setup.options
+        self.options = options = setup.options
         self.setup = setup
         self.warnings = setup.warnings()  # for whoever boots it to show to the user
         self.refused_steps: deque[RefusedStep] = deque(maxlen=limits.REFUSALS)

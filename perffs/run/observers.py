@@ -5,12 +5,13 @@ from perffs.run.calls.detour import Detour
 from perffs.run.calls.interrupted import InterruptedSleeps, InterruptedTraps
 from perffs.run.calls.passing import EventsInFlight
 from perffs.run.calls.ring import DataPageFaults
+from perffs.run.engine.executor import Executor, Heirs
 from perffs.run.session import Session
 from perffs.run.threads.follower import TaskFollower
 from perffs.run.trap.observer import Observer
 
 
-def observers_for(session: Session) -> list[Observer]:
+def observers_for(session: Session, executor: Executor | None) -> list[Observer]:
     return [
         session.low_descriptors,  # first, since it takes its marks out of the registers
         Detour(),
@@ -20,5 +21,7 @@ def observers_for(session: Session) -> list[Observer]:
         EventsInFlight(session),
         DataPageFaults(session),
         session.pids,
-        TaskFollower(session),  # last, so that another can hide an exec from the machine
+        *([executor] if executor else []),
+        TaskFollower(session),  # late, so that another can hide an exec from the machine
+        *([Heirs(session, executor)] if executor else []),
     ]

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import trio
 
@@ -19,6 +20,7 @@ from perffs.run.calls.log import CallLog
 from perffs.run.calls.server import CallServer
 from perffs.run.calls.table import filter_for
 from perffs.run.calls.trap import FilterOptions
+from perffs.run.engine.executor import Executor
 from perffs.run.family import Family
 from perffs.run.launch.environment import environment
 from perffs.run.launch.mirror import Mirror
@@ -65,6 +67,7 @@ class Runner:
         self._ticker = Ticker(daemon, self._threads)
         self._file_limit = fd_limit.raise_limit()
         self._mirrors: list[Mirror] = []
+        self._engine: Path | None = None  # with executed counts, once a program has run
         self._shared_work = trio.Lock()  # held by the program whose nursery runs it
         daemon.after_change.append(self._refresh_mirrors)
         if step := self._system.step:
@@ -92,6 +95,10 @@ class Runner:
 
         family = Family(program.uid, log_and_warn)
         self._check_host()
+        if self._system.options.counts == "executed" and not self._engine:
+            from perffs.run.engine import build
+
+            self._engine = build.ensure_built()
         self._system.journal.stop("a real program started")
         env = environment(self._system.world.machine, program.env)
         process = Process(program, env, self._file_limit)
@@ -138,11 +145,15 @@ class Runner:
         self._daemon.set_time()
         cleanup.enter_context(self._mirroring(directory))
         traced = self._tracer.follow(process.pid, process.pid, family) is not None
+        if not traced and self._engine:
+            lack = abilities.PTRACE._replace(lost="--counts executed cannot work")
+            raise StartError(str(lack.lacking(0)))
         if not traced:
             family.warn(str(abilities.PTRACE.lacking(0)))
         overlay = Overlay(process.scratch) if process.scratch else None
         detoured = _needs_detour(family, traced=traced)
         options = FilterOptions(first_event_fd(self._file_limit), traced, detoured, bool(overlay))
+        options = options._replace(executed=bool(self._engine))
         process.proceed(filter_for(options))
 
         _, listener = await process.expect("listener")
@@ -150,7 +161,7 @@ class Runner:
         session = cleanup.enter_context(self._serving(program, family, Listener(listener), options))
         session.overlay = overlay
         self._share_host_clocks()
-        if program.follow_all:
+        if program.follow_all or self._engine:
             self._threads.follow_all(family)
         process.proceed()
         await process.expect_exec()
@@ -176,7 +187,8 @@ class Runner:
             log = CallLog(program.trace, self._system.world, family.warn)
         session = Session(daemon, self._threads, self._tracer, dispatcher, family, options, log)
         table = session.table
-        family.observers += observers_for(session)
+        executor = Executor(session, self._engine) if self._engine else None
+        family.observers += observers_for(session, executor)
 
         def notice_closes(_: int) -> None:
             daemon.set_time()
@@ -196,6 +208,8 @@ class Runner:
             table.close_all()
             listener.close()
             self._threads.forget(family)
+            if executor:
+                executor.close()
 
     def _share_host_clocks(self) -> None:
         """A program can compare a record's time with what the host's clocks tell it."""

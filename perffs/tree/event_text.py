@@ -6,6 +6,7 @@ from perffs.abi import constants as c
 from perffs.abi.attr import BIT_FIELDS, WORDS
 from perffs.text import key_values
 from perffs.tree.tree import Slot
+from perffs.world.workload import Measuring
 
 _HEX = ("config", "config1", "config2", "config3", "sample_type", "read_format")
 _ALSO_HEX = ("branch_sample_type", "sample_regs_user", "sample_regs_intr")
@@ -47,6 +48,8 @@ def status_text(slot: Slot) -> str:
         "leader": status.leader,
         "copies": status.copies,
     }
+    if file.task and isinstance(file.task.workload, Measuring):
+        fields["counts"] = file.task.workload.origin(file.source)
     if status.sampling:
         fields |= {name: int(value) for name, value in status.sampling._asdict().items()}
     fields |= {

@@ -13,12 +13,12 @@ given CPU time, and a workload may use both:
 import bisect
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from perffs.abi import constants as c
 from perffs.errors import invalid
 from perffs.text import ONE, U64
-from perffs.world.activity import Access, Branch
+from perffs.world.activity import Access, AccessFilter, Branch
 
 # A mode is the cpumode of a record's misc field.
 USER, KERNEL = c.MISC_USER, c.MISC_KERNEL
@@ -107,10 +107,10 @@ class Measurement(Protocol):
     def clock(self) -> tuple[int, int]:
         """The workload's own, in ns, at the start and the end. It runs even with no CPU time."""
 
-    def count(self, source: str) -> int:
-        """0 for a source that is not measured."""
+    def count(self, source: str, accesses: AccessFilter | None) -> int:
+        """0 for a source that is not measured. With a filter, only the accesses that pass it."""
 
-    def locate(self, source: str, events: range) -> list[Location]:
+    def locate(self, source: str, accesses: AccessFilter | None, events: range) -> list[Location]:
         """Where each of these events happened, with its time. The stretch's first is number 1."""
 
 
@@ -145,3 +145,11 @@ class Workload(Protocol):
 
         The kernel is done with one stretch, samples and all, before it asks for the next.
         """
+
+
+@runtime_checkable
+class Measuring(Protocol):
+    """A workload with a `Measurement` in its stretches."""
+
+    def origin(self, source: str) -> str:
+        """For people: where the counts of such an event come from."""

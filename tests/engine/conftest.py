@@ -1,13 +1,29 @@
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 from perffs.errors import StartError
 from perffs.run.engine import build
-from tests.support.commands import missing
+from tests.support.commands import PERFFS, missing, run
 
 PROGRAMS = Path(__file__).with_name("programs")
+
+
+class Counted(NamedTuple):
+    value: float
+    running: int
+
+
+def executed(*arguments, before=(), **options):
+    return run(*before, *PERFFS, "run", "--counts", "executed", *arguments, **options)
+
+
+def perf_stat(events, *command, flags=(), options=(), before=()):
+    stat = ["perf", "stat", "-x;", *options, "-e", events]
+    lines = executed(*flags, "--", *stat, *command, before=before).stderr.splitlines()
+    return [Counted(float(line.split(";")[0]), int(line.split(";")[3])) for line in lines]
 
 
 @pytest.fixture(scope="session")
@@ -20,7 +36,7 @@ def engine():
 
 
 @pytest.fixture(scope="session")
-def program(tmp_path_factory):
+def program(engine, tmp_path_factory):
     """Compile one of programs/, once for each set of flags."""
     built = {}
 

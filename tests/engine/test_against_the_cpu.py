@@ -2,9 +2,10 @@
 
 import pytest
 
+from perffs.abi.branches import BranchKind
 from perffs.run.engine.protocol import MOST_BRANCHES, Kind
 from perffs.run.engine.selftest import run_alone
-from perffs.run.engine.slot import Alarm, Request, kind_set
+from perffs.run.engine.slot import Alarm, Request, bit_set
 from tests.engine.random_programs import Program, totals
 
 EXACT = [kind for kind in Kind if kind < Kind.BRANCH_MISSES]
@@ -29,7 +30,7 @@ def run(engine, path, **request):
 @pytest.mark.parametrize("kinds", [EXACT, list(Kind)], ids=["exact", "with models"])
 def test_totals(engine, case, kinds):
     path, steps = case
-    counts, _ = run(engine, path, counted=kind_set(kinds))
+    counts, _ = run(engine, path, counted=bit_set(kinds))
     assert {kind: counts[kind] for kind in EXACT} == {kind: totals(steps)[kind] for kind in EXACT}
 
 
@@ -61,11 +62,14 @@ def test_every_kind_stops_at_its_nth_event(engine, case):
     assert [(one.head.ip, one.counts()[: len(EXACT)]) for one in records] == expected
 
 
-@pytest.mark.parametrize("wanted", [Kind.TAKEN, Kind.CALLS])
-def test_branch_stacks(engine, case, wanted):
+@pytest.mark.parametrize(
+    ("wanted", "kinds"),
+    [(Kind.TAKEN, BranchKind), (Kind.CALLS, [BranchKind.CALL, BranchKind.IND_CALL])],
+)
+def test_branch_stacks(engine, case, wanted, kinds):
     path, steps = case
     alarms = (Alarm(Kind.INSTRUCTIONS, 50, 50),)
-    _, records = run(engine, path, alarms=alarms, branch_filter=kind_set([wanted]))
+    _, records = run(engine, path, alarms=alarms, branch_filter=bit_set(kinds))
 
     assert len(records) == len(steps) // 50
     for record in records:
@@ -77,14 +81,14 @@ def test_branch_stacks(engine, case, wanted):
 def test_stopping_changes_no_modelled_count(engine, case):
     path, _ = case
     alarms = [(), (Alarm(Kind.L1_MISSES, 2, 2),), (Alarm(Kind.INSTRUCTIONS, 7, 7),)]
-    plain, *stopped = (run(engine, path, counted=kind_set(Kind), alarms=one)[0] for one in alarms)
+    plain, *stopped = (run(engine, path, counted=bit_set(Kind), alarms=one)[0] for one in alarms)
     assert stopped == [plain, plain]
 
 
 def test_a_limit_of_cycles_stops_at_the_first_instruction_to_reach_it(engine, case):
     """Quick blocks that look again after each miss, against careful ones throughout."""
     path, steps = case
-    models = kind_set([Kind.CYCLES])
+    models = bit_set([Kind.CYCLES])
     skipped = max(0, len(steps) - FITTING)
     _, each = run(engine, path, counted=models, alarms=(Alarm(Kind.INSTRUCTIONS, skipped + 1, 1),))
     start = each[0].count(Kind.CYCLES) + 1

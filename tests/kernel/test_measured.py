@@ -34,10 +34,10 @@ class Measuring:
     def clock(self):
         return self.began, self.now
 
-    def count(self, source):
+    def count(self, source, accesses):
         return self.now - self.began if source in MEASURED else 0
 
-    def locate(self, source, events):
+    def locate(self, source, accesses, events):
         return [Location(USER, self.began + nth, time=self.began + nth) for nth in events]
 
     def outlook(self):
@@ -105,8 +105,8 @@ def test_samples_of_two_events_are_where_and_when_they_happened(box, thread):
 
     thread.run(100)
     assert thread.outlook().overflows == [
-        NextOverflow("instructions", after=200, period=300),
-        NextOverflow("branches", after=400, period=500),
+        NextOverflow("instructions", None, after=200, period=300),
+        NextOverflow("branches", None, after=400, period=500),
     ]
     thread.run(1000)
 

@@ -20,11 +20,13 @@ from perffs.kernel.event import ACTIVE, UNIT, Event
 from perffs.kernel.pmu import Overflow
 from perffs.kernel.sampling.sampler import Run, Sampler
 from perffs.kernel.time.engine import Engine
+from perffs.world.activity import AccessFilter
 from perffs.world.workload import USER, Location, Measurement
 
 
 class NextOverflow(NamedTuple):
     source: str
+    accesses: AccessFilter | None
     after: int  # this many more events
     period: int  # the later ones follow at this distance; 0 if the stretch must end at this one
 
@@ -61,7 +63,7 @@ def _next_timer(engine: Engine) -> int:
 
 def _overflows_matter(sampler: Sampler) -> bool:
     event = sampler.event
-    return bool(
+    return not sampler.muted and bool(
         event.root.ring or event.waitq.signals_overflows or sampler.uneven or sampler.budget
     )
 
@@ -72,7 +74,7 @@ def _next_overflow(sampler: Sampler) -> NextOverflow:
     ends_stretch = event.waitq.signals_overflows or reads or sampler.uneven or sampler.budget
     after = ceil_div(sampler.due - sampler.progress, UNIT)
     period = 0 if ends_stretch else sampler.stride // UNIT
-    return NextOverflow(event.source, after, period)
+    return NextOverflow(event.source, event.pmu.detail(event).accesses, after, period)
 
 
 def outlook(engine: Engine, clock: int) -> Outlook:
@@ -92,7 +94,7 @@ def run(engine: Engine, events: list[Event], cpu_time: int, measured: Measuremen
     """Count a stretch of the task that has the engine's CPU. `events` are those that see it."""
     sampled = []
     for event in sorted(events, key=attrgetter("id")):
-        count = measured.count(event.source)
+        count = measured.count(event.source, event.pmu.detail(event).accesses)
         if count and event.pmu.covers(engine.cpu.index) and _counts_user_mode(event):
             event.credit(count * UNIT)
             if event.sampler and event.state is ACTIVE:
@@ -126,4 +128,5 @@ def _locations(run: Run, measured: Measurement) -> list[Location]:
     if not (event.root.ring and event.root.ring.size):
         return []
     first, period = ceil_div(run.left, UNIT), run.stride // UNIT
-    return measured.locate(event.source, range(first, first + run.count * period, period))
+    events = range(first, first + run.count * period, period)
+    return measured.locate(event.source, event.pmu.detail(event).accesses, events)

@@ -125,6 +125,10 @@ class ThreadCaller(Caller):
             self.task.memlock = DEFAULT_MEMLOCK
         return self.task.memlock
 
+    @property
+    def can_rdpmc(self) -> bool:
+        return self.thread.runner is not None  # the engine answers it
+
     def allocate_ring(self, size: int) -> mmap.mmap:
         return SharedRing.allocate(size)
 

@@ -11,6 +11,7 @@ from perffs.host import memory
 from perffs.kernel import EventFile
 from perffs.run.calls.caller import ThreadCaller
 from perffs.run.calls.trap import FilterOptions, Trap
+from perffs.run.engine.executor import Executor
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
 from perffs.run.trap.listener import Answer, Call
@@ -68,6 +69,8 @@ def open_event(session: Session, call: Call) -> Answer:
             raise
     session.threads.review(file)
     call.details["event"] = descriptor.slot.name
+    if session.options.executed:
+        call.details["counts"] = session.family.observer(Executor).origin(file.source)
     return number
 
 

@@ -10,6 +10,7 @@ from collections import defaultdict
 from perffs.run.calls import (
     debuggers,
     detour,
+    engine,
     file,
     ioctl,
     namespaces,
@@ -24,6 +25,7 @@ from perffs.run.calls.trap import FilterOptions, Handler, Sleeps, Trap
 from perffs.run.trap import seccomp
 
 _MODULES = (
+    engine,  # before all that change an event
     paths,
     detour,  # before open_, whose rule it overrides
     debuggers,  # before task, which answers ptrace

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import stat
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -127,7 +128,11 @@ def _cache() -> Path:
     )
 
 
-def ensure_built(progress: Callable[[str], object]) -> Path:
+def _say(message: str) -> None:
+    print(f"perffs: {message}", file=sys.stderr, flush=True)
+
+
+def ensure_built(progress: Callable[[str], object] = _say) -> Path:
     """The engine's executable. One that is in the cache has passed its self-test."""
     if platform.machine() != "x86_64":
         raise StartError(f"--counts executed needs an x86-64 host, not {platform.machine()}")

@@ -16,6 +16,8 @@ A call is `ioctl(-1, code, argument)`. The codes lie in perf's range, which the 
 import ctypes
 from enum import IntEnum
 
+from perffs.abi.branches import BranchKind
+
 VERSION = 1
 
 ALARMS = 24  # at least one for each kind
@@ -102,7 +104,7 @@ class Request(ctypes.Structure):
         ("counted", _Word),  # a set of kinds; once counted in a process, a kind stays so
         ("frames", _Word),  # how many callers a record is to have, at most
         ("stack_bytes", _Word),
-        ("branch_filter", _Word),  # a taken branch is remembered if it is of one of these kinds
+        ("branch_filter", _Word),  # the set of `BranchKind`s that are remembered
         ("call_stack", _Word),  # if set, a return forgets the latest remembered branch
         ("alarm_count", _Word),
         ("alarms", Alarm * ALARMS),
@@ -122,7 +124,7 @@ class Leaf(ctypes.Structure):
 
 
 class Processor(ctypes.Structure):
-    """The simulated CPU. It is written before HELLO returns."""
+    """The simulated CPU. A process keeps the caches of the one that it starts on."""
 
     _fields_ = (
         ("line_bits", _Word),
@@ -135,8 +137,7 @@ class Processor(ctypes.Structure):
 
 
 class Branch(ctypes.Structure):
-    # `kinds` is the set that the branch counted as, which tells a mispredicted one too.
-    _fields_ = (("source", _Word), ("target", _Word), ("kinds", _Word))
+    _fields_ = (("source", _Word), ("target", _Word), ("kind", _Word), ("mispredicted", _Word))
 
 
 class Record(ctypes.Structure):
@@ -198,7 +199,7 @@ _NUMBERS = (
     "ANY_SUBLEAF",
     "KINDS",
 )
-_ENUMS = {Call: "CALL_", Kind: "", Level: "LEVEL_"}
+_ENUMS = {Call: "CALL_", Kind: "", Level: "LEVEL_", BranchKind: "BRANCH_"}
 _STRUCTURES = (Alarm, Counter, Request, Cache, Leaf, Processor, Branch, Record, Range, Slot)
 
 

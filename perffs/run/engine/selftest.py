@@ -12,7 +12,7 @@ from pathlib import Path
 from perffs.errors import StartError
 from perffs.run.engine import command, protocol
 from perffs.run.engine.protocol import Kind
-from perffs.run.engine.slot import Alarm, Request, Slot, kind_set
+from perffs.run.engine.slot import Alarm, Request, Slot, bit_set
 
 _SECONDS = 60
 _BASE = 0x400000
@@ -56,8 +56,7 @@ def run_alone(
     """Run a program of one thread with no daemon. The slot has what it left."""
     slot = Slot(SMALL_PROCESSOR)
     slot.post(request)
-    path = argv[0].encode()
-    leading = command.leading_arguments(path, b"alone", path, b"--slot-fd=%d" % slot.fd)
+    leading = command.leading_arguments(argv[0], "alone", argv[0], f"--slot-fd={slot.fd}")
     try:
         return subprocess.run(
             [*leading, *argv],
@@ -81,7 +80,7 @@ def check(engine: Path) -> None:
     loop = engine.with_name("loop")
     loop.write_bytes(_executable())
     loop.chmod(0o700)
-    request = Request(kind_set(_EXPECTED), alarms=(Alarm(Kind.INSTRUCTIONS, _PERIOD, _PERIOD),))
+    request = Request(bit_set(_EXPECTED), alarms=(Alarm(Kind.INSTRUCTIONS, _PERIOD, _PERIOD),))
     try:
         done, slot = run_alone(engine, [str(loop)], request)
     except PermissionError:

@@ -23,8 +23,8 @@ _READ_ATTEMPTS = 100
 Counts = list[int]  # by Kind
 
 
-def kind_set(kinds: Iterable[Kind]) -> int:
-    return sum({1 << kind for kind in kinds})
+def bit_set(numbers: Iterable[int]) -> int:
+    return sum({1 << number for number in numbers})
 
 
 class Alarm(NamedTuple):
@@ -67,7 +67,8 @@ class Layout(NamedTuple):
 class Branch(NamedTuple):
     source: int
     target: int
-    kinds: int
+    kind: int
+    mispredicted: int
 
 
 class Record:
@@ -153,6 +154,10 @@ class Slot:
                 break
         return self._published
 
+    @property
+    def has_records(self) -> bool:
+        return bool(self._shared.used > self._taken)
+
     def take_records(self) -> list[Record]:
         used = min(self._shared.used, protocol.BUFFER_WORDS)
         if used <= self._taken:
@@ -170,6 +175,9 @@ class Slot:
         self._shared.used = self._taken = 0
 
     # To the engine
+
+    def set_processor(self, processor: protocol.Processor) -> None:
+        self._shared.processor = processor
 
     def hold(self) -> None:
         """Keep the thread from entering the program's code again, until the next `post`."""

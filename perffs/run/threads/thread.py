@@ -42,6 +42,9 @@ class Runner(Protocol):
     def credit(self) -> bool:
         """As `Thread.credit`."""
 
+    def look(self) -> bool:
+        """The same, when nobody has asked for a count."""
+
     def review(self) -> None:
         """The events that can see the thread may have changed."""
 
@@ -140,7 +143,7 @@ class Thread:
             self.review()
         if self.mappings.stale:
             self.mappings.read()
-        if not (self.runner.credit() if self.runner else self.meter.look()):
+        if not (self.runner.look() if self.runner else self.meter.look()):
             return
         needs = self.needs
         if needs.wants.data and not self.meter.senses_mappings:
@@ -184,6 +187,8 @@ class Thread:
 
     def names_itself(self, name: str) -> None:
         """In a call that the host has yet to carry out."""
+        if self.runner and self.runner.starting:
+            return  # the engine is only taking its program's name
         self.host_comm = procfs.comm(self.task.tid)
         self.world.rename(self.task, name)
         if self.meter.senses_names:

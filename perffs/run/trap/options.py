@@ -10,6 +10,7 @@ class FilterOptions(NamedTuple):
     traced: bool = True  # whether the host lets us trace the program
     detour: bool = False  # an outer filter refuses perf_event_open; see calls/detour.py
     overlay: bool = False  # there is no mount namespace; see calls/paths.py
+    executed: bool = False  # programs run under the instruction engine
 
     def if_event(self, argument: int) -> seccomp.Rule:
         """A filter cannot tell what a descriptor is, so it goes by the number."""

@@ -9,15 +9,27 @@ void branches_configure(Branches *stack, const Request *request)
         *stack = (Branches){.filter = request->branch_filter, .is_call_stack = is_call_stack};
 }
 
+static BranchKind kind_of(Kinds kinds)
+{
+    if (kinds & BIT(CALLS))
+        return kinds & BIT(INDIRECT) ? BRANCH_IND_CALL : BRANCH_CALL;
+    if (kinds & BIT(RETURNS))
+        return BRANCH_RET;
+    if (kinds & BIT(CONDITIONAL))
+        return BRANCH_COND;
+    return kinds & BIT(INDIRECT) ? BRANCH_IND : BRANCH_UNCOND;
+}
+
 void branches_note(Addr source, Addr target, Kinds kinds)
 {
-    if (branches->is_call_stack && kinds & BIT(RETURNS)) {
+    Branch branch = {source, target, kind_of(kinds), (kinds & BIT(BRANCH_MISSES)) != 0};
+    if (branches->is_call_stack && branch.kind == BRANCH_RET) {
         if (branches->depth) {
             branches->depth--;
             branches->top--;
         }
-    } else if (kinds & branches->filter) {
-        branches->entries[branches->top++ % MOST_BRANCHES] = (Branch){source, target, kinds};
+    } else if (BIT(branch.kind) & branches->filter) {
+        branches->entries[branches->top++ % MOST_BRANCHES] = branch;
         branches->depth += branches->depth < MOST_BRANCHES;
     }
 }

@@ -5,7 +5,7 @@
 #include "kinds.h"
 
 typedef struct {
-    Kinds filter;
+    ULong filter; /* a set of BranchKinds */
     Bool is_call_stack;
     ULong top;   /* the next entry, modulo their number */
     ULong depth; /* how many are valid */
@@ -17,7 +17,7 @@ extern Branches *branches;
 
 void branches_configure(Branches *stack, const Request *request);
 
-/* Translated code calls this. */
+/* Translated code calls this, with the kinds that the branch counted as. */
 void branches_note(Addr source, Addr target, Kinds kinds);
 
 /* Copies them, the latest first. Returns how many. */

@@ -60,8 +60,10 @@ void link_close(Slot *slot)
 Bool link_sync(Slot *slot)
 {
     Long answer = link_call(CALL_SYNC, 0);
-    if (answer < 0)
-        slot->used = 0; /* nobody is there to empty it */
+    if (answer < 0) { /* there is no daemon to do this */
+        slot->used = 0;
+        slot->generation &= ~1ULL;
+    }
     return answer > 0;
 }
 
@@ -75,12 +77,17 @@ void link_publish(Slot *slot, const ULong counts[KINDS], Addr ip)
     STORE(slot->sequence, slot->sequence + 1);
 }
 
+Bool link_is_held(const Slot *slot)
+{
+    return LOAD(slot->generation) % 2;
+}
+
 /* The daemon makes the generation odd and then looks at `running`; we do the reverse. With a
  * fence between the two steps on each side, at least one sees what the other wrote. */
 Bool link_enter(Slot *slot)
 {
     __atomic_store_n(&slot->running, 1, __ATOMIC_SEQ_CST);
-    if (LOAD(slot->generation) % 2 == 0)
+    if (!link_is_held(slot))
         return True;
     link_leave(slot);
     return False;

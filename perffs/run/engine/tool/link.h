@@ -19,6 +19,9 @@ Bool link_sync(Slot *slot);
 
 void link_publish(Slot *slot, const ULong counts[KINDS], Addr ip);
 
+/* Whether the daemon wants a SYNC before the thread runs on. */
+Bool link_is_held(const Slot *slot);
+
 /* Says that the thread enters the program's code. False if the daemon holds it back. */
 Bool link_enter(Slot *slot);
 void link_leave(Slot *slot);

@@ -34,7 +34,8 @@ void thread_begins(ThreadId tid)
     Thread *thread = threads[tid] = VG_(calloc)("perffs.thread", 1, sizeof(Thread));
     thread->tid = tid;
     thread->slot = link_open();
-    processor = thread->slot->processor;
+    if (!processor.line_bits) /* translations depend on it, so it must not change */
+        processor = thread->slot->processor;
     find_limits(thread);
     /* Now that the slot names the engine's memory, the daemon can announce the program's. */
     link_sync(thread->slot);
@@ -124,7 +125,7 @@ void thread_leaves_code(ThreadId tid, ULong blocks)
     }
     link_publish(thread->slot, thread->counts, VG_(get_IP)(tid));
     link_leave(thread->slot);
-    if (must_sync)
+    if (must_sync || link_is_held(thread->slot))
         thread->signal_due |= link_sync(thread->slot);
     adopt_request(thread);
 
@@ -138,11 +139,16 @@ void thread_leaves_code(ThreadId tid, ULong blocks)
     running.stopped_at_a_limit = False;
 }
 
-/* The call may have opened an event that needs other translations from the next block on. */
+/* The call may have opened an event that needs other translations from the next block on. By the
+ * time of `thread_enters_code`, that block has been looked up. */
 void thread_returns_from_call(ThreadId tid)
 {
-    if (threads[tid])
-        adopt_request(threads[tid]);
+    Thread *thread = threads[tid];
+    if (!thread)
+        return;
+    if (link_is_held(thread->slot))
+        thread->signal_due |= link_sync(thread->slot);
+    adopt_request(thread);
 }
 
 Long thread_call(Call call, ULong argument)

@@ -1,0 +1,67 @@
+"""A program cannot tell that it runs under the engine, and one that cannot run is told why."""
+
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from tests.engine.conftest import executed
+from tests.support.commands import perffs
+
+LEAVE_IT_OUT = "--executed-in"
+
+
+@pytest.mark.parametrize(("ending", "status"), [("7", 7), ("crash", -signal.SIGSEGV)])
+def test_it_sees_what_it_would_see_natively(program, tmp_path, ending, status):
+    script = tmp_path / "a script"
+    script.write_text(f"#!{program('mirror.c')} {ending}\n")
+    script.chmod(0o755)
+    command = ["--", "env", "-i", "LD_PRELOAD=libm.so.6", "TMPDIR=/nowhere", script, "", "--help"]
+
+    native = perffs("run", *command, check=False, cwd=tmp_path)
+    counted = executed(*command, check=False, cwd=tmp_path)
+
+    assert (counted.returncode, counted.stderr) == (status, "")
+    assert sorted(counted.stdout.splitlines()) == sorted(native.stdout.splitlines())
+    assert list(tmp_path.iterdir()) == [script]
+
+
+def test_its_first_argument_is_its_own(program):
+    done = executed("--", "bash", "-c", f"exec -c -a -login {program('mirror.c')} 0")
+    assert done.stdout.startswith("argument: -login\nargument: 0\nexecuted as:")
+
+
+def test_avx512_is_named(program):
+    done = executed("--", program("work.c"), "avx512", "1", check=False)
+    assert done.returncode == -signal.SIGILL
+    assert "cannot run AVX-512" in done.stderr and LEAVE_IT_OUT in done.stderr
+
+
+def test_a_setuid_program_is_refused_unless_left_out(program, tmp_path):
+    path = shutil.copy(program("million.S"), tmp_path / "privileged")
+    path.chmod(0o4755)
+
+    done = executed("--", path, check=False)
+    assert done.returncode == 126
+    assert f"cannot run {path}: it is setuid" in done.stderr and LEAVE_IT_OUT in done.stderr
+
+    done = executed(LEAVE_IT_OUT, "something-else", "--", path)
+    assert "something-else matched no program" in done.stderr
+
+
+def test_a_32_bit_program_is_refused(engine, tmp_path):
+    path = tmp_path / "old"
+    source = ".globl _start\n_start: mov $1, %eax; xor %ebx, %ebx; int $0x80\n"
+    command = ["gcc", "-m32", "-nostdlib", "-static", "-x", "assembler", "-", "-o", path]
+    subprocess.run(command, input=source, text=True, check=True)
+
+    done = executed("--", path, check=False)
+
+    assert done.returncode == 126
+    assert "it is a 32-bit program" in done.stderr and LEAVE_IT_OUT in done.stderr
+
+
+def test_the_patterns_need_the_option():
+    done = perffs("run", LEAVE_IT_OUT, "app", "--", "true", check=False)
+    assert done.returncode != 0 and "--counts executed" in done.stderr
