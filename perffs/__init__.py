@@ -18,6 +18,11 @@ _HOMES = {
     "EventStatus": "client.values",
     "TaskStatus": "client.values",
     "Refusal": "client.values",
+    "Report": "report.model",
+    "EventReport": "report.model",
+    "RefusalCount": "report.model",
+    "Finding": "report.model",
+    "CompletedRun": "client.programs",
     "DaemonError": "client.link",
     "HostWarning": "client.programs",
     "StartError": "errors",
@@ -35,6 +40,7 @@ if TYPE_CHECKING:
     from perffs.client.event import AsyncEvent as AsyncEvent
     from perffs.client.event import Event as Event
     from perffs.client.link import DaemonError as DaemonError
+    from perffs.client.programs import CompletedRun as CompletedRun
     from perffs.client.programs import HostWarning as HostWarning
     from perffs.client.task import AsyncTask as AsyncTask
     from perffs.client.task import Task as Task
@@ -43,6 +49,10 @@ if TYPE_CHECKING:
     from perffs.client.values import Refusal as Refusal
     from perffs.client.values import TaskStatus as TaskStatus
     from perffs.errors import StartError as StartError
+    from perffs.report.model import EventReport as EventReport
+    from perffs.report.model import Finding as Finding
+    from perffs.report.model import RefusalCount as RefusalCount
+    from perffs.report.model import Report as Report
 else:
     __all__ = [*_HOMES, "records"]
 

@@ -19,6 +19,8 @@ _COMMANDS = (
     "tail",
     "top",
     "run",
+    "ctl",
+    "sweep",
     "machines",
     "capture",
     "import",

@@ -2,20 +2,25 @@
 
 import itertools
 import operator
-from subprocess import CompletedProcess, Popen
+import textwrap
+from collections.abc import Iterable
+from subprocess import Popen
 from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, Unpack, cast
 
 from perffs.client import programs, spelling
 from perffs.client.directory import Directory
 from perffs.client.event import AsyncEvent, BaseEvent, Event
 from perffs.client.link import DaemonError, Link
+from perffs.client.occupation import AsyncOccupation, BaseOccupation, Occupation
 from perffs.client.operation import Awaited, Blocking, operation
-from perffs.client.programs import Command, ProgramOptions, RunOptions
+from perffs.client.programs import Command, CompletedRun, ProgramOptions, RunOptions
 from perffs.client.spelling import Duration, TreePath
 from perffs.client.task import AsyncTask, BaseTask, Task
 from perffs.client.values import Refusal
 from perffs.host.channel import finished
-from perffs.text import decode
+from perffs.report.model import Report
+from perffs.report.text import as_text
+from perffs.text import decode, printable
 
 __tracebackhide__ = True
 
@@ -24,9 +29,11 @@ if TYPE_CHECKING:
 
 E = TypeVar("E", bound=BaseEvent)
 T = TypeVar("T", bound=BaseTask)
+R = TypeVar("R", bound=BaseOccupation)
 
 _REPORT_SECONDS = 5
 _REPORT_LINES = 50
+_REPORT_PROGRAMS = 5
 
 
 def _section(title: str, lines: list[str]) -> str:
@@ -38,9 +45,10 @@ def _section(title: str, lines: list[str]) -> str:
     return f"{title}:\n" + "".join(f"  {line}\n" for line in lines)
 
 
-class BaseBox(Directory, Generic[E, T]):
+class BaseBox(Directory, Generic[E, T, R]):
     _event: type[E]
     _task: type[T]
+    _occupation: type[R]
 
     def __init__(self, link: Link, machine: str) -> None:
         super().__init__(link, "")
@@ -55,7 +63,7 @@ class BaseBox(Directory, Generic[E, T]):
     @property
     def daemon_pid(self) -> int:
         """The process that holds the machine."""
-        return self._link.daemon.process.pid
+        return self._link.daemon.pid
 
     @operation
     async def mkdir(self, path: TreePath) -> None:
@@ -153,25 +161,71 @@ class BaseBox(Directory, Generic[E, T]):
         await self._write("faults", spelling.pairs(rule), True)
 
     @operation
+    async def occupy(
+        self, cpu: int | Iterable[int] | None = None, counters: int | None = None
+    ) -> R:
+        """A rival pins that many counters, or all, on those CPUs, or all. A context manager."""
+        rival = f"pinned {spelling.pairs({'cpu': cpu, 'counters': counters})}"
+        await self._write("rivals", rival, True)
+        return self._occupation(self._link, (await self._text("rivals")).splitlines()[-1])
+
+    @operation
+    async def wait_for_event(
+        self,
+        event: str | None = None,
+        *,
+        pid: SupportsIndex | None = None,
+        mapped: bool = False,
+        enabled: bool = False,
+        skip: int = 0,
+        timeout: float | None = 30,
+    ) -> E:
+        """The oldest open event of a program that fits, after `skip` of them, once there is one.
+
+        `event` is its name in perf. `pid` opened it, or is measured by it. Raises TimeoutError
+        after `timeout` real seconds.
+        """
+        if skip < 0:
+            raise ValueError(f"skip cannot be {skip}")
+        tid = None if pid is None else operator.index(pid)
+        wanted = {"name": event, "pid": tid, "mapped": mapped, "enabled": enabled, "skip": skip}
+        name = await self._link.ask("wait_for_event", wanted, spelling.seconds(timeout))
+        if name is None:
+            asked = spelling.pairs({key: value or None for key, value in wanted.items()})
+            raise TimeoutError(f"in {timeout} s, no program opened such an event: {asked or 'any'}")
+        return self.event(name)
+
+    @operation
+    async def reports(self) -> list[Report]:
+        """One for each of its programs, oldest first. That of a running one is true so far."""
+        return [report for _, report in await programs.reports(self._link)]
+
+    @operation
     async def refusals(self) -> list[Refusal]:
         """What the machine has refused, to anyone, oldest first."""
         return [Refusal(*refusal) for refusal in await self._link.ask("refusals")]
 
     @operation
     async def report(self) -> str:
-        """The refusals and the log, for people. It outlasts the box."""
+        """The refusals, the log and the latest programs, for people. It outlasts the box."""
         return self._last_report or await self._report()
 
     async def _report(self) -> str:
         try:
             refusals = await self._link.ask("refusals", seconds=_REPORT_SECONDS)
             log = await self._link.ask("read", "log", seconds=_REPORT_SECONDS)
+            latest = await programs.reports(self._link, None, _REPORT_PROGRAMS, _REPORT_SECONDS)
         except DaemonError as error:
             return f"{error}\n"
         except TimeoutError:
             return f"the daemon, process {self.daemon_pid}, does not answer\n"
         lines = [str(Refusal(*refusal)) for refusal in refusals]
-        return _section("refusals", lines) + _section("log", decode(log).splitlines())
+        sections = [_section("refusals", lines), _section("log", decode(log).splitlines())]
+        for title, report in latest:
+            if report.events:
+                text = as_text(report, _REPORT_LINES)
+                sections.append(f"program {printable(title)[:200]}\n{textwrap.indent(text, '  ')}")
+        return "".join(sections)
 
     async def _close(self) -> None:
         try:
@@ -180,16 +234,18 @@ class BaseBox(Directory, Generic[E, T]):
             await self._link.stop()
 
 
-class Box(BaseBox[Event, Task], Blocking):
+class Box(BaseBox[Event, Task, Occupation], Blocking):
     """A simulated machine in a daemon of its own. `perffs.boot` makes one."""
 
     _event = Event
     _task = Task
+    _occupation = Occupation
 
-    def run(self, args: Command, **options: Unpack[RunOptions]) -> "CompletedProcess[Any]":
+    def run(self, args: Command, **options: Unpack[RunOptions]) -> CompletedRun:
         """Run an unmodified program on this machine, as `subprocess.run`."""
         run = programs.Run(options)
-        return run.finish(finished(programs.start(self._link, programs.popen, args, run.options)))
+        program = finished(programs.start(self._link, programs.popen, args, run.options))
+        return finished(programs.with_report(self._link, program.pid, run.finish(program)))
 
     def popen(self, args: Command, **options: Unpack[ProgramOptions]) -> "Popen[Any]":
         """Start an unmodified program on this machine, as `subprocess.Popen`."""
@@ -207,25 +263,27 @@ class Box(BaseBox[Event, Task], Blocking):
         self.close()
 
 
-class AsyncBox(BaseBox[AsyncEvent, AsyncTask], Awaited):
+class AsyncBox(BaseBox[AsyncEvent, AsyncTask, AsyncOccupation], Awaited):
     """A `Box` for trio, whose methods are awaited. `perffs.boot_async` makes one."""
 
     _event = AsyncEvent
     _task = AsyncTask
+    _occupation = AsyncOccupation
 
-    async def run(self, args: Command, **options: Unpack[RunOptions]) -> "CompletedProcess[Any]":
+    async def run(self, args: Command, **options: Unpack[RunOptions]) -> CompletedRun:
         """As `Box.run`. Cancelling it kills the program."""
         import trio
 
         run = programs.Run(options)
         program = await programs.start(self._link, programs.popen, args, run.options)
         try:
-            return await trio.to_thread.run_sync(run.finish, program, abandon_on_cancel=True)
+            done = await trio.to_thread.run_sync(run.finish, program, abandon_on_cancel=True)
         except BaseException:
             program.kill()
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(program.wait)
             raise
+        return await programs.with_report(self._link, program.pid, done)
 
     async def popen(self, args: Command, **options: Unpack[ProgramOptions]) -> "trio.Process":
         """Start an unmodified program on this machine, as `trio.lowlevel.open_process`."""

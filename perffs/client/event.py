@@ -80,7 +80,23 @@ class BaseEvent(Directory):
     @operation
     async def poll(self, timeout: float | None = None) -> int:
         """Wait for a wake-up, as poll(2): POLLIN, POLLHUP, or 0 after `timeout` real seconds."""
-        return int(await self._ask("poll", "ring", None if timeout is None else float(timeout)))
+        return int(await self._ask("poll", "ring", spelling.seconds(timeout)))
+
+    @operation
+    async def wait_drained(self, timeout: float | None = 30) -> None:
+        """Wait until its reader has emptied its ring. TimeoutError after that many real seconds."""
+        if not await self._link.ask("wait_drained", self.name, spelling.seconds(timeout)):
+            status = EventStatus._parse(await self._text("status"))
+            where = f"head is {status.head}, and tail {status.tail}"
+            raise TimeoutError(f"in {timeout} s, the ring of {self.name} was not emptied: {where}")
+
+    @operation
+    async def straddle(self) -> None:
+        """Make the next record cross the end of the ring.
+
+        A program is given filler to read up to there, so `wait_drained` should follow.
+        """
+        await self._write("ctl/straddle", 1)
 
     @operation
     async def inject(self, /, type: str | int, **fields: object) -> None:

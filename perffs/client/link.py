@@ -12,7 +12,7 @@ import subprocess
 import warnings
 import weakref
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from perffs.errors import StartError
 from perffs.host import channel, mounts, portable
@@ -30,7 +30,7 @@ class DaemonError(RuntimeError):
 
 class _Daemon:
     def __init__(self) -> None:
-        self.owner = os.getpid()
+        self.owner = os.getpid()  # only this process stops it
         self.mount: str | None = None
         self.why_unmounted = ""
         self.temporary = False
@@ -50,6 +50,7 @@ class _Daemon:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+        self.pid = self.process.pid
 
     def gone(self) -> DaemonError:
         if self.stopped:
@@ -57,7 +58,7 @@ class _Daemon:
         size = os.fstat(self.said.fileno()).st_size
         said = os.pread(self.said.fileno(), size, max(0, size - _LAST_WORDS_BYTES))
         words = f"; its last words:\n{said.decode(errors='replace')}" if said else ""
-        return DaemonError(f"the daemon of this box, process {self.process.pid}, has ended{words}")
+        return DaemonError(f"the daemon of this box, process {self.pid}, has ended{words}")
 
     def stop(self) -> None:
         if self.stopped or os.getpid() != self.owner:
@@ -81,11 +82,37 @@ class _Daemon:
                     os.rmdir(self.mount)
 
 
+class Lease(NamedTuple):
+    """What another process needs in order to talk to a daemon. It must inherit the descriptor."""
+
+    door_fd: int
+    pid: int
+    mount: str | None
+    why_unmounted: str
+    title: str
+
+
+class BorrowedDaemon(_Daemon):
+    """One that another process started, and will stop."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.door = socket.socket(fileno=lease.door_fd)
+        self.pid, self.mount, self.why_unmounted = lease.pid, lease.mount, lease.why_unmounted
+        self.stopped = False
+        self.stand_ins = []
+
+    def gone(self) -> DaemonError:
+        return DaemonError(f"the daemon of this box, process {self.pid}, has ended")
+
+    def stop(self) -> None:
+        pass
+
+
 class Link:
     """A wait for the daemon that passes its `seconds` raises TimeoutError."""
 
-    def __init__(self) -> None:
-        self.daemon = _Daemon()
+    def __init__(self, daemon: _Daemon | None = None) -> None:
+        self.daemon = daemon or _Daemon()
         weakref.finalize(self, self.daemon.stop)
 
     async def _wait(self, seconds: float, connection: socket.socket, writing: bool) -> None:

@@ -1,6 +1,7 @@
 """Real programs on a box, with the manners of `subprocess`."""
 
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -9,9 +10,12 @@ import warnings
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import IO, Any, Self, TypedDict
 
-from perffs.client.link import Link
+import msgspec
+
+from perffs.client.link import DaemonError, Link
 from perffs.errors import did_you_mean
 from perffs.host import channel
+from perffs.report.model import Report
 
 __tracebackhide__ = True
 
@@ -88,6 +92,25 @@ class Program:
         self.send_signal(signal.SIGKILL)
 
 
+class CompletedRun(subprocess.CompletedProcess[Any]):
+    """A `subprocess.CompletedProcess`, with the `report` of what the program's events did."""
+
+    report: Report
+
+
+async def reports(
+    link: Link, pid: int | None = None, last: int | None = None, seconds: float = math.inf
+) -> list[tuple[str, Report]]:
+    """Each with its program's command line."""
+    answers = await link.ask("reports", pid and [pid], last, seconds=seconds)
+    return [(title, msgspec.json.decode(data, type=Report)) for title, data in answers]
+
+
+def check_uid(uid: object) -> None:
+    if uid is not None and (type(uid) is not int or not 0 <= uid < 2**32 - 1):
+        raise ValueError(f"uid must be a user's number, not {uid!r}")
+
+
 def _orders(args: Command, options: dict[str, Any], mount: str | None) -> dict[str, Any]:
     """Takes out of `options` what the daemon sees to. The rest is for the stand-in's Popen."""
     known = ProgramOptions.__annotations__
@@ -99,8 +122,7 @@ def _orders(args: Command, options: dict[str, Any], mount: str | None) -> dict[s
     if options.pop("shell", False):
         argv = ["/bin/sh", "-c", *argv]
     cwd, env, uid = (options.pop(name, None) for name in ("cwd", "env", "uid"))
-    if uid is not None and (type(uid) is not int or not 0 <= uid < 2**32 - 1):
-        raise ValueError(f"uid must be a user's number, not {uid!r}")
+    check_uid(uid)
     if len(options.get("pass_fds", ())) > _MOST_PASSED:
         raise ValueError(f"pass_fds is past the limit of {_MOST_PASSED} descriptors")
     env = {os.fsdecode(k): os.fsdecode(v) for k, v in (os.environ if env is None else env).items()}
@@ -146,6 +168,14 @@ async def start(
     return Program(stand_in, pid, args)
 
 
+async def with_report(link: Link, pid: int, done: CompletedRun) -> CompletedRun:
+    done.report = Report()
+    with contextlib.suppress(DaemonError):  # the box was closed under it, which also killed it
+        for _, report in await reports(link, pid):
+            done.report = report
+    return done
+
+
 class Run:
     """What `subprocess.run` adds to a Popen."""
 
@@ -165,10 +195,10 @@ class Run:
                 raise ValueError(f"{stream} and {option} cannot both be given")
             self.options[stream] = subprocess.PIPE
 
-    def finish(self, program: Program) -> "subprocess.CompletedProcess[Any]":
+    def finish(self, program: Program) -> CompletedRun:
         with program:
             output = program.communicate(self._input, self._timeout)
-        done = subprocess.CompletedProcess(program.args, program.returncode, *output)
+        done = CompletedRun(program.args, program.returncode, *output)
         if self._check and done.returncode:
             error = subprocess.CalledProcessError(done.returncode, done.args, *output)
             if said := done.stderr:

@@ -31,6 +31,10 @@ def word(value: object) -> str:
     return str(value)
 
 
+def seconds(timeout: float | None) -> float | None:
+    return None if timeout is None else float(timeout)
+
+
 def pairs(fields: Mapping[str, object]) -> str:
     """`key=value` words, without the keys that are None."""
     given = (f"{key}={word(value)}" for key, value in fields.items() if value is not None)

@@ -1,27 +1,31 @@
-"""The door for the Python client: requests by tree path, each on a connection of its own."""
+"""The door for the Python client and `perffs ctl`: requests by tree path, one to a connection."""
 
 import contextlib
 import math
 import os
 import socket
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import trio
 
+from perffs.daemon import waits
 from perffs.daemon.launcher import Launcher
 from perffs.daemon.pacer import Pacer
-from perffs.errors import PerfError, StartError
+from perffs.errors import PerfError, StartError, unknown
 from perffs.host import channel
 from perffs.run.program import CannotExecute
 
 
 class Request:
-    """Each method that `_VERBS` names is something that a client may ask."""
+    """Each method that `verbs` names may be asked for. These are open to `perffs ctl`."""
 
-    def __init__(self, pacer: Pacer, launcher: Launcher, connection: socket.socket) -> None:
+    verbs: tuple[str, ...] = ("read", "write", "listdir", "mkdir", "rmdir")
+
+    def __init__(self, pacer: Pacer, connection: socket.socket) -> None:
         self.pacer = pacer
-        self.launcher = launcher
         self.files = pacer.system.files
         self.world = pacer.system.world
         self.connection = connection
@@ -36,15 +40,6 @@ class Request:
     async def write(self, path: str, data: bytes, append: bool) -> None:
         await self.pacer.drive(self.files.write(path, data, append=append), self.abandoned)
 
-    async def start(self, path: str, data: bytes) -> int:
-        """A write that makes a task. Gives its id, which the machine may have chosen."""
-        before = set(self.world.tasks)
-        work = self.files.write(path, data)
-        next(work)  # the one line, with no other request let in
-        tid = next(tid for tid in self.world.tasks if tid not in before)
-        await self.pacer.drive(work)
-        return tid
-
     async def listdir(self, path: str) -> list[str]:
         return list(self.files.resolve(path).directory().names())
 
@@ -55,6 +50,61 @@ class Request:
         parent, name = self.files.parent_of(path)
         await self.pacer.drive(self.files.before_rmdir(parent, name), self.abandoned)
         self.files.rmdir(parent, name)
+
+    async def answer(self) -> None:
+        with self.connection, contextlib.suppress(EOFError, ConnectionError):
+            self.connection.setblocking(False)
+            verb, *arguments = await channel.receive(self.connection, channel.wait_in_trio)
+            reply = await self._reply(verb, arguments)
+            await channel.send(self.connection, reply, channel.wait_in_trio)
+
+    async def _reply(self, verb: str, arguments: list[Any]) -> tuple[Any, ...]:
+        try:
+            if verb not in self.verbs:
+                raise unknown("request", str(verb), self.verbs)
+            self.pacer.sync()
+            return "done", await getattr(self, verb)(*arguments)
+        except PerfError as error:
+            refusal = error
+        except CannotExecute as error:
+            return "refused", error.code, os.strerror(error.code), error.filename
+        except StartError as error:
+            return "not started", str(error)
+        except (EOFError, ConnectionError):
+            raise  # the client has gone
+        except Exception as error:
+            refusal = self.pacer.crashed(error)
+        return "refused", refusal.code, refusal.reason
+
+
+class ClientRequest(Request):
+    """The Python client may also run programs, and wait for them."""
+
+    verbs = (
+        *Request.verbs,
+        "start",
+        "poll",
+        "refusals",
+        "run",
+        "adopt",
+        "keep_closed",
+        "reports",
+        "wait_for_event",
+        "wait_drained",
+    )
+
+    def __init__(self, pacer: Pacer, connection: socket.socket, launcher: Launcher) -> None:
+        super().__init__(pacer, connection)
+        self.launcher = launcher
+
+    async def start(self, path: str, data: bytes) -> int:
+        """A write that makes a task. Gives its id, which the machine may have chosen."""
+        before = set(self.world.tasks)
+        work = self.files.write(path, data)
+        next(work)  # the one line, with no other request let in
+        tid = next(tid for tid in self.world.tasks if tid not in before)
+        await self.pacer.drive(work)
+        return tid
 
     async def poll(self, path: str, seconds: float | None) -> int:
         """poll(2) on a ring: its revents, or 0 when the time is up."""
@@ -79,43 +129,38 @@ class Request:
     async def run(self, orders: dict[str, Any]) -> int:
         return await self.launcher.run(self.connection, orders)
 
-    async def answer(self) -> None:
-        with self.connection, contextlib.suppress(EOFError, ConnectionError):
-            self.connection.setblocking(False)
-            verb, *arguments = await channel.receive(self.connection, channel.wait_in_trio)
-            reply = await self._reply(verb, arguments)
-            await channel.send(self.connection, reply, channel.wait_in_trio)
+    async def adopt(self, orders: dict[str, Any]) -> int:
+        return await self.launcher.adopt(self.connection, orders)
 
-    async def _reply(self, verb: str, arguments: list[Any]) -> tuple[Any, ...]:
-        try:
-            self.pacer.sync()
-            return "done", await _VERBS[verb](self, *arguments)
-        except PerfError as error:
-            refusal = error
-        except CannotExecute as error:
-            return "refused", error.code, os.strerror(error.code), error.filename
-        except StartError as error:
-            return "not started", str(error)
-        except (EOFError, ConnectionError):
-            raise  # the client has gone
-        except Exception as error:
-            refusal = self.pacer.crashed(error)
-        return "refused", refusal.code, refusal.reason
+    async def keep_closed(self) -> None:
+        """A marked test goes on to look at the events that the code under test has closed."""
+        self.pacer.system.tree.closed_slots = deque()
+
+    async def reports(self, pids: list[int] | None, last: int | None) -> list[tuple[str, bytes]]:
+        return self.launcher.reports(pids, last)
+
+    async def wait_for_event(self, wanted: dict[str, Any], seconds: float | None) -> str | None:
+        found = partial(waits.program_event, self.pacer.system.tree, **wanted)
+        return await waits.until(self.pacer, found, seconds, self.abandoned)
+
+    async def wait_drained(self, name: str, seconds: float | None) -> bool | None:
+        if (slot := self.pacer.system.tree.slots.get(name)) is None:
+            return True  # its program has closed it
+        return await waits.until(self.pacer, partial(waits.drained, slot), seconds, self.abandoned)
 
 
-_VERBS: dict[str, Callable[..., Awaitable[object]]] = {
-    name: getattr(Request, name)
-    for name in ("read", "write", "start", "listdir", "mkdir", "rmdir", "poll", "refusals", "run")
-}
+def control_server(pacer: Pacer, nursery: trio.Nursery) -> Callable[[socket.socket], None]:
+    """What answers `perffs ctl`, given its connection."""
+    return lambda connection: nursery.start_soon(Request(pacer, connection).answer)
 
 
 async def serve(pacer: Pacer, door: socket.socket) -> None:
     """Returns when the client closes the door."""
-    launcher = Launcher(pacer)
     async with trio.open_nursery() as nursery:
+        launcher = Launcher(pacer, control_server(pacer, nursery))
         with contextlib.suppress(EOFError):
             while True:
                 await trio.lowlevel.wait_readable(door)
                 if connection := channel.accept(door):
-                    nursery.start_soon(Request(pacer, launcher, connection).answer)
+                    nursery.start_soon(ClientRequest(pacer, connection, launcher).answer)
         nursery.cancel_scope.cancel()

@@ -10,6 +10,7 @@ from types import FrameType
 import trio
 
 from perffs.daemon import streams
+from perffs.daemon.control import control_server
 from perffs.daemon.front import Front, relayed_signals
 from perffs.daemon.pacer import Pacer
 from perffs.daemon.serve import Service, fuse_service, serve
@@ -103,8 +104,9 @@ def run_wrapped(system: System, program: Program, mount: str | None) -> int:
                 await mounted.wait()
             async with trio.open_nursery() as nursery:
                 job = _JobControl(front, nursery)
+                steerable = program._replace(serve_control=control_server(pacer, nursery))
                 status = await Runner(pacer).run_program(
-                    program, started=started, stopped_or_continued=job.follow, warn=stderr.warn
+                    steerable, started=started, stopped_or_continued=job.follow, warn=stderr.warn
                 )
                 statuses.append(status)
                 nursery.cancel_scope.cancel()

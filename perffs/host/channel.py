@@ -27,6 +27,7 @@ Wait = Callable[[socket.socket, bool], Awaitable[None]]
 _MSG_CONFIRM = 0x800
 # The last two mean nothing on a Unix socket. They tell our own filter to let the message by.
 OUR_FLAGS = socket.MSG_NOSIGNAL | socket.MSG_DONTROUTE | _MSG_CONFIRM
+CONNECT_REQUEST = 0x24E0  # an ioctl with which a program under `perffs run` gets a connection
 _LENGTH_BYTES = 8
 _READ_BYTES = 1 << 20
 _MOST_FDS = 253  # SCM_MAX_FD

@@ -1,9 +1,19 @@
 """What to run."""
 
-from collections.abc import Mapping, Sequence
+import socket
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from perffs.errors import StartError
+from perffs.report.recorder import Recorder
+
+
+class Forked(NamedTuple):
+    """A client has forked the guard by itself. These are our ends of the keeper's channels."""
+
+    guard: int
+    control: int
+    setup: int
 
 
 class Program(NamedTuple):
@@ -18,6 +28,10 @@ class Program(NamedTuple):
     # Whether every process is a task from its start. Otherwise one becomes a task when an event
     # first concerns it, which spares the others the cost of being followed.
     follow_all: bool = True
+    recorder: Recorder | None = None  # told of its events and refusals
+    serve_control: Callable[[socket.socket], object] | None = None  # takes `perffs ctl`'s requests
+    # If set, nothing is executed and `argv` is only a name.
+    forked: Forked | None = None
 
 
 class CannotExecute(StartError):

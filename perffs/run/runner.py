@@ -185,7 +185,9 @@ class Runner:
         log = None
         if program.trace is not None:
             log = CallLog(program.trace, self._system.world, family.warn)
-        session = Session(daemon, self._threads, self._tracer, dispatcher, family, options, log)
+        session = Session(
+            daemon, self._threads, self._tracer, dispatcher, program, family, options, log
+        )
         table = session.table
         executor = Executor(session, self._engine) if self._engine else None
         family.observers += observers_for(session, executor)

@@ -15,6 +15,7 @@ from perffs.run.descriptors.table import EventTable
 from perffs.run.family import Family
 from perffs.run.launch.overlay import Overlay
 from perffs.run.pid_namespaces import PidNamespaces
+from perffs.run.program import Program
 from perffs.run.threads.registry import ThreadRegistry
 from perffs.run.threads.thread import Thread
 from perffs.run.trap.dispatcher import Dispatcher
@@ -32,6 +33,7 @@ class Session:
         threads: ThreadRegistry,
         tracer: Tracer,
         dispatcher: Dispatcher,
+        program: Program,
         family: Family,
         options: FilterOptions,
         log: CallLog | None,
@@ -45,12 +47,13 @@ class Session:
         self.tracer = tracer
         self.dispatcher = dispatcher
         # Its own
+        self.program = program
         self.family = family
         self.options = options
         self.first_fd = options.first_fd
         self.log = log
         self.pids = PidNamespaces(family)
-        self.table = EventTable(threads, family, log)
+        self.table = EventTable(threads, family, log, program.recorder)
         self.swaps = Swaps(self.table)
         self.low_descriptors = LowDescriptors(self.table, tracer, self.first_fd)
         self.numbers = Numbers(self.table, self.low_descriptors, self.first_fd)

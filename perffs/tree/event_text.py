@@ -35,6 +35,9 @@ def attr_text(slot: Slot) -> str:
 
 def status_text(slot: Slot) -> str:
     file = slot.file
+    if past := slot.past:
+        place = {"pmu": past.pmu.name, "pid": past.tid, "cpu": past.cpu, "lost": past.lost}
+        return key_values({"state": "CLOSED", **place, "why": "its program has closed it"})
     if file is None:
         return key_values({"state": "FREE", "why": "no event has been opened here"})
     status = file.status()

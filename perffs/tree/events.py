@@ -8,7 +8,7 @@ from typing import Any
 from perffs.abi import record_json
 from perffs.abi.readformat import Reading
 from perffs.errors import PerfError, invalid
-from perffs.kernel import EventFile
+from perffs.kernel import EventFile, Past
 from perffs.text import U64
 from perffs.tree import event_ctl
 from perffs.tree.event_text import attr_text, status_text
@@ -109,6 +109,21 @@ _FILES: dict[str, Callable[[Slot], Node]] = {
 }
 
 
+def _final(show: Callable[[Past], str]) -> Callable[[Slot], Node]:
+    return lambda slot: File(f"{show(slot.past)}\n" if slot.past else "")
+
+
+# Of an event that a program has closed, where its directory is kept.
+_CLOSED_FILES: dict[str, Callable[[Slot], Node]] = {
+    "error": _FILES["error"],
+    "status": _FILES["status"],
+    "count": _final(
+        lambda past: f"{past.now.value} {past.now.time_enabled} {past.now.time_running}"
+    ),
+    "truth": _final(lambda past: str(past.now.truth)),
+}
+
+
 def _stream(as_json: bool) -> Callable[[Slot], Node]:
     return lambda slot: Stream(
         partial(RingStream, slot, as_json=as_json), f"events/{slot.name}/ring"
@@ -121,7 +136,7 @@ _STREAMS = {"bytes": _stream(as_json=False), "json": _stream(as_json=True)}
 def events_dir(tree: Tree) -> Dir:
     def find(name: str) -> Dir | None:
         slot = tree.slots.get(name)
-        return table_dir(_FILES, slot, slot) if slot else None
+        return table_dir(_CLOSED_FILES if slot.past else _FILES, slot, slot) if slot else None
 
     def make(name: str) -> None:
         if name.startswith("@"):

@@ -1,6 +1,7 @@
 """What the files of the tree share: the kernel, its drivers, the clock, and the slots."""
 
 import errno
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Protocol
@@ -95,6 +96,7 @@ class Tree(Scope):
         self.journal = journal
         self.slots: dict[str, Slot] = {}
         self.programs_cpu: Cpu | None = None  # where real tasks go; see programs/cpu
+        self.closed_slots: deque[Slot] | None = None  # oldest first, if they are kept
         self.ring_readers: set[Slot] = set()
         self.user_processes: dict[int, AddressSpace] = {}  # by uid; see `RingMapper`
 
@@ -116,6 +118,19 @@ class Tree(Scope):
         limits.check(len(self.slots) + 1, limits.SLOTS, "slots", errno.EMFILE)
         self.slots[name] = Slot(self, name)
         return self.slots[name]
+
+    def close_slot(self, slot: Slot) -> None:
+        """A program has closed its event. If such are kept, a new directory shows how it ended."""
+        if self.closed_slots is None:
+            self.drop_slot(slot)
+            return
+        file, slot.gone, slot.file = slot.opened(), True, None
+        slot.wake()
+        kept = self.slots[slot.name] = Slot(self, slot.name)  # at the same place in the listing
+        kept.past = file.past()
+        self.closed_slots.append(kept)
+        if len(self.closed_slots) > limits.CLOSED_EVENTS:
+            self.drop_slot(self.closed_slots.popleft())
 
     def drop_slot(self, slot: Slot) -> None:
         """Remove the directory. Releasing its file is up to whoever opened it."""

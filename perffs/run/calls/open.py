@@ -68,6 +68,8 @@ def open_event(session: Session, call: Call) -> Answer:
             session.table.remove(descriptor)
             raise
     session.threads.review(file)
+    if recorder := session.program.recorder:
+        recorder.opened(file)
     call.details["event"] = descriptor.slot.name
     if session.options.executed:
         call.details["counts"] = session.family.observer(Executor).origin(file.source)

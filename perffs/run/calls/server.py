@@ -94,6 +94,8 @@ class CallServer:
         if not isinstance(error, PerfError):
             return self._daemon.crashed(error)
         if call.details is not None:
+            if recorder := self._session.program.recorder:
+                recorder.refused(error)
             files, name = self._daemon.system.files, call.details.get("event")
             files.refused(files.resolve(f"events/{name}") if name else files.root, error)
         return error

@@ -8,6 +8,7 @@ traps, in the order of the list, until one gives an answer other than PASS.
 from collections import defaultdict
 
 from perffs.run.calls import (
+    control,
     debuggers,
     detour,
     engine,
@@ -31,6 +32,7 @@ _MODULES = (
     debuggers,  # before task, which answers ptrace
     file,
     open_,
+    control,
     ioctl,
     ring,
     wait,

@@ -4,6 +4,7 @@ import select
 
 from perffs.host import procfs
 from perffs.kernel import EventFile
+from perffs.report.recorder import Recorder
 from perffs.run.calls.log import CallLog
 from perffs.run.descriptors import shared_ring
 from perffs.run.descriptors.descriptor import Descriptor
@@ -17,7 +18,13 @@ _FEWEST_TO_PRUNE = 64
 
 
 class EventTable:
-    def __init__(self, threads: ThreadRegistry, family: Family, log: CallLog | None) -> None:
+    def __init__(
+        self,
+        threads: ThreadRegistry,
+        family: Family,
+        log: CallLog | None,
+        recorder: Recorder | None,
+    ) -> None:
         self.by_link: dict[str, Descriptor] = {}  # by what /proc shows for its pipe
         # Mapped, polled or signalling: these act, and can end, without a call, so the ticker
         # tends them.
@@ -28,6 +35,7 @@ class EventTable:
         self._family = family
         self._tree = threads.system.tree
         self._log = log
+        self._recorder = recorder
         self._pipes: dict[int, EventPipe] = {}  # by our end
         self._mapped: dict[int, Descriptor] = {}  # by the event's id
         self._signals: dict[Descriptor, Signals] = {}
@@ -116,18 +124,24 @@ class EventTable:
             self._log.closed(descriptor.slot.name)
         if file.has_siblings or file.has_ring or not file.software:
             self._threads.credit(file)  # what others see of that time may depend on it
-        self.remove(descriptor)
+        if self._recorder:
+            self._recorder.closing(file)
+        self._forget(descriptor)
+        self._tree.close_slot(descriptor.slot)
         file.release()
         self._threads.review(file)
 
     def remove(self, descriptor: Descriptor) -> None:
         """Undo `add`."""
+        self._forget(descriptor)
+        self._tree.drop_slot(descriptor.slot)
+
+    def _forget(self, descriptor: Descriptor) -> None:
         del self.by_link[descriptor.pipe.link], self._signals[descriptor]
         self._mapped.pop(descriptor.file.id, None)
         self.tended.pop(descriptor, None)
         self.removals += 1
         descriptor.close()
-        self._tree.drop_slot(descriptor.slot)
 
     def close_all(self) -> None:
         for descriptor in list(self.by_link.values()):

@@ -21,6 +21,7 @@ import signal
 import socket
 import sys
 from collections import namedtuple
+from collections.abc import Callable
 
 from perffs.host import channel, procfs, syscalls
 from perffs.run.launch import namespace
@@ -28,20 +29,38 @@ from perffs.run.trap import seccomp
 
 # `fds` maps the program's descriptors to ours. `file_limit` is RLIMIT_NOFILE, soft and hard.
 Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit"])
+# For a program that is a function of the guard's own process, and is not executed.
+Fork = namedtuple("Fork", ["daemon_pid", "function"])
+_PR_SET_PTRACER = 0x59616D61
 _STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 
 
 def main() -> None:
     control, setup = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:])
+    guard(control, setup)
+
+
+def guard(control: socket.socket, setup: socket.socket, fork: Fork | None = None) -> None:
     try:
         orders = Orders(*channel.receive_now(control))
     except (EOFError, ConnectionError):
         return  # the daemon has gone
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    on_sigchld = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+    def restore_signals() -> None:
+        signal.signal(signal.SIGCHLD, on_sigchld or signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def become(scratch: str | None) -> None:
+        if fork is None:
+            _become_program(orders, setup, scratch)
+        else:
+            _call_function(fork, orders, setup, scratch, restore_signals)
+
     syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
     if not (keeper := os.fork()):
-        _keep(orders, control, setup)
+        _keep(orders, control, setup, become)
         os._exit(0)
     os.setpgid(0, 0)
     _close(control.detach(), setup.detach(), *orders.fds.values())
@@ -61,7 +80,12 @@ def _let_go_of_stderr() -> None:
     os.dup2(1, 2)  # /dev/null
 
 
-def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
+def _keep(
+    orders: Orders,
+    control: socket.socket,
+    setup: socket.socket,
+    become: Callable[[str | None], None],
+) -> None:
     syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
     scratch = None
     try:
@@ -75,7 +99,7 @@ def _keep(orders: Orders, control: socket.socket, setup: socket.socket) -> None:
             channel.send_now(setup, ("scratch", os.path.realpath(scratch.name)))
         if not (program := os.fork()):
             control.close()
-            _become_program(orders, setup, scratch.name if scratch else None)
+            become(scratch.name if scratch else None)
         _close(setup.detach(), *orders.fds.values())
         _let_go_of_stderr()
         _wait(program, control)
@@ -138,12 +162,7 @@ def _become_program(orders: Orders, setup: socket.socket, scratch: str | None) -
     """Never returns. The daemon learns of a successful exec when `setup` closes."""
     step = "files"
     try:
-        syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
-        stage = None if scratch else namespace.Stage()
-        directory = stage.directory if stage else os.open(scratch or "", os.O_RDONLY)
-        filter_ = _ask(setup, "files", directory)
-        if stage:
-            stage.show()
+        filter_ = _show_files(setup, scratch)
         step = "cwd"
         if orders.cwd is not None:
             os.chdir(orders.cwd)
@@ -159,6 +178,45 @@ def _become_program(orders: Orders, setup: socket.socket, scratch: str | None) -
         channel.send_now(setup, ("failed", step, error.errno or 0))
     finally:
         os._exit(127)
+
+
+def _call_function(
+    fork: Fork,
+    orders: Orders,
+    setup: socket.socket,
+    scratch: str | None,
+    restore_signals: Callable[[], None],
+) -> None:
+    """As `_become_program`, but the process keeps its memory, descriptors and signal handlers."""
+    step = "files"
+    try:
+        try:
+            with contextlib.suppress(OSError):  # for Yama, since the daemon is not our ancestor
+                syscalls.prctl(_PR_SET_PTRACER, fork.daemon_pid)
+            filter_ = _show_files(setup, scratch)
+            step = "seccomp"
+            _ask(setup, "listener", listener := seccomp.install(filter_))
+        except OSError as error:
+            channel.send_now(setup, ("failed", step, error.errno or 0))
+            return
+        _close(listener, setup.detach())
+        os.environ.update(orders.env)
+        restore_signals()
+        fork.function()
+        os._exit(0)
+    finally:
+        os._exit(127)
+
+
+def _show_files(setup: socket.socket, scratch: str | None) -> bytes:
+    """Have the daemon lay out the machine's files. It answers with the seccomp filter."""
+    syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
+    stage = None if scratch else namespace.Stage()
+    directory = stage.directory if stage else os.open(scratch or "", os.O_RDONLY)
+    filter_ = _ask(setup, "files", directory)
+    if stage:
+        stage.show()
+    return filter_
 
 
 def _ask(setup: socket.socket, kind: str, fd: int) -> bytes:

@@ -15,9 +15,9 @@ from typing import Any
 import trio
 
 from perffs.errors import StartError, quoted
-from perffs.host import channel
+from perffs.host import channel, procfs
 from perffs.run import abilities
-from perffs.run.program import CannotExecute, Program
+from perffs.run.program import CannotExecute, Forked, Program
 
 _USUAL_FIRST_FD = 512
 _ENDING_SECONDS = 10
@@ -53,10 +53,26 @@ class Process:
         self.pid = 0
         self.scratch = ""  # where its mirror lies, if it can have no mount namespace
         self._program = program
-        self._control, control = socket.socketpair()
-        self._setup, setup = socket.socketpair()
+        self._guard_has_ended: Callable[[], bool]
+        if program.forked:
+            self._adopt_guard(program.forked, env, file_limit)
+        else:
+            self._start_guard(env, file_limit)
         self._control.setblocking(False)
         self._setup.setblocking(False)
+
+    def _adopt_guard(
+        self, forked: Forked, env: Mapping[str, str], file_limit: tuple[int, int]
+    ) -> None:
+        self._control = socket.socket(fileno=os.dup(forked.control))
+        self._setup = socket.socket(fileno=os.dup(forked.setup))
+        self._orders: tuple[object, ...] = ([], dict(env), None, {}, file_limit)
+        self._guard_has_ended = lambda: procfs.state(forked.guard) in "XZ"
+
+    def _start_guard(self, env: Mapping[str, str], file_limit: tuple[int, int]) -> None:
+        program = self._program
+        self._control, control = socket.socketpair()
+        self._setup, setup = socket.socketpair()
         with control, setup, contextlib.ExitStack() as closing:
 
             def lent(fd: int) -> int:
@@ -70,13 +86,14 @@ class Process:
             # It inherits the mask, so that Ctrl-C cannot catch its interpreter starting up.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             closing.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-            self._guard = subprocess.Popen(
+            guard = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, *map(str, channels)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=None if sys.stderr else subprocess.DEVNULL,
                 pass_fds=[*channels, *fds.values()],
             )
+        self._guard_has_ended = lambda: guard.poll() is not None
 
     async def send_orders(self) -> None:
         with contextlib.suppress(ConnectionError):  # `expect` will say so
@@ -144,6 +161,6 @@ class Process:
         self._setup.close()
         with trio.move_on_after(_ENDING_SECONDS) as scope:
             scope.shield = True
-            while self._guard.poll() is None:
+            while not self._guard_has_ended():
                 collect()
                 await trio.sleep(0.001)

@@ -109,7 +109,9 @@ class ThreadRegistry:
             self.world.log(f"a real process has the id {tid}, so {task.comm} is now {task.tid}")
 
     def home(self) -> Cpu:
-        """The lowest CPU that no simulated task uses."""
+        """The one in programs/cpu, or else the lowest CPU that no simulated task uses."""
+        if (chosen := self.system.tree.programs_cpu) and chosen.online:
+            return chosen
         taken = {task.cpu for task in self.world.tasks.values() if task.alive and not task.real}
         online = self.world.online()
         return next((cpu for cpu in online if cpu not in taken), online[0])
