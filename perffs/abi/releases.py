@@ -97,6 +97,7 @@ FEATURES: dict[str, Version] = {
     "arm.extended_type": (6, 6),
     "arm.threshold": (6, 8),
     "intel.freq_start_period": (6, 14),
+    "ibs.per_task": (6, 2),
 }
 
 # The releases that can be chosen, each with what its stable updates took from later ones.

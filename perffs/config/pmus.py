@@ -103,6 +103,13 @@ class Helper(Selection, kw_only=True):
     helper: Number
 
 
+class MemoryEvent(Selection, kw_only=True):
+    """The samples of these events describe a load or a store."""
+
+    access: Literal["load", "store"]
+    reports: Literal["address", "latency", "latencies", "marked"] = "latency"
+
+
 class CountersSpec(PmuSpec, kw_only=True):
     """A PMU whose events compete for counters."""
 
@@ -127,9 +134,17 @@ class CpuSpec(CoreSpec, tag="cpu", kw_only=True):
     precise_aliases: list[PreciseAlias] = []
     min_periods: list[MinPeriod] = []
     helpers: list[Helper] = []
+    memory_events: list[MemoryEvent] = []
+    # None: "lbr" if caps has `branches`, else "none".
+    branch_stack: Literal["none", "lbr", "arch_lbr", "amd_lbr", "brs", "bhrb"] | None = None
     extended_registers: bool = False  # a precise event can sample the XMM registers
     alternatives: list[list[Number]] = []  # POWER: configs that count the same on other counters
     task_alternatives: list[list[Number]] = []  # and those that do so while a task runs
+
+
+class IbsSpec(CountersSpec, tag="ibs", kw_only=True):
+    rules: Literal["op", "fetch"] = "op"
+    counters: Count = 1
 
 
 class ArmSpec(CoreSpec, tag="arm_pmuv3", kw_only=True):
@@ -219,6 +234,7 @@ class CpumSfSpec(CpuMfSpec, tag="cpum_sf", kw_only=True):
 AnyPmuSpec = (
     SoftwareSpec
     | CpuSpec
+    | IbsSpec
     | ArmSpec
     | UncoreSpec
     | CountingSpec

@@ -12,7 +12,8 @@ from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, Platform
 from perffs.pmu.assignment import Need, Setting
 from perffs.pmu.base import unsupported
-from perffs.pmu.core import GENERIC_TYPES, CorePmu
+from perffs.pmu.core import GENERIC_TYPES
+from perffs.pmu.recorders.cpu import RecordingPmu
 from perffs.text import U64
 
 # The fields of a config, as (lowest bit, width).
@@ -47,7 +48,7 @@ def _threshold_is_valid(code: int) -> bool:
     return not exponent or mantissa >= 32
 
 
-class PowerPmu(CorePmu):
+class PowerPmu(RecordingPmu):
     spec: CpuSpec
     generic_rule = group_rule = _INIT
     cache_rule = "hw_perf_cache_event"
@@ -65,7 +66,7 @@ class PowerPmu(CorePmu):
         """Unlike on x86, precise_ip is never looked at."""
         attr = event.attr
         code = self.code(attr)
-        self.refuse_branch_stack(attr)
+        self.check_branch_stack(attr)
         if unknown := code & ~_VALID_BITS[self.spec.rules]:
             raise invalid(f"the bits {unknown:#x} of config are reserved", rule="is_event_valid")
         if attr.type not in GENERIC_TYPES and attr.config & (_EBB | _WANTS_BHRB):

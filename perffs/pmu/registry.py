@@ -30,6 +30,9 @@ _DRIVERS: dict[type[PmuSpec], _Entry] = {
             "power9": "power:PowerPmu",
         },
     ),
+    specs.IbsSpec: _Entry(
+        "recorders.ibs:IbsOpPmu", by_rules={"fetch": "recorders.ibs:IbsFetchPmu"}
+    ),
     specs.ArmSpec: _Entry("arm:ArmPmu"),
     specs.UncoreSpec: _Entry(
         "uncore:UncorePmu",

@@ -1,18 +1,20 @@
 """The core PMU of x86: what Intel's and AMD's have in common. A model's own limits are data."""
 
+from collections.abc import Callable
+
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.config.pmus import CpuSpec
-from perffs.errors import invalid
+from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, Platform
 from perffs.pmu.assignment import Need
 from perffs.pmu.base import unsupported
-from perffs.pmu.core import CorePmu
+from perffs.pmu.recorders.cpu import RecordingPmu
 
 _FIRST_XMM = 32  # its bit in a mask of registers
 
 
-class X86Pmu(CorePmu):
+class X86Pmu(RecordingPmu):
     spec: CpuSpec
     generic_rule = "x86_setup_perfctr"
     cache_rule = "set_ext_hw_attr"
@@ -22,16 +24,20 @@ class X86Pmu(CorePmu):
         if spec.max_precise is not None:
             self.max_precise = spec.max_precise
         self.extended_regs = spec.extended_registers
+        # Set by IBS, which then answers for every precise event.
+        self.forward_precise: Callable[[Attr], PerfError] | None = None
 
     def check_attr(self, event: Event[Need]) -> None:
         """x86_pmu_hw_config."""
         attr, rule = event.attr, "x86_pmu_hw_config"
+        if attr.precise_ip and self.forward_precise:
+            raise self.forward_precise(attr)
         if attr.precise_ip > self.max_precise:
             reason = f"precise_ip {attr.precise_ip} is above the {self.max_precise} of {self.name}"
             raise unsupported(reason, rule)
         if attr.precise_ip and not attr.sample_period:
             raise invalid("precise_ip needs a sampling event", rule=rule)
-        self.refuse_branch_stack(attr)
+        self.check_branch_stack(attr)
         if attr.sample_period and not attr.freq:
             self._check_period(attr, attr.sample_period, rule)
         self._check_xmm(attr, rule)

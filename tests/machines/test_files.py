@@ -17,7 +17,9 @@ FROZEN = Path(__file__).with_name("format1.toml")
 
 
 def test_the_frozen_samples_use_every_driver():
-    used = {type(pmu) for path in (FROZEN, MODEL_RULES) for pmu in machines.load(path).pmu}
+    used = {
+        type(pmu) for path in FROZEN.parent.glob("format1*.toml") for pmu in machines.load(path).pmu
+    }
 
     assert used == set(get_args(AnyPmuSpec))
 

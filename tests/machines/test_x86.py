@@ -196,7 +196,7 @@ def test_a_constrained_event_displaces_one_that_can_go_elsewhere(skylake):
 def test_precise_events_must_sample_and_be_within_the_cap(skylake, zen):
     assert outcome(skylake, "cycles:ppp pid=100 sample_period=100000") == OPENS
     assert outcome(skylake, "cycles:p pid=100") == EINVAL
-    assert outcome(zen, "cycles:p cpu=0 sample_period=100000") == EOPNOTSUPP
+    assert outcome(zen, "cycles:ppp cpu=0 sample_period=100000") == EOPNOTSUPP
 
 
 def test_skylake_has_two_sockets_of_smt_cores(skylake):

@@ -23,6 +23,7 @@ _DRIVERS = (
     ("software", "", ["software"]),
     ("cpu", "cpus", ["cpu", "cpu_core", "cpu_atom", "cpu_lowpower"]),
     ("arm_pmuv3", "cpus", ["armv[89]_*"]),
+    ("ibs", "", ["ibs_op", "ibs_fetch"]),
     ("cpum_cf", "", ["cpum_cf"]),
     ("cpum_sf", "", ["cpum_sf"]),
     ("nest", "cpumask", ["[Nn]est_*"]),
@@ -36,6 +37,7 @@ _PROBES = ("tracepoint", "breakpoint", "kprobe", "uprobe")
 _BORROWED = (
     *("rules", "counters", "fixed_counters", "constraints", "extra_registers"),
     *("precise_aliases", "min_periods", "extended_registers", "alternatives", "task_alternatives"),
+    "memory_events",
     *("energy_unit", "ram_energy_unit", "scope"),
 )
 
@@ -140,6 +142,8 @@ def _model(table: Data, like: Data) -> tuple[str, Data] | None:
         like = builtin("intel-sapphirerapids")
     elif name.startswith("uncore_"):
         like, name = builtin("intel-skylake"), "uncore_imc"
+    elif driver == "ibs":
+        like = builtin("amd-zen4")
     elif name.startswith("amd_umc_"):
         name = "amd_umc"
     elif driver == "cpu" and all(pmu["name"] != name for pmu in like["pmu"]):
@@ -176,6 +180,9 @@ def _core_settings(table: Data, model: Data) -> Data:
         named = strings.encoded(filter(generic_event, strings.aliases()))
         generic = {name: attr.config for name, attr in named.items()} | generic
     settings = {"generic": {name: v for name, v in generic.items() if name not in table["events"]}}
+    shows_depth = "branches" in table["caps"] or "branches" not in model.get("caps", {})
+    if "branch_stack" in model and shows_depth:
+        settings["branch_stack"] = model["branch_stack"]
     if "mem-loads-aux" in table["events"] and "helpers" in model:
         settings["helpers"] = model["helpers"]
     if "max_precise" not in table["caps"] and "max_precise" in model.get("caps", {}):

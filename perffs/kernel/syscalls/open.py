@@ -241,7 +241,7 @@ def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = No
     if _extended_type(attr):
         _apply_old_extended_type_rules(core.release, attr)
     layout = layout_of(attr, core.byte_order)
-    refusals = []
+    refusals, offered_as = [], attr.type
     for pmu in pmus_for(core.pmus.values(), attr):
         event: Event = Event(attr, pmu, layout, target.cpu, target.task, leader)
         try:
@@ -249,6 +249,8 @@ def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = No
         except PerfError as error:
             if error.code != errno.ENOENT:
                 raise
+            if attr.type != offered_as:  # the driver has forwarded it to another PMU
+                return init_event(core, attr, target, leader)
             refusals.append(error.reason)
         else:
             _check_extended_regs(core, event)

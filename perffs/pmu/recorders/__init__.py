@@ -1,0 +1,1 @@
+"""Drivers and parts of drivers that record more than a count and an address."""
