@@ -239,10 +239,11 @@ def perfmon_capable(caller: Caller, release: Release) -> bool:
     return caller.capable(Capability.SYS_ADMIN)
 
 
-def check_may_inspect(caller: Caller, task: Task, release: Release) -> None:
-    """perf_check_permission, which falls back on ptrace_may_access."""
+def check_may_inspect(caller: Caller, task: Task, release: Release, signals: bool = False) -> None:
+    """perf_check_permission, which falls back on ptrace_may_access. `signals` is for sigtrap."""
+    capable = perfmon_capable(caller, release) and (not signals or caller.capable(Capability.KILL))
     own_process = caller.task is not None and caller.task.pid == task.pid
-    if own_process or perfmon_capable(caller, release) or caller.capable(Capability.SYS_PTRACE):
+    if own_process or capable or caller.capable(Capability.SYS_PTRACE):
         return
     if caller.uid != task.uid:
         reason = f"{task} belongs to uid {task.uid}, not to {caller.uid}"

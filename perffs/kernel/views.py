@@ -205,7 +205,8 @@ class EventView:
     def time_to_overflow(self) -> int | None:
         """How much more its task has to run. None if that would bring no overflow."""
         event = self._event
-        return event.sampler.time_to_overflow if event.sampler and event.enabled else None
+        left = event.sampler.time_to_overflow if event.sampler and event.enabled else None
+        return left and left - self._core.stretches.arrears.next_payment(event)
 
     @property
     def read_size(self) -> int:

@@ -37,6 +37,8 @@ from tests.support.machine import fails_with
         ("cycles:p pid=100", errno.EINVAL, "sampling"),
         ("cycles pid=100 sample_type=callchain sample_max_stack=128", errno.EOVERFLOW, "127"),
         ("cycles pid=100 flags=0x100000", errno.EINVAL, "outside 0xf"),
+        ("cycles pid=100 sigtrap", errno.EINVAL, "needs remove_on_exec"),
+        ("cycles cpu=0 sigtrap remove_on_exec", errno.EINVAL, "needs a task"),
         ("cycles cgroup=/a", errno.EINVAL, "needs a cpu"),
         ("cycles pid=999 config=10 group=nothing", errno.EBADF, "nothing"),
         ("cycles pid=999 config=10", errno.ESRCH, "999"),
@@ -57,7 +59,7 @@ def test_open_refuses(box, request_, code, reason):
         ("cycles aux_output", errno.EOPNOTSUPP),
         ("cycles sample_type=aux", errno.EINVAL),
         ("cycles sample_type=branch_stack branch_sample_type=any", errno.EOPNOTSUPP),
-        ("cycles sigtrap", errno.EINVAL),
+        ("cycles sigtrap remove_on_exec", errno.EINVAL),
     ],
 )
 def test_what_is_not_simulated_says_so(box, request_, code):

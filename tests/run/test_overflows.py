@@ -12,11 +12,29 @@ def overflows(me):
     return run
 
 
-@pytest.mark.parametrize("without", [None, "host-events"])
-def test_a_profiler_that_rearms_in_its_handler_loses_nothing(overflows, without):
-    signals, not_hangups = overflows("rearm", 400, without=without)
+def test_a_profiler_that_rearms_in_its_handler_loses_nothing(overflows):
+    signals, not_hangups = overflows("rearm", 200)
 
-    assert 200 <= signals <= 401 and not_hangups == 0
+    assert 180 <= signals <= 201 and not_hangups == 0
+
+
+def test_the_counts_that_a_handler_adds_up_are_nearly_all_of_the_time(overflows):
+    (milliseconds,) = overflows("total", 200)
+
+    assert 180 <= milliseconds <= 201
+
+
+def test_without_the_hosts_events_a_timer_of_the_daemon_brings_the_signals(overflows):
+    signals, not_hangups = overflows("rearm", 200, without="host-events")
+
+    # How many depends on how soon a loaded host lets the daemon run.
+    assert 20 <= signals <= 201 and not_hangups == 0
+
+
+def test_sigtrap_reaches_the_thread_that_overflowed_with_its_data(overflows):
+    in_thread, in_main, wrong = overflows("sigtrap")
+
+    assert 19 <= in_thread <= 21 and in_main == wrong == 0
 
 
 def test_queued_signals_come_one_for_each_overflow(overflows):

@@ -256,3 +256,13 @@ def test_a_child_that_its_parent_traces_is_counted_to_its_end(sees):
     """
 
     assert sees(source) == ["True"] * 5
+
+
+def test_stress_ng_scales_its_multiplexed_events_back_to_their_rates(me):
+    require("stress-ng")
+    rates = ("--rate", "cycles=1e9", "--rate", "instructions=3e9")
+
+    done = me.run("--uid", 0, *rates, "stress-ng", "--cpu", 1, "--cpu-ops", 50, "--perf")
+
+    per_cycle = re.search(r"\((\S+) instr. per cycle\)", done.stdout + done.stderr)
+    assert float(per_cycle[1]) == pytest.approx(3, rel=0.1)

@@ -59,8 +59,8 @@ def check_attr(core: Core, caller: Caller, attr: Attr) -> None:
         raise _invalid("inherit_thread needs inherit")
     if attr.remove_on_exec and attr.enable_on_exec:
         raise _invalid("remove_on_exec and enable_on_exec contradict each other")
-    if attr.sigtrap:
-        raise _invalid("sigtrap is not simulated")
+    if attr.sigtrap and not attr.remove_on_exec:
+        raise _invalid("sigtrap needs remove_on_exec")
 
 
 def _check_known(release: Release, attr: Attr) -> None:

@@ -90,6 +90,9 @@ def check_open(
         _check_member(event, leader)
     if attr.aux_sample_size or attr.sample_type & c.SAMPLE_AUX:
         raise _invalid("AUX areas are not simulated", "perf_get_aux_event")
+    if attr.sigtrap and not (task and task.real and caller.out_of_turn):
+        reason = "sigtrap is not simulated, except for a real task in a program's own call"
+        raise PerfError(errno.EINVAL, reason)
     limits.check(core.stats.events + 1, limits.EVENTS, "events", errno.EMFILE)
     event.waitq.hangs_up = core.release.has("poll.hangup_on_exit")
     event.clock_offset = core.clock_offsets.get(clock_of(attr), 0)
@@ -136,7 +139,7 @@ def check_period(core: Core, attr: Attr, value: int, rule: str = "perf_event_ope
 def _check_target_is_allowed(core: Core, caller: Caller, event: Event) -> None:
     """perf_check_permission and find_get_context."""
     if event.task:
-        check_may_inspect(caller, event.task, core.release)
+        check_may_inspect(caller, event.task, core.release, signals=bool(event.attr.sigtrap))
         core.world.live_task(event.task.tid)
     elif paranoia(core, caller) >= 1:
         remedy = "give a pid, or lower it to 0"
@@ -157,6 +160,8 @@ def _event_alloc(
         core.world.cpu(target.cpu)  # refuses one that the machine lacks
     elif not target.task:
         raise _invalid("pid and cpu are both -1; give pid=, cpu= or both", rule)
+    if attr.sigtrap and not target.task:
+        raise _invalid("sigtrap needs a task to send its signal to", rule)
     if attr.inherit:
         _check_inherited_reads(core.release, attr)
     if leader:

@@ -30,6 +30,11 @@ class Arrears:
         self._contexts = contexts
         self.owed: WeakKeyDictionary[Task, dict[Event, _Debt]] = WeakKeyDictionary()
 
+    def next_payment(self, event: Event) -> int:
+        """By how much the next stretch will shorten the event's period."""
+        debt = self.owed.get(event.task, {}).get(event) if event.task else None
+        return _payment(event, debt) if debt and _is_armed(event) else 0
+
     @contextmanager
     def over(self, task: Task, stretch: Stretch) -> Iterator[None]:
         """The body runs the stretch."""
@@ -62,13 +67,17 @@ def _is_armed(event: Event) -> bool:
     return has_budget and event.enabled and event.waitq.signals_overflows
 
 
-def _pay(event: Event, debt: _Debt) -> None:
+def _payment(event: Event, debt: _Debt) -> int:
     """A quarter of the period is left to be run, so that the program always gets on."""
+    assert event.sampler is not None
+    most = (event.sampler.time_to_overflow or 0) * 3 // 4
+    return min(debt.ns, most) if debt.payable else 0
+
+
+def _pay(event: Event, debt: _Debt) -> None:
     sampler = event.sampler
     assert sampler is not None
-    if not debt.payable:
-        return
-    paid = min(debt.ns, (sampler.time_to_overflow or 0) * 3 // 4)
+    paid = _payment(event, debt)
     debt.ns, debt.payable = debt.ns - paid, False
     sampler.progress += sampler.rate * paid
     for member in event.group() if event.is_leader else [event]:

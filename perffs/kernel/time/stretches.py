@@ -27,7 +27,7 @@ class Stretches:
         self._time = time
         self._contexts = contexts
         self._membership = membership
-        self._arrears = Arrears(contexts)
+        self.arrears = Arrears(contexts)
         # For tasks whose latest stretch only made some events count: those events. That stays
         # true until the next change from outside, so until then the scheduler can be spared.
         self._only_counting: dict[Task, list[Event]] = {}
@@ -42,10 +42,10 @@ class Stretches:
                 self._follow_shares(ctx.events)
             if stretch.measured:
                 self._run_measured(task, stretch.cpu_time, stretch.measured)
-            elif task in self._only_counting and task not in self._arrears.owed:
+            elif task in self._only_counting and task not in self.arrears.owed:
                 self._count(task, stretch.cpu_time)
             else:
-                with self._arrears.over(task, stretch):
+                with self.arrears.over(task, stretch):
                     self._run(task, stretch)
 
     def _follow_shares(self, events: Iterable[Event]) -> None:

@@ -7,7 +7,7 @@
     meter       what the host says it did, as stretches for the kernel and records in between
     sensors     the host's own events, which tell most of that
     switches, faults, modes, locations, workload    the parts of a stretch
-    alarms      stopping it at an overflow, so that the signal is on time
+    alarms      stopping it at an overflow, so that the signal is on time; `tripwire` helps
 
 Nothing here runs by itself. A thread is caught up with, or credited, whenever its counts or
 records could be seen: at a trapped call, a ptrace stop, an alarm, or the ticker's next look.

@@ -1,18 +1,23 @@
 """Sending an overflow's signal when the overflow happens, and not at the ticker's next look.
 
-A thread cannot use CPU time faster than time passes, so the earliest moment of its next overflow
-is known. At that moment it is stopped, which also makes the host bring its CPU time up to date.
-The signal is sent during that stop, and the handler runs from the address that the sample has.
+The thread is stopped when it has used the CPU time that its next overflow needs, which also makes
+the host bring that time up to date. The signal is sent during the stop, and the handler runs from
+the address that the sample has.
+
+A `tripwire` stops it exactly. Where there is none, or it does not go off, a timer of the daemon
+does: a thread cannot use CPU time faster than time passes, so the earliest moment is known.
 """
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from perffs.host import procfs
 from perffs.host.timer import Timer
+from perffs.run.threads.tripwire import Tripwire
 from perffs.run.trap.dispatcher import Dispatcher
 from perffs.text import ONE
 from perffs.world.workload import USER
@@ -20,9 +25,9 @@ from perffs.world.workload import USER
 if TYPE_CHECKING:
     from perffs.run.threads.thread import Thread
 
-# The thread takes about this long to get going again. It also gets at least this much time
-# between two stops, however short the period.
-_SLACK_NS = 80_000
+_SLACK_NS = 80_000  # the thread takes about this long to get going again
+_BATCH_NS = 1_000_000  # between two stops, where overflows come too fast to have one each
+_MARGIN_NS = 15_000  # a tripwire's clock also counts interrupts, which /proc's may leave out
 _LONGEST_PATIENCE_NS = 4_000_000  # beyond which the ticker does as well
 
 Action = Callable[[], None]
@@ -72,28 +77,63 @@ class OverflowAlarm:
         self._delay = 0
         self._runtime = 0  # the task's, when the alarm was set
         self._stopping = False
+        self._tripwire: Tripwire | None = None
+        self._has_asked_host = False
+        self._trips_at: int | None = None  # the task's runtime
 
     def set(self, patience: int = 0) -> None:
         """For the next overflow that someone waits for, but no sooner than `patience`."""
         thread = self._thread
         soonest = min(self._times_to_overflow(), default=None)
         by_the_host = thread.system.time.realtime and not thread.runner
-        if soonest is None or not by_the_host or patience > _LONGEST_PATIENCE_NS:
-            self.cancel()
-        else:
-            self._delay, self._runtime = max(soonest + _SLACK_NS, patience), thread.task.runtime.ns
-            self._alarms.set(self._ring, self._delay)
+        if soonest is None or not by_the_host:
+            self._alarms.cancel(self._ring)
+            self._set_tripwire(None)
+            return
+        self._set_tripwire(soonest)
+        if patience > _LONGEST_PATIENCE_NS:
+            self._alarms.cancel(self._ring)
+            return
+        delay = soonest + _SLACK_NS
+        self._delay = max(2 * delay if self._tripwire else delay, patience)
+        self._runtime = thread.task.runtime.ns
+        self._alarms.set(self._ring, self._delay)
 
-    def cancel(self) -> None:
+    def close(self) -> None:
+        """Also before the thread gets another tracer, which would see the tripwire's signal."""
         self._alarms.cancel(self._ring)
+        if self._tripwire:
+            self._tripwire.close()
+            self._tripwire = None
+
+    def _set_tripwire(self, cpu_time: int | None) -> None:
+        thread = self._thread
+        if cpu_time is not None and thread.traced and not self._has_asked_host:
+            self._has_asked_host = True
+            with contextlib.suppress(OSError):
+                self._tripwire = Tripwire(thread.task.tid)
+        due = None if cpu_time is None else thread.task.runtime.ns + cpu_time
+        # While the thread runs, /proc lags. To set the same moment again would put it off.
+        if self._tripwire and due != self._trips_at:
+            self._trips_at = due
+            self._tripwire.set(None if cpu_time is None else cpu_time + _MARGIN_NS)
+
+    def tripped(self) -> None:
+        """The host has stopped the thread for us."""
+        self._trips_at = -1
+        self._thread.meter.note_position()
+        self._check()
 
     def _times_to_overflow(self) -> Iterator[int]:
         for event in self._thread.needs.signalling:
-            if (left := event.time_to_overflow) is not None:
-                if event.tells_modes_apart and event.attr.exclude_kernel:
-                    # Its rate is that of the latest stretch, which may have been a handler's calls.
-                    left = left * self._thread.task.workload.share((USER,)) // ONE
-                yield left
+            left, interval = event.time_to_overflow, event.sample_interval
+            if left is None or interval is None:
+                continue
+            if event.tells_modes_apart and event.attr.exclude_kernel:
+                # Its rate is that of the latest stretch, which may have been a handler's calls.
+                share = self._thread.task.workload.share((USER,))
+                left, interval = left * share // ONE, interval * share // ONE
+            yield _BATCH_NS if interval < _SLACK_NS else left
 
     def _ring(self) -> None:
         tracee = self._thread.tracee

@@ -1,6 +1,7 @@
 """Telling the machine of the forks, execs and exits of the threads that are its tasks."""
 
 from perffs.run.session import Session
+from perffs.run.threads import tripwire
 from perffs.run.threads.thread import Thread
 from perffs.run.trap.observer import Observer
 from perffs.run.trap.tracee import Tracee
@@ -40,6 +41,10 @@ class TaskFollower(Observer):
 
     def at_signal(self, tracee: Tracee, number: int) -> None:
         self._only_waits(tracee)
+        if tripwire.is_ours(tracee.tid, number):
+            tracee.signal = 0
+            if thread := self._threads.by_tid.get(tracee.tid):
+                thread.alarm.tripped()
 
     def at_call_entry(self, tracee: Tracee, number: int, args: list[int]) -> None:
         self._only_waits(tracee)

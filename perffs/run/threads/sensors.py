@@ -77,7 +77,7 @@ News = Switch | Mapped | Named | Lost
 Item = Sighting | Fault | News
 
 
-def _open(attr: Attr, tid: int) -> int:
+def open_event(attr: Attr, tid: int) -> int:
     if not fd_limit.has_room():
         raise OSError(errno.EMFILE, "perffs is short of descriptors; raise ulimit -Hn")
     packed = ctypes.create_string_buffer(attr.pack(sys.byteorder))
@@ -92,7 +92,7 @@ class Counter:
 
     def __init__(self, tid: int, config: int) -> None:
         attr = Attr(type=c.TYPE_SOFTWARE, config=config, exclude_kernel=1, exclude_hv=1)
-        self._fd = _open(attr, tid)
+        self._fd = open_event(attr, tid)
 
     def read(self) -> int:
         return int.from_bytes(os.read(self._fd, 8), sys.byteorder)
@@ -146,10 +146,10 @@ class Sensor:
         attr.mmap = attr.mmap2 = int(wants.code or wants.data)
         attr.comm = int(wants.names or attr.mmap)  # it also tells which mappings an exec made
         try:
-            fd = _open(attr, tid)
+            fd = open_event(attr, tid)
         except PermissionError:
             self.sees_kernel = False
-            fd = _open(attr.copy(exclude_kernel=1), tid)
+            fd = open_event(attr.copy(exclude_kernel=1), tid)
         try:
             bursts = wants.stack_bytes or wants.faults or wants.switches or wants.data
             self._ring = _map_ring(fd, _PAGES_FOR_BURSTS if bursts else _PAGES)
@@ -164,7 +164,7 @@ class Sensor:
         try:
             for config in (_MINOR_FAULTS, _MAJOR_FAULTS):
                 attr = _attr(config, 1, self.wants).copy(exclude_kernel=int(not self.sees_kernel))
-                self._fault_events.append(fd := _open(attr, tid))
+                self._fault_events.append(fd := open_event(attr, tid))
                 (event_id,) = struct.unpack("Q", fcntl.ioctl(fd, c.IOC_ID, bytes(8)))
                 self._is_major[event_id] = config == _MAJOR_FAULTS
                 fcntl.ioctl(fd, c.IOC_SET_OUTPUT, output)

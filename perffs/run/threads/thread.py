@@ -107,6 +107,7 @@ class Thread:
         self.tracee, self.untraced_since = None, procfs.last_pid()
         self.image = procfs.image(self.task.tid)
         self.meter.outlive_thread()
+        self.alarm.close()
         self.review()
 
     def run_under(self, runner: Runner | None) -> None:
@@ -118,7 +119,7 @@ class Thread:
         self.review()
 
     def close(self) -> None:
-        self.alarm.cancel()
+        self.alarm.close()
         self.needs = Needs()
         self.meter.close()
         self.files.close()

@@ -19,7 +19,7 @@
 #define TRAP_PERF_CODE 6
 
 static int fd;
-static volatile long signals, wrong;
+static volatile long signals, wrong, total;
 static __thread volatile long own_signals;
 
 static long cpu_time(void)
@@ -71,10 +71,22 @@ static void note(int number, siginfo_t *info, void *context)
     signals++;
 }
 
+static void stray(int number)
+{
+    abort();
+}
+
 static void rearm(int number, siginfo_t *info, void *context)
 {
     signals++;
     wrong += info->si_code != POLL_HUP;
+    ioctl(fd, PERF_EVENT_IOC_REFRESH, 1);
+}
+
+static void total_up(int number, siginfo_t *info, void *context)
+{
+    total += count();
+    ioctl(fd, PERF_EVENT_IOC_RESET, 0);
     ioctl(fd, PERF_EVENT_IOC_REFRESH, 1);
 }
 
@@ -99,7 +111,7 @@ static void trapped(int number, siginfo_t *info, void *context)
 
 static void *burn_and_report(void *out)
 {
-    burn(100 * MS);
+    burn(102 * MS);
     *(long *)out = own_signals;
     return NULL;
 }
@@ -107,11 +119,17 @@ static void *burn_and_report(void *out)
 int main(int argc, char **argv)
 {
     const char *name = argv[1];
+    signal(SIGWINCH, stray); /* with which perffs stops the thread */
     if (!strcmp(name, "rearm")) {
         start(task_clock(MS), SIGRTMIN, rearm);
         ioctl(fd, PERF_EVENT_IOC_REFRESH, 1);
         burn(atol(argv[2]) * MS);
         printf("%ld %ld\n", signals, wrong);
+    } else if (!strcmp(name, "total")) {
+        start(task_clock(MS), SIGIO, total_up);
+        ioctl(fd, PERF_EVENT_IOC_REFRESH, 1);
+        burn(atol(argv[2]) * MS);
+        printf("%ld\n", total / MS);
     } else if (!strcmp(name, "queued") || !strcmp(name, "plain")) {
         start(task_clock(atol(argv[2])), *name == 'q' ? SIGRTMIN : SIGIO, note);
         ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
