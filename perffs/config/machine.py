@@ -9,7 +9,8 @@ from perffs import limits
 from perffs.abi import arch as architectures
 from perffs.abi.constants import TYPE_MAX, TYPE_SOFTWARE
 from perffs.abi.releases import FEATURES
-from perffs.config import pmu_files, schema
+from perffs.config import caches, pmu_files, schema
+from perffs.config.caches import Cache
 from perffs.config.pmus import AnyPmuSpec, PmuSpec, SoftwareSpec, family_of
 from perffs.config.schema import Rates, Table, located
 from perffs.config.topology import Topology
@@ -65,6 +66,7 @@ class Machine(Table):
     features: Features = field(default_factory=Features)
     cpu: Identity = field(default_factory=Identity)
     topology: Topology = field(default_factory=Topology)
+    cache: list[Cache] = []
     rates: Rates = field(default_factory=Rates)
     pmu: list[AnyPmuSpec] = []
 
@@ -79,6 +81,13 @@ class Machine(Table):
     @property
     def is_s390(self) -> bool:
         return self.architecture.family == "s390"
+
+    def as_written(self, cpu: int, count: int) -> int:
+        """The CPU of the file that this one takes after, on a machine resized to `count` CPUs."""
+        return cpu * self.topology.cpus // count
+
+    def caches_of(self, cpu: int, count: int) -> list[Cache]:
+        return caches.caches_of(self.cache, self.as_written(cpu, count))
 
     def warnings(self) -> list[str]:
         """What is doubtful about it, though it can be booted."""
@@ -176,6 +185,8 @@ def _convert(data: dict[str, Any], source: str) -> Machine:
             raise invalid("must divide 1000, as 100, 250 and 1000 do")
     with located(source, "topology"):
         machine.topology.places()
+    for index, cache in enumerate(machine.cache):
+        caches.check(cache, source, f"cache[{index}]")
     if machine.perf_event and not any(isinstance(pmu, SoftwareSpec) for pmu in machine.pmu):
         machine.pmu.append(SoftwareSpec(name="software", type=TYPE_SOFTWARE))
     with located(source, "pmu"):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from perffs.config import schema
-from perffs.config.capture import facts, pmus
+from perffs.config.capture import caches, facts, pmus
 from perffs.config.capture.source import Source
 from perffs.config.capture.toml_text import comment, render
 
@@ -27,6 +27,7 @@ def capture(directory: Path | None) -> str:
         facts.platform(source, like, tables, top),
         facts.identity(cpuinfo, like),
         topology,
+        *caches.describe(source, topology),
         pmus.rates(tables, like),
         *pmus.folded(tables),
     ]

@@ -1,8 +1,9 @@
 """A copy of the tree's sys/ and proc/ in ordinary files, kept up to date."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from perffs.config.schema import is_file_name
 from perffs.machine.files import Files
@@ -10,6 +11,8 @@ from perffs.machine.handles import whole
 from perffs.tree.nodes import Content, Dir, File, Link, Node
 
 Entry = bytes | Link | None  # None is a directory
+_OF_ONE_CPU = "sys/devices/system/cpu/cpu"
+_is_file_name = functools.lru_cache(maxsize=1024)(is_file_name)  # each CPU has the same names
 
 
 class Mirror:
@@ -18,6 +21,7 @@ class Mirror:
         self._directory = directory
         self._entries: dict[str, Entry] = {}
         self._settings: list[tuple[Callable[[], Content], Content]] = []
+        self._sources: dict[str, object] = {}  # files with one source always have one content
         self._newest_first = self._lists_newest_first()
         self._copy()
 
@@ -36,33 +40,47 @@ class Mirror:
         if any(show() != shown for show, shown in self._settings):
             self._copy()
 
-    def _walk(self, path: str, node: Node | None) -> Iterator[tuple[str, Entry]]:
+    def _add(self, path: str, node: Node | None) -> None:
         if isinstance(node, Dir):
-            yield path, None
-            names = list(filter(is_file_name, node.names()))
+            self._entries[path] = None
+            names = list(filter(_is_file_name, node.names()))
             for name in reversed(names) if self._newest_first else names:
-                yield from self._walk(f"{path}/{name}", node.find(name))
+                self._add(f"{path}/{name}", node.find(name))
         elif isinstance(node, Link):
-            yield path, node
+            self._entries[path] = node
         elif isinstance(node, File) and node.show is not None:
             content = node.show() if callable(node.show) else node.show
             if node.store and callable(node.show):
                 self._settings.append((node.show, content))
-            yield path, whole(content)
+            self._entries[path] = whole(content)
+            if path.startswith(_OF_ONE_CPU):
+                self._sources[path] = node.show
 
     def _copy(self) -> None:
-        root, old, self._settings = self._files.root.directory(), self._entries, []
-        self._entries = dict(
-            entry for top in ("sys", "proc") for entry in self._walk(top, root.find(top))
-        )
+        root, old = self._files.root.directory(), self._entries
+        self._entries, self._settings, self._sources = {}, [], {}
+        for top in ("sys", "proc"):
+            self._add(top, root.find(top))
         for path in reversed(old):
             if path not in self._entries:
                 with contextlib.suppress(FileNotFoundError):
                     (os.rmdir if old[path] is None else os.unlink)(path, dir_fd=self._directory)
-        for path, entry in self._entries.items():
-            if path not in old or old[path] != entry:
-                with contextlib.suppress(FileNotFoundError):  # the program has ended
+        originals: dict[object, str] = {}
+        with contextlib.suppress(FileNotFoundError):  # the program has ended
+            for path, entry in self._entries.items():
+                original = originals.setdefault(self._sources.get(path, path), path)
+                if path not in old and original != path and self._link(original, path):
+                    continue
+                if path not in old or old[path] != entry:
                     self._write(path, entry)
+
+    def _link(self, original: str, path: str) -> bool:
+        """Most of a CPU's files are some other CPU's too, and a link costs far less than a copy."""
+        try:
+            os.link(original, path, src_dir_fd=self._directory, dst_dir_fd=self._directory)
+        except OSError:  # too many links, say
+            return False
+        return True
 
     def _write(self, path: str, entry: Entry) -> None:
         if entry is None:
