@@ -32,6 +32,7 @@ class StepPolicy:
         self._world = kernel.world
         self._time = time
         self._duration = duration
+        kernel.expect_steps(duration)
         time.running_alone = self._measured_threads
 
     def before_read(self, file: EventFile, room: int | None) -> Work:

@@ -35,6 +35,8 @@ def raw_source(name: str, attr: Attr) -> str:
 
 
 class Driver(Pmu):
+    has_rdpmc_file = False  # in sysfs, for `attr_rdpmc`
+
     def __init__(self, spec: PmuSpec, platform: Platform) -> None:
         assert spec.type is not None
         mux_interval = platform.world.tick

@@ -9,10 +9,12 @@ from perffs.abi.names import GENERIC, GENERIC_NAMES
 from perffs.config.pmus import CpuSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, Platform
+from perffs.pmu import rdpmc
 from perffs.pmu.assignment import BTS, Need
 from perffs.pmu.base import unsupported
 from perffs.pmu.core import GENERIC_TYPES
 from perffs.pmu.x86 import X86Pmu
+from perffs.world.task import Task
 
 # Parts of a config.
 _EVENT_AND_UMASK = 0xFFFF
@@ -113,6 +115,25 @@ class IntelPmu(X86Pmu):
         if self._uses_bts(event.attr, event.attr.sample_period):
             return Need(1 << BTS)
         return super().need(event)
+
+    # rdpmc
+
+    def _has_metrics(self) -> bool:
+        return any(one.leader is not None for one in self.spec.constraints)
+
+    def starts_at_zero(self, event: Event[Need]) -> bool:
+        """icl_set_topdown_event_period."""
+        is_slots = self._has_metrics() and self.code(event.attr) == rdpmc.SLOTS
+        return (is_slots or event.hw.is_metric) and not event.attr.sample_period
+
+    def read_register(self, index: int, task: Task) -> int | None:
+        if index != rdpmc.METRICS or not self._has_metrics():
+            return None
+
+        def rate(code: int) -> int:
+            return self.lookup_rate(self.source(Attr(type=self.type, config=code)), task)
+
+        return rdpmc.pack_metrics([rate(code) for code in rdpmc.METRIC_CODES], rate(rdpmc.SLOTS))
 
     # Periods
 

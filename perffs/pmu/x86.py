@@ -7,6 +7,7 @@ from perffs.abi.attr import Attr
 from perffs.config.pmus import CpuSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, Platform
+from perffs.pmu import rdpmc
 from perffs.pmu.assignment import Need
 from perffs.pmu.base import unsupported
 from perffs.pmu.recorders.cpu import RecordingPmu
@@ -26,6 +27,8 @@ class X86Pmu(RecordingPmu):
         self.extended_regs = spec.extended_registers
         # Set by IBS, which then answers for every precise event.
         self.forward_precise: Callable[[Attr], PerfError] | None = None
+        if (setting := spec.files.get("rdpmc", "")) in rdpmc.SETTINGS:
+            self.has_rdpmc_file, self.attr_rdpmc = True, int(setting)
 
     def check_attr(self, event: Event[Need]) -> None:
         """x86_pmu_hw_config."""
@@ -67,6 +70,16 @@ class X86Pmu(RecordingPmu):
         code, precise_ip = self.code(event.attr), event.attr.precise_ip
         aliases = [one for one in self.spec.precise_aliases if one.selects(code, precise_ip)]
         return self.need_of(aliases[0].becomes if aliases and precise_ip else code, event)
+
+    # rdpmc
+
+    def event_idx(self, event: Event[Need]) -> int:
+        """x86_pmu_event_idx."""
+        index = rdpmc.index_of(event.counter) if event.counter else None
+        return 0 if index is None else index + 1
+
+    def has_counter(self, index: int) -> bool:
+        return rdpmc.is_counter(index, self.spec.counters, self.spec.fixed_counters)
 
     # Periods
 

@@ -22,6 +22,13 @@ def _pmu_dir(tree: Tree, pmu: Driver) -> Dir:
         interval = parse_int(text, "perf_event_mux_interval_ms", 1, 2**31 - 1) * NS_PER_MS
         tree.kernel.set_mux_interval(pmu, interval)
 
+    def set_rdpmc(text: str) -> None:
+        """set_attr_rdpmc. The setting is one for all kinds of core."""
+        setting = parse_int(text, "rdpmc", 0, 2)
+        for driver in tree.drivers.values():
+            if driver.has_rdpmc_file:
+                driver.attr_rdpmc = setting
+
     directory = Dir()
     for path, text in ({"type": str(pmu.type)} | texts(pmu.strings(), spec)).items():
         if path.endswith("/"):
@@ -32,6 +39,9 @@ def _pmu_dir(tree: Tree, pmu: Driver) -> Dir:
         directory.graft(path, File(partial(bytes.fromhex, digits), sized=True))
     for name, cpus in pmu.cpu_files().items():
         directory.graft(name, File(partial(_ended, cpus, ending(name)), sized=True))
+    if pmu.has_rdpmc_file:
+        setting = partial(_ended, lambda: str(pmu.attr_rdpmc), ending("rdpmc"))
+        directory.graft("rdpmc", File(setting, set_rdpmc, sized=True))
     if tree.kernel.release.has("sysfs.mux_interval"):
         interval = line(lambda: pmu.mux_interval // NS_PER_MS, set_interval)
         directory.graft("perf_event_mux_interval_ms", interval)

@@ -50,7 +50,8 @@ def captured(tmp_path, boot, machine_file):
 
 
 def contents(box, path):
-    node = box.files.resolve(path).node
+    parent, _, last = path.rpartition("/")
+    node = box.files.resolve(parent).child(last).node  # CPUs and nodes link to each other
     if isinstance(node, Dir):
         return {name: contents(box, f"{path}/{name}") for name in box.listdir(path)}
     return box.bytes(path) if isinstance(node, File) else node
