@@ -39,12 +39,14 @@ from perffs.abi.record_types import (
 )
 
 __all__ = [
+    "Aux",
     "BranchEntry",
     "BranchStack",
     "Cgroup",
     "Comm",
     "Exit",
     "Fork",
+    "ItraceStart",
     "Lost",
     "LostSamples",
     "Mmap",
@@ -70,13 +72,27 @@ __all__ = [
 
 
 class Other(Record, frozen=True, kw_only=True):
-    """A kind that only `inject` can produce, such as AUX."""
+    """A kind whose fields are in a dict, such as KSYMBOL, which only `inject` can produce."""
 
     fields: dict[str, Any]
 
 
+# The first release gave these two as `Other`, so they still are.
+
+
+class Aux(Other, frozen=True, kw_only=True):
+    aux_offset: int
+    aux_size: int
+    flags: int
+
+
+class ItraceStart(Other, frozen=True, kw_only=True):
+    pid: int
+    tid: int
+
+
 _CLASSES = {
-    RecordType(kind).name: record
+    RecordType(kind).name: globals()[record.__name__]
     for kind, record in record_types.BY_KIND.items()
     if record.__name__ in __all__
 }
@@ -92,7 +108,7 @@ def _with_bytes(fields: dict[str, Any]) -> dict[str, Any]:
 def parse(line: str | bytes) -> Record:
     """One line of `records`, or of `perffs tail`."""
     fields = json.loads(line, object_hook=_with_bytes)
-    kind = _CLASSES.get(fields["type"], Other)
-    if kind is Other:
+    kind: type[Record] = _CLASSES.get(fields["type"], Other)
+    if issubclass(kind, Other):
         fields["fields"] = {k: v for k, v in fields.items() if k not in Record.__struct_fields__}
     return msgspec.convert(fields, kind)

@@ -274,7 +274,7 @@ class Cgroup(Record, frozen=True, kw_only=True):
     path: Text
 
 
-# Only `inject` produces the rest, and the Python API gives them as `perffs.records.Other`.
+# The Python API gives the rest as `perffs.records.Other`.
 
 
 class Aux(Record, frozen=True, kw_only=True):

@@ -98,6 +98,8 @@ FEATURES: dict[str, Version] = {
     "arm.threshold": (6, 8),
     "intel.freq_start_period": (6, 14),
     "ibs.per_task": (6, 2),
+    "driver.intel_pt": (4, 1),
+    "driver.arm_spe": (4, 15),
 }
 
 # The releases that can be chosen, each with what its stable updates took from later ones.

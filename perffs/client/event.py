@@ -104,6 +104,11 @@ class BaseEvent(Directory):
         await self._write("inject", spelling.json_line({"type": type, **fields}))
 
     @operation
+    async def trace(self, data: bytes) -> None:
+        """Put these bytes in the AUX area. `read_bytes("aux")` consumes what it holds."""
+        await self._ask("write", "aux", bytes(data), False)
+
+    @operation
     async def enable(self, *, group: bool = False) -> None:
         """PERF_EVENT_IOC_ENABLE"""
         await self._write("ctl/enable", "group" if group else 1)

@@ -64,6 +64,9 @@ class EventStatus(_KeyValues, frozen=True, kw_only=True):
     tail: int = 0
     lost: int = 0
     paused: bool = False
+    aux_size: int = 0
+    aux_head: int = 0
+    aux_tail: int = 0
 
 
 class TaskStatus(_KeyValues, frozen=True, kw_only=True):

@@ -147,6 +147,14 @@ class IbsSpec(CountersSpec, tag="ibs", kw_only=True):
     counters: Count = 1
 
 
+class IntelPtSpec(PmuSpec, tag="intel_pt", kw_only=True):
+    with_branch_stack: bool = True  # it can trace while other events have branch stacks
+
+
+class ArmSpeSpec(PmuSpec, tag="arm_spe", kw_only=True):
+    cpumask: str | None = None  # None: every CPU
+
+
 class ArmSpec(CoreSpec, tag="arm_pmuv3", kw_only=True):
     counters: Count = 6
     fixed_counters: Count = 1
@@ -235,6 +243,8 @@ AnyPmuSpec = (
     SoftwareSpec
     | CpuSpec
     | IbsSpec
+    | IntelPtSpec
+    | ArmSpeSpec
     | ArmSpec
     | UncoreSpec
     | CountingSpec

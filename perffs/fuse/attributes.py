@@ -74,7 +74,8 @@ def _mode(inode: Inode, node: Node) -> int:
     if isinstance(node, Link):
         return stat.S_IFLNK | 0o777
     if isinstance(node, Stream):
-        return stat.S_IFREG | 0o400  # reading it takes records away from its owner
+        # Reading it takes records away from its owner.
+        return stat.S_IFREG | (0o600 if is_writable(node) else 0o400)
     return stat.S_IFREG | (0o644 if is_writable(node) or inode.scratch else 0o444)
 
 

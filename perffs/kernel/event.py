@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from perffs.kernel.ring.buffer import Ring
     from perffs.kernel.ring.user_counter import UserCounter
     from perffs.kernel.sampling.sampler import Sampler
+    from perffs.kernel.sampling.tracer import Tracer
     from perffs.kernel.sched.context import Context, PmuContext
 
     Hw = TypeVar("Hw", default=Any)  # a default needs Python 3.13 at run time
@@ -196,6 +197,7 @@ class Event(Generic[Hw]):
         self.counter: str | None = None
         self.tally = Tally()
         self.sampler: Sampler | None = None
+        self.tracer: Tracer | None = None  # if it writes to an AUX area
 
         # Output. A copy's records go to its root's ring, and are counted there when lost.
         self.layout = layout
@@ -262,6 +264,17 @@ class Event(Generic[Hw]):
     def in_error(self) -> bool:
         """Its pinned group did not fit. It reads as end of file until it is enabled again."""
         return self.state is ERROR
+
+    @property
+    def dies_with_leader(self) -> bool:
+        """perf_group_detach and perf_put_aux_event put it in error when its leader is closed."""
+        return bool(self.attr.aux_sample_size) or self.pmu.needs_leader(self)
+
+    @property
+    def lacks_aux_area(self) -> bool:
+        """Then pmu->add fails, and its group cannot run."""
+        ring = self.root.ring
+        return self.tracer is not None and self.state >= INACTIVE and not (ring and ring.aux)
 
     @property
     def hung_up(self) -> bool:

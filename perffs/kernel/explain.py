@@ -19,12 +19,18 @@ def why_not_counting(scheduler: Scheduler, event: Event) -> str | None:
         return f"CPU {event.cpu} went offline, which detached it for good"
     if event.state is OFF and event.enable_on_exec:
         return "it is disabled until its task calls exec"
+    if event.state is OFF and event.tracer and event.tracer.pending_disable:
+        return "its AUX area filled up, which disabled it; read the area and enable it again"
     if event.state is OFF:
         return "it is disabled"
     if leader.state is OFF:
         return f"its leader, {leader}, is disabled"
     if event.in_error and event.pmu.needs_leader(event):
         return "it is read through its leader's counter, and that leader was closed"
+    if event.in_error and event.attr.aux_sample_size and not event.attr.pinned:
+        return "it samples its leader's trace, and that leader was closed"
+    if waiting := next((one for one in event.group() if one.lacks_aux_area), None):
+        return f"{waiting} has no AUX area to write to"
     if leader.in_error:
         holders = _holders(scheduler.cpu, event)
         return f"its pinned group did not fit, and waits to be enabled again; {holders}"

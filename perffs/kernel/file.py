@@ -20,6 +20,7 @@ from perffs.kernel.core import Core
 from perffs.kernel.event import Event
 from perffs.kernel.hindsight import Past, past_of
 from perffs.kernel.history import Marks
+from perffs.kernel.ring.aux_area import AuxArea
 from perffs.kernel.ring.output import no_space, sample_id
 from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import RingReader
@@ -121,8 +122,13 @@ class EventFile(EventView):
         flags: int = mmap.MAP_SHARED,
         offset: int = 0,
     ) -> mmap.mmap:
-        """Returns the ring's memory. Each success needs one `munmap`, or the `release`."""
+        """Returns the memory that holds the ring, or at an offset its AUX area.
+
+        Each success needs one `munmap` or `munmap_aux`, or the `release`.
+        """
         vma = Vma(length, prot, flags, offset)
+        if offset:
+            return self._core.rings.mmap_aux(self._present(), caller, vma).memory
         ring = self._core.rings.mmap(self._present(), caller, vma)
         rdpmc.event_mapped(self._core, self._event, caller)
         return ring.memory
@@ -133,6 +139,9 @@ class EventFile(EventView):
 
     def munmap(self) -> None:
         self._core.rings.munmap(self._event)
+
+    def munmap_aux(self) -> None:
+        self._core.rings.munmap_aux(self._event)
 
     def redirect(self, caller: Caller, fd: int) -> None:
         """What PERF_FLAG_FD_OUTPUT does, for an output that need not be the group's leader."""
@@ -165,6 +174,43 @@ class EventFile(EventView):
         """Make the next record cross the end of the ring. Linux has no such call."""
         event = self._changing()
         straddle(event, self._core.time.cpu_of(event), may_skip=may_skip)
+
+    # The AUX area
+
+    @property
+    def traces(self) -> bool:
+        """Whether its PMU writes to an AUX area."""
+        return self._event.pmu.aux is not None
+
+    def _aux_area(self) -> AuxArea | None:
+        ring = self._present().ring
+        for writer in ring.wakeups.events if ring else ():
+            self._core.time.catch_up_event(writer)
+        return ring.aux if ring else None
+
+    def aux_status(self) -> dict[str, int]:
+        area = self._aux_area()
+        return {"aux_size": area.size, "aux_head": area.head, "aux_tail": area.tail} if area else {}
+
+    def take_trace(self, most: int) -> bytes:
+        """Consume bytes of the area, for a door that reads on the user's behalf."""
+        area = self._aux_area()
+        return area.take(most) if area else b""
+
+    def feed_trace(self, data: bytes) -> None:
+        """Have the hardware write these bytes now. Linux has no such call."""
+        core, area = self._core, self._aux_area()
+        tracer = area and (area.writer or self._event.tracer)
+        if not tracer:
+            raise PerfError(errno.EINVAL, f"{self} is not a tracing event with an AUX area")
+        core.time.before_changing(tracer.event.root)
+        core.stats.records_offered += 1  # so a refusal, too, has left its mark
+        taken = tracer.feed(data, core.time.cpu_of(tracer.event))
+        if tracer.pending_disable:
+            core.membership.disable(tracer.event)
+        if taken < len(data):
+            reason = f"the AUX area had room for {taken} of the {len(data)} bytes"
+            raise PerfError(errno.ENOSPC, f"{reason}; the trace is truncated there")
 
     # Hindsight
 

@@ -95,6 +95,7 @@ class History:
         self.absent_on: set[int] = set()  # CPUs on which its task ran, and it could not count
         self.samples = 0
         self.throttles = 0
+        self.truncations = 0  # times that its AUX area was full
         self.unread = 0  # bytes that were in its ring when that was unmapped
         self.marks: Marks | None = None  # only if someone wants a picture
 

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 from perffs.kernel.core import Core
 from perffs.kernel.event import ACTIVE, EXIT, INACTIVE, Event
+from perffs.kernel.ring.aux_area import AuxArea
+from perffs.kernel.ring.buffer import Ring
 from perffs.kernel.sched.context import Context
 from perffs.kernel.sched.scheduler import Scheduler
 
@@ -34,7 +36,7 @@ def _check_event(core: Core, event: Event) -> None:
     assert 0 <= tally.time_running <= tally.time_enabled, f"{event} ran while it was not enabled"
     assert tally.stamp <= tally.clock.ns, f"{event} was settled in the future"
     assert leader.is_leader and event in leader.group(), f"{event} is not in its group"
-    can_fail = event.attr.pinned or event.pmu.needs_leader(event)
+    can_fail = event.attr.pinned or event.dies_with_leader
     assert can_fail or not event.in_error, f"{event} is in error, but not pinned"
     assert event.state is not EXIT or event.detached
     assert event.state < INACTIVE or not event.detached, f"{event} is enabled in no context"
@@ -76,6 +78,7 @@ def _check_cpu(core: Core, scheduler: Scheduler) -> None:
     active = [event for event in present if event.state is ACTIVE]
     active.sort(key=lambda event: event.id)
     assert scheduler.samplers == [event.sampler for event in active if event.sampler]
+    assert set(scheduler.tracers) == {event.tracer for event in active if event.tracer}
     assert all(leader.state is ACTIVE for leader in scheduler.exclusive.values())
     if any(pmu_ctx.rotate_necessary for pmu_ctx in scheduler.pmu_ctxs()):
         assert scheduler.may_rotate, "the engine would skip a rotation"
@@ -88,8 +91,13 @@ def _check_cpu(core: Core, scheduler: Scheduler) -> None:
 
 def _check_rings(core: Core, opened: Sequence[Event]) -> None:
     rings = {event.ring for event in opened if event.ring}
-    assert rings == core.rings.charges.keys(), "a ring has leaked, or is not paid for"
-    assert core.stats.ring_bytes == sum(ring.size for ring in rings)
+    areas = [ring.aux for ring in rings if ring.aux]
+    buffers: set[Ring | AuxArea] = {*rings, *areas}
+    assert buffers == core.rings.charges.keys(), "a ring has leaked, or is not paid for"
+    assert core.stats.ring_bytes == sum(buffer.size for buffer in buffers)
+    for area in areas:
+        assert area.mappers, "nobody maps an AUX area"
+        assert not area.writer or area.writer.event.state is ACTIVE, "a transaction was left open"
     for event in opened:
         assert event in event.ring.wakeups.events if event.ring else not event.mmap_count
     for ring in rings:

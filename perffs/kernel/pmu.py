@@ -7,6 +7,7 @@ from enum import Enum
 from perffs.abi.attr import Attr
 from perffs.errors import PerfError
 from perffs.kernel.event import Event
+from perffs.kernel.ring.aux_area import AuxDriver
 from perffs.world.activity import NO_DETAIL, Detail
 from perffs.world.task import Cpu, Task
 from perffs.world.workload import Location, Modes
@@ -39,6 +40,7 @@ class Pmu:
     self_counting = False  # its counts come from `update`, not from rates
     reads_matter = False  # a read changes later counts, so the journal must note it
     attr_rdpmc = 0  # x86's sysfs file: 0 never, 1 while a process has an event mapped, 2 always
+    aux: AuxDriver | None = None  # if its events write to an AUX area
 
     def __init__(self, name: str, type_: int, mux_interval: int, max_precise: int) -> None:
         self.name = name
@@ -58,6 +60,10 @@ class Pmu:
 
     def sees_other_tasks(self, event: Event) -> str | None:
         """What makes the event count for more than its task, so that it needs perf_allow_cpu."""
+        return None
+
+    def sees_the_kernel(self, event: Event) -> str | None:
+        """What the event records that needs perf_allow_kernel, whatever its exclude bits say."""
         return None
 
     def needs_leader(self, event: Event) -> bool:

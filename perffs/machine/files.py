@@ -49,7 +49,7 @@ class Ref(NamedTuple):
 
 
 def is_writable(node: Node) -> bool:
-    return isinstance(node, ListFile) or (isinstance(node, File) and node.store is not None)
+    return isinstance(node, ListFile) or (isinstance(node, File | Stream) and bool(node.store))
 
 
 class Files:
@@ -161,7 +161,7 @@ class Files:
 
     def write(self, path: str, data: bytes, *, append: bool = False) -> Work:
         handle = self.open(self.resolve(path), os.O_WRONLY | (0 if append else os.O_TRUNC))
-        yield from handle.write(data + b"\n")
+        yield from handle.write(data if isinstance(handle.ref.node, Stream) else data + b"\n")
         yield from handle.close()
 
     def parent_of(self, path: str) -> tuple[Ref, str]:

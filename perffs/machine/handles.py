@@ -251,12 +251,27 @@ class ListHandle(SnapshotHandle):
 class StreamHandle(Handle):
     def __init__(self, files: Files, ref: Ref, node: Stream) -> None:
         super().__init__(files, ref)
+        self._node = node
         self.stream = node.open(
             lambda n: files.journal.record("consume", node.journal_path, str(n))
         )
 
     def read(self, offset: int, size: int) -> bytes:
         return self.stream.read(size)
+
+    def write(self, data: bytes) -> Work:
+        assert self._node.store is not None
+        kernel = self.files.tree.kernel
+        side_effects = kernel.side_effects
+        try:
+            self.ref.check_present()
+            self._node.store(data)
+        except PerfError as error:
+            raise self.files.refused(self.ref, error) from None
+        finally:
+            if kernel.side_effects != side_effects:
+                self.files.journal.record("write", self._node.hex_path, data.hex())
+        return iter(())
 
     def poll(self, waiter: Callable[[], None] | None) -> int:
         return self.stream.poll(waiter)

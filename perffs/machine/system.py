@@ -165,7 +165,11 @@ class System:
         self.journal.record("consume", consume(path, length), str(length))
 
     def _consume_ring(self, path: str, length: int) -> str:
-        name = path.removeprefix("events/").removesuffix("/ring")
+        name = path.removeprefix("events/")
+        if name.endswith("/aux"):
+            self.tree.slot(name.removesuffix("/aux"), "consume").opened().take_trace(length)
+            return path
+        name = name.removesuffix("/ring")
         if ring := self.tree.slot(name, "consume").opened().ring():
             ring.discard(length)
         return f"events/{name}/ring"

@@ -140,7 +140,9 @@ class CpumSfPmu(Facility):
 
     def obstacle(self, event: Event[Sampling]) -> str | None:
         if self.modern and _is_diagnostic(event):
-            return "diagnostic sampling runs only with an AUX area, and those are not simulated"
+            return (
+                "diagnostic sampling runs only with an AUX area, and that of s390 is not simulated"
+            )
         return None
 
     def fits(self, events: Sequence[Event[Sampling]]) -> bool:

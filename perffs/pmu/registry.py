@@ -33,6 +33,8 @@ _DRIVERS: dict[type[PmuSpec], _Entry] = {
     specs.IbsSpec: _Entry(
         "recorders.ibs:IbsOpPmu", by_rules={"fetch": "recorders.ibs:IbsFetchPmu"}
     ),
+    specs.IntelPtSpec: _Entry("recorders.intel_pt:IntelPtPmu"),
+    specs.ArmSpeSpec: _Entry("recorders.arm_spe:ArmSpePmu"),
     specs.ArmSpec: _Entry("arm:ArmPmu"),
     specs.UncoreSpec: _Entry(
         "uncore:UncorePmu",

@@ -108,7 +108,19 @@ def _straddle(slot: Slot) -> Node:
     return File(store=store)
 
 
+def _trace(slot: Slot) -> Node:
+    def store(text: str) -> None:
+        try:
+            data = bytes.fromhex(text)
+        except ValueError:
+            raise invalid(f"write pairs of hex digits, not {quoted(text)}") from None
+        slot.opened().feed_trace(data)
+
+    return File(store=store)
+
+
 FILES: dict[str, Callable[[Slot], Node]] = {
     **{name: partial(_file, *request) for name, request in _REQUESTS.items()},
     "straddle": _straddle,
+    "trace": _trace,
 }

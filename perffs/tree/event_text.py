@@ -61,6 +61,7 @@ def status_text(slot: Slot) -> str:
         "tail": status.ring.tail,
         "lost": status.lost,
         "paused": int(status.ring.paused),
+        **file.aux_status(),
         "why": status.why or "-",
     }
     return key_values(fields)

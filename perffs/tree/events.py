@@ -14,7 +14,7 @@ from perffs.tree import event_ctl
 from perffs.tree.event_text import attr_text, status_text
 from perffs.tree.nodes import Content, Dir, File, Link, Node, Stream, Work, table_dir
 from perffs.tree.open_request import open_event
-from perffs.tree.streams import RingStream
+from perffs.tree.streams import AuxStream, RingStream
 from perffs.tree.tree import Slot, Tree
 
 RINGS = ".rings"
@@ -98,6 +98,7 @@ _FILES: dict[str, Callable[[Slot], Node]] = {
     "truth": _shown(lambda slot: f"{slot.opened().truth()}\n"),
     "read": _read_file,
     "ring": lambda slot: Link(f"../../{RINGS}/{slot.name}/bytes"),
+    "aux": lambda slot: Link(f"../../{RINGS}/{slot.name}/aux"),
     "records": _shown(_records, _records_size, grows=True),
     "perf.data": _shown(
         lambda slot: slot.opened().profile().content(),
@@ -130,7 +131,16 @@ def _stream(as_json: bool) -> Callable[[Slot], Node]:
     )
 
 
-_STREAMS = {"bytes": _stream(as_json=False), "json": _stream(as_json=True)}
+def _aux_stream(slot: Slot) -> Node:
+    return Stream(
+        partial(AuxStream, slot),
+        f"events/{slot.name}/aux",
+        lambda data: slot.opened().feed_trace(data),
+        f"events/{slot.name}/ctl/trace",
+    )
+
+
+_STREAMS = {"bytes": _stream(as_json=False), "json": _stream(as_json=True), "aux": _aux_stream}
 
 
 def events_dir(tree: Tree) -> Dir:

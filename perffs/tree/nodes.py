@@ -69,6 +69,9 @@ class Stream(NamedTuple):
 
     open: Callable[[Callable[[int], None]], Reader]
     journal_path: str
+    # Takes the bytes of one write. They go in the journal as hex, written to `hex_path`.
+    store: Callable[[bytes], None] | None = None
+    hex_path: str = ""
 
 
 class Link(NamedTuple):

@@ -19,7 +19,9 @@ from perffs.world.task import cgroup_path
 
 DEFAULT_PAGES = 128
 _CALL_ARGUMENTS = ("pid", "cpu", "group", "group_fd", "flags", "uid")
-_ARGUMENTS = (*_CALL_ARGUMENTS, "pages", "overwrite", "output", "memlock")
+_SWITCHES = ("overwrite", "snapshot")
+_MAPPING_ARGUMENTS = ("pages", "aux_pages", *_SWITCHES)
+_ARGUMENTS = (*_CALL_ARGUMENTS, *_MAPPING_ARGUMENTS, "output", "memlock")
 _FIELDS = [name for name in (*WORDS, *BIT_FIELDS, *UNION_NAMES) if name != "flags"]
 _KEYS = dict.fromkeys([*_ARGUMENTS, *_FIELDS])
 _NAMED_BITS = {
@@ -66,7 +68,7 @@ def _split(request: str) -> tuple[str, dict[str, str]]:
     name, *words = split_words(request) or [""]
     pairs = parse_pairs(words, _KEYS)
     for word in words:
-        if word in _KEYS and word not in BIT_FIELDS and word != "overwrite":
+        if word in _KEYS and word not in BIT_FIELDS and word not in _SWITCHES:
             raise invalid(f"{word} needs a value, as in {word}=...")
     if "=" in name and "/" not in name:
         raise invalid("the first word must be an event, as in: cycles pid=4242")
@@ -128,17 +130,30 @@ def _field_value(field: str, key: str, text: str) -> int:
 def _give_ring(tree: Tree, file: EventFile, pairs: Mapping[str, str], caller: TreeCaller) -> None:
     """An event that makes records gets a ring unasked, if Linux would allow it one."""
     overwrite = parse_bool(pairs.get("overwrite", "0"), "overwrite")
-    asked = "pages" in pairs or overwrite
+    snapshot = parse_bool(pairs.get("snapshot", "0"), "snapshot")
+    asked_for_aux = "aux_pages" in pairs or snapshot
+    asked = "pages" in pairs or overwrite or asked_for_aux
     if "output" in pairs:
         if asked:
             raise invalid("an event with output= writes to the other's ring, and maps none")
         file.redirect(caller, caller.fd_of(pairs["output"], "output"))
         return
     memlock = parse_size(pairs["memlock"], "memlock") if "memlock" in pairs else None
-    if not (asked or file.makes_records):
+    if not (asked or file.makes_records or file.traces):
         return
     mapper = RingMapper(tree, caller.uid, file.task, memlock)
     pages = parse_int(pairs["pages"], "pages") if "pages" in pairs else DEFAULT_PAGES
     length = (1 + pages) * tree.world.machine.page_size
-    if asked or file.would_mmap(mapper, length):
-        file.mmap(mapper, length, mmap.PROT_READ | (0 if overwrite else mmap.PROT_WRITE))
+    if not (asked or file.would_mmap(mapper, length)):
+        return
+    ring = file.mmap(mapper, length, _protection(overwrite))
+    aux_pages = parse_int(pairs.get("aux_pages", str(DEFAULT_PAGES)), "aux_pages", high=U32)
+    if aux_pages and (asked_for_aux or file.traces):
+        aux_size = aux_pages * tree.world.machine.page_size
+        struct.pack_into("QQ", ring, c.PAGE_AUX_OFFSET, length, aux_size)
+        file.mmap(mapper, aux_size, _protection(snapshot), offset=length)
+
+
+def _protection(overwrites: bool) -> int:
+    """A buffer whose reader cannot write the tail overwrites itself."""
+    return mmap.PROT_READ | (0 if overwrites else mmap.PROT_WRITE)

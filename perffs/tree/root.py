@@ -36,8 +36,8 @@ perffs: a simulated Linux perf core. Try this, here:
   tasks/TID/      comm maps rates stacks modes cpu cgroup status, and in ctl/:
                   fork clone exec exit mmap sleep wake unshare
   events/NAME/    open error attr id status count truth read records perf.data inject,
-                  ring (reading it consumes), and in ctl/: enable disable reset refresh
-                  period set_output pause_output emit_sideband straddle
+                  ring and aux (reading them consumes), and in ctl/: enable disable reset
+                  refresh period set_output pause_output emit_sideband straddle trace
   hw/             who holds each counter, and other device state
   perfmon/        on ia64 alone, in place of events/: create, contexts/PID/, sessions, buffers
   symfs/          for: perf report --symfs symfs -i events/NAME/perf.data

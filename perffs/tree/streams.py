@@ -1,4 +1,4 @@
-"""An open `ring`: records are consumed as read(2) delivers them."""
+"""An open `ring` or `aux`: what read(2) delivers is consumed."""
 
 import errno
 import select
@@ -8,6 +8,26 @@ from perffs.abi import record_json
 from perffs.errors import PerfError
 from perffs.kernel import Piece, RingReader
 from perffs.tree.tree import Slot
+
+
+class AuxStream:
+    """As in Linux, its wake-ups are the ring's. So it never has anything to wait for."""
+
+    def __init__(self, slot: Slot, consumed: Callable[[int], None]) -> None:
+        self._slot = slot
+        self._consumed = consumed
+
+    def close(self) -> None:
+        pass
+
+    def read(self, size: int) -> bytes:
+        data = self._slot.file.take_trace(size) if self._slot.file else b""
+        if data:
+            self._consumed(len(data))
+        return data
+
+    def poll(self, waiter: Callable[[], None] | None) -> int:
+        return select.POLLIN | select.POLLOUT
 
 
 class RingStream:

@@ -50,7 +50,13 @@ def test_binary_fields_are_bytes():
 
 
 def test_a_kind_without_a_class_keeps_its_fields():
+    record = records.parse(line_of(RecordType.AUX_OUTPUT_HW_ID))
+
+    assert (type(record), record.fields) == (records.Other, {"hw_id": 0})
+
+
+def test_aux_has_a_class_and_is_still_an_other():
     record = records.parse(line_of(RecordType.AUX))
 
-    assert (type(record), record.type) == (records.Other, "AUX")
+    assert (type(record), isinstance(record, records.Other)) == (records.Aux, True)
     assert record.fields == {"aux_offset": 0, "aux_size": 0, "flags": 0}

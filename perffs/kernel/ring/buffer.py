@@ -8,6 +8,7 @@ from perffs.abi import constants as c
 from perffs.abi import records
 from perffs.abi.releases import Release
 from perffs.kernel.event import Event
+from perffs.kernel.ring.aux_area import AuxArea
 from perffs.kernel.ring.provenance import Provenance
 from perffs.kernel.ring.wakeups import RingWakeups
 from perffs.text import U32, U64
@@ -37,6 +38,8 @@ class Ring:
     ) -> None:
         self.memory = memory
         self.size = len(memory) - page_size
+        self.page_size = page_size
+        self.aux: AuxArea | None = None
         self.order = owner.layout.byte_order
         self.overwrite = overwrite
         self.backward = bool(owner.attr.write_backward)
@@ -98,6 +101,14 @@ class Ring:
         self._words[c.PAGE_CAPABILITIES // 8] = capabilities | c.CAP_USER_TIME * user_time
         if pmc_width:  # it stays, for a reader that has seen the old capabilities
             self._words[c.PAGE_PMC_WIDTH // 8] = _NO_TIME_PER_CYCLE | pmc_width
+
+    def page_word(self, offset: int) -> int:
+        return self._words[offset // 8]
+
+    def show_word(self, offset: int, value: int) -> None:
+        """After all that has been written so far."""
+        self._barrier()
+        self._words[offset // 8] = value & U64
 
     def withhold_head(self) -> None:
         """data_head stays where it is until `show_head`."""

@@ -82,7 +82,7 @@ class RingWakeups:
         marks_behind = max(0, (end - self._mark - 1) // self.watermark)
         if passed := min(writes, marks_behind):
             self._mark += passed * self.watermark
-            self._wake()
+            self.wake()
 
     def after_samples(self, attr: Attr, samples: int) -> None:
         """The end of perf_output_sample."""
@@ -90,9 +90,9 @@ class RingWakeups:
             self._samples += samples
             if self._samples >= attr.wakeup_events:
                 self._samples %= attr.wakeup_events
-                self._wake()
+                self.wake()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         """perf_output_wakeup and ring_buffer_wakeup."""
         self.pending = True
         for event in self.events:

@@ -86,7 +86,7 @@ class Delivery:
         writers = [other for other in active if _ring_of(other) is ring]
         if ring is None or all(self.saturated(writer, [task]) for writer in writers):
             return NEVER
-        if sampler.event.attr.sample_type & c.SAMPLE_READ:
+        if sampler.event.attr.sample_type & c.INSTANT_FIELDS:
             return 1  # its values are those of its own instant
         plan = self._plans.of(sampler, task)
         if len(writers) > 1 or not _can_batch(plan, ring):

@@ -15,6 +15,7 @@ from perffs.kernel.event import Event
 from perffs.kernel.ring.output import sample_id
 from perffs.kernel.sampling import extras
 from perffs.kernel.sampling.sampler import Sampler
+from perffs.kernel.sampling.tracer import aux_sample
 from perffs.text import U64
 from perffs.world.activity import NO_DETAIL
 from perffs.world.task import Task
@@ -68,7 +69,7 @@ class Plan:
         if isinstance(sites, Choices) and (detail := event.pmu.detail(event)) != NO_DETAIL:
             sites = task.model.in_detail(sites, detail)
         self._sites = sites
-        self._reads = bool(event.attr.sample_type & c.SAMPLE_READ)
+        self._reads = bool(event.attr.sample_type & c.INSTANT_FIELDS)
         self._templates: dict[int, bytes] = {}  # by choice
         self._seen_templates: dict[object, bytes] = {}  # by location, where there are no choices
         # What a batch picks from. None if each sample has to be made by itself.
@@ -76,7 +77,7 @@ class Plan:
         locations = sites.locations if isinstance(sites, Choices) else [_NOWHERE]
         words = [self._variable_words(location) for location in locations]
         shortest = locations[words.index(min(words))]
-        self.min_size = len(self._encode(shortest, 0, 0))
+        self.min_size = len(self._encode(shortest, 0, 0, with_trace=False))
         self.max_size = self.min_size + 8 * (max(words) - min(words))
 
     def _variable_words(self, location: Location) -> int:
@@ -178,13 +179,15 @@ class Plan:
         fields.update(event.pmu.sample_fields(event, task, location))
         if location.access and fields["addr"]:
             fields.update(extras.page_fields(machine, task, location))
-        if self._reads:
+        if attr.sample_type & c.SAMPLE_READ:
             fields["values"] = read_values(event)
         if attr.sample_type & extras.WANTS_REGISTERS:
             fields.update(extras.register_fields(machine, attr, task, location))
         return fields
 
-    def _encode(self, location: Location, time: int, period: int) -> bytes:
+    def _encode(
+        self, location: Location, time: int, period: int, *, with_trace: bool = True
+    ) -> bytes:
         """perf_output_sample."""
         event, attr = self.event, self.event.attr
         fields = self._fields(location, time, period)
@@ -197,5 +200,8 @@ class Plan:
             size = min(attr.sample_stack_user, MAX_RECORD - len(record) - 8)
             data = location.stack[:size]
             fields["stack_user"] = {"data": data.ljust(size, b"\0").hex(), "dyn_size": len(data)}
+            record = event.layout.encode(RecordType.SAMPLE, misc, fields, {})
+        if attr.aux_sample_size and attr.sample_type & c.SAMPLE_AUX and with_trace:
+            fields["aux"] = aux_sample(event, len(record)).hex()
             record = event.layout.encode(RecordType.SAMPLE, misc, fields, {})
         return record

@@ -196,7 +196,7 @@ class Sampler:
         if not (self.frequency and self.rate) or self.kind is not Overflow.COUNTER:
             return False
         acts = self.budget or self.throttle.engaged or event.waitq.wants_signals
-        return not (acts or event.attr.sample_type & c.SAMPLE_READ)
+        return not (acts or event.attr.sample_type & c.INSTANT_FIELDS)
 
     def time_of(self, nth: int, now: int) -> int:
         """When the nth overflow from now, counting from 0, comes at the present rate."""

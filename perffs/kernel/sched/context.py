@@ -77,6 +77,7 @@ class Context:
         self.events: dict[Event, None] = {}
         self.listeners: dict[Event, None] = {}  # those that want sideband records
         self.swevents: dict[Event, None] = {}  # those that count one occurrence at a time
+        self.tracers: dict[Event, None] = {}  # those that write to an AUX area
 
     def pmu_ctx(self, pmu: Pmu) -> PmuContext:
         """find_get_pmu_context."""
@@ -91,9 +92,11 @@ class Context:
             self.listeners[event] = None
         if event.pmu.overflow(event) is Overflow.OCCURRENCE:
             self.swevents[event] = None
+        if event.tracer:
+            self.tracers[event] = None
 
     def remove(self, event: Event) -> None:
-        for table in (self.events, self.listeners, self.swevents):
+        for table in (self.events, self.listeners, self.swevents, self.tracers):
             table.pop(event, None)
 
     def leaders(self) -> list[Event]:

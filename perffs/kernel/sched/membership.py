@@ -13,6 +13,7 @@ from perffs.kernel.pmu import Pmu
 from perffs.kernel.ring.output import Output
 from perffs.kernel.sampling.sampler import Sampler
 from perffs.kernel.sampling.throttle import Throttle
+from perffs.kernel.sampling.tracer import Tracer
 from perffs.kernel.sched.context import Context, Contexts, PmuContext
 from perffs.kernel.sched.scheduler import Scheduler
 from perffs.kernel.stats import Stats
@@ -50,6 +51,8 @@ class Membership:
             sysctls = self._platform.sysctls
             max_stack = event.attr.sample_max_stack or sysctls.perf_event_max_stack
             event.sampler = Sampler(event, max_stack, Throttle(event, self._platform, self._output))
+        if event.pmu.aux:
+            event.tracer = Tracer(event, event.pmu.aux, self._output, self._time.cpu_of(event))
         self.attach(event, first=internal)
         event.pmu.opened(event)
         if enabled:
@@ -150,7 +153,7 @@ class Membership:
 
     def _promote(self, orphan: Event, pmu_ctx: PmuContext, scheduler: Scheduler) -> None:
         """perf_promote_sibling_to_leader. A software event stays in its hardware group's queue."""
-        if orphan.pmu.needs_leader(orphan):
+        if orphan.dies_with_leader:
             scheduler.take_off(orphan)
             orphan.change(Cause.ORPHANED)
         orphan.leader = orphan
@@ -179,6 +182,8 @@ class Membership:
         event.tally.rate = event.pmu.rate(event, task) if can_count else 0
         if event.absence or not can_count:
             event.history.note_place(event, None if can_count else cpu.index)
+        if event.tracer:
+            event.tracer.rate = event.tracer.driver.trace_rate(event, task) if can_count else 0
         if event.sampler:
             event.sampler.muted = self._platform.faults.would_fire("overflow", event)
             event.sampler.set_rate(event.pmu.sample_rate(event, task) if can_count else 0)

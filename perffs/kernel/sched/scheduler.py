@@ -16,6 +16,7 @@ from perffs.kernel.event import ACTIVE, INACTIVE, SCHED_IN, SCHED_OUT, Cause, Ev
 from perffs.kernel.history import Crowding
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.sampling.sampler import Sampler
+from perffs.kernel.sampling.tracer import Tracer
 from perffs.kernel.sched.context import Context, PmuContext
 from perffs.kernel.sched.timeline import Timeline
 from perffs.kernel.stats import Stats
@@ -58,6 +59,7 @@ class Scheduler:
         self.cgroup_clocks: dict[str, Clock] = {}  # of the cgroups that have events here
         self.exclusive: dict[Pmu, Event] = {}
         self.samplers: list[Sampler] = []  # of the active events, by event id
+        self.tracers: list[Tracer] = []  # likewise
         self.may_rotate = False  # false only if no context on this CPU needs rotation
         self.upsets = 0  # changes that no repeating schedule accounts for
         self.timeline = timeline
@@ -146,6 +148,8 @@ class Scheduler:
         members = [leader]
         if leader.siblings:
             members += [sibling for sibling in leader.siblings if sibling.state is INACTIVE]
+        if leader.ctx.tracers and any(member.lacks_aux_area for member in members):
+            return False
         if not pmu.software:
             # group_can_go_on: an exclusive group goes on alone, and keeps others off.
             if pmu in self.exclusive or (leader.attr.exclusive and pmu_ctx.active[pinned]):
@@ -165,6 +169,9 @@ class Scheduler:
             self.samplers.append(sampler)
             self.samplers.sort(key=lambda sampler: sampler.event.id)
             self.restart(sampler)
+        if event.tracer:
+            self.tracers.append(event.tracer)
+            event.tracer.start(self.cpu)
         if event.mmap_count and not event.user_counter:
             event.update_user_page()
 
@@ -192,6 +199,9 @@ class Scheduler:
             self._moved[event] = None
         if event.sampler:
             self.samplers.remove(event.sampler)
+        if event.tracer:
+            self.tracers.remove(event.tracer)
+            event.tracer.stop()
 
     def take_off(self, event: Event) -> None:
         """Free an event's counter, or a leader's whole group's.
@@ -246,7 +256,7 @@ class Scheduler:
     def _pass_could_move_others(self, leader: Event) -> bool:
         """If not, only this group need be placed, and opening n events does not cost n squared."""
         pmu = leader.pmu_ctx.pmu
-        if not pmu.unlimited:
+        if not pmu.unlimited or leader.ctx.tracers:
             return True
         if any(pmu_ctx.has_orphans for pmu_ctx in self.pmu_ctxs() if pmu_ctx.pmu is pmu):
             return True

@@ -147,7 +147,7 @@ class Ioctl:
     def set_filter(self) -> None:
         page_size = self._caller.page_size or self._core.world.machine.page_size
         strndup_user(self._caller.memory, self._argument, page_size, "the filter")
-        reason = "filters are for tracepoints and AUX areas, which are not simulated"
+        reason = "filters are for tracepoints, and for PMUs with address filters"
         raise PerfError(errno.EINVAL, reason, rule="perf_event_set_filter")
 
     def set_bpf(self) -> None:

@@ -1,4 +1,4 @@
-"""Giving events rings: mmap with its accounting of locked memory, munmap, and SET_OUTPUT.
+"""Giving events rings: mmap of a ring or its AUX area, locked memory, munmap, and SET_OUTPUT.
 
 A ring's pages are locked in memory. Each user may lock perf_event_mlock_kb for every online CPU.
 What goes beyond that is charged to the mapping process, against its RLIMIT_MEMLOCK.
@@ -6,6 +6,7 @@ What goes beyond that is charged to the mapping process, against its RLIMIT_MEML
 
 import errno
 import mmap
+from collections import Counter
 from typing import NamedTuple
 
 from perffs import limits
@@ -16,12 +17,14 @@ from perffs.kernel.arithmetic import ceil_div
 from perffs.kernel.caller import Caller, Capability
 from perffs.kernel.event import Event
 from perffs.kernel.platform import Platform
+from perffs.kernel.ring.aux_area import AuxArea
 from perffs.kernel.ring.buffer import Ring
 from perffs.kernel.ring.user_counter import UserCounter
 from perffs.kernel.stats import Stats
 from perffs.kernel.time.lazy import LazyTime
 from perffs.world.memory import AddressSpace
 
+Memory = mmap.mmap
 _MAP_TYPE = 0xF
 _MAP_SHARED_VALIDATE = 3
 
@@ -66,20 +69,14 @@ class Rings:
         self._stats = stats
         self._page_size = self._world.machine.page_size
         self._locked_vm: dict[int, int] = {}  # by uid
-        self.charges: dict[Ring, _Charge] = {}
+        self.charges: dict[Ring | AuxArea, _Charge] = {}
 
     # Mapping
 
     def mmap(self, event: Event, caller: Caller, vma: Vma) -> Ring:
         """perf_mmap: the control page and the data pages. Each success needs one `munmap`."""
-        if not vma.length or vma.flags & _MAP_TYPE not in (mmap.MAP_SHARED, _MAP_SHARED_VALIDATE):
-            raise _invalid("a ring must be mapped with MAP_SHARED, and with a length")
-        if vma.offset:
-            raise _invalid("a ring is mapped from offset 0; AUX areas are not simulated")
+        self._check_mapping(event, caller, vma)
         ring = event.ring
-        if ring and not caller.can_map(ring.memory):
-            raise _invalid("the event writes to a ring of the tree, which a program cannot map")
-        self._faults.check_event("mmap", event)
         page_size = caller.page_size or self._page_size
         size = _data_size(event, vma.length, page_size)
         if ring is None:
@@ -92,6 +89,13 @@ class Rings:
         if event.id:  # one that is still being opened has nothing to show
             event.update_user_page()
         return ring
+
+    def _check_mapping(self, event: Event, caller: Caller, vma: Vma) -> None:
+        if not vma.length or vma.flags & _MAP_TYPE not in (mmap.MAP_SHARED, _MAP_SHARED_VALIDATE):
+            raise _invalid("a ring must be mapped with MAP_SHARED, and with a length")
+        if event.ring and not caller.can_map(event.ring.memory):
+            raise _invalid("the event writes to a ring of the tree, which a program cannot map")
+        self._faults.check_event("mmap", event)
 
     def would_mmap(self, event: Event, caller: Caller, length: int) -> bool:
         """Whether Linux would allow a new ring, leaving aside faults and perffs's own caps."""
@@ -107,19 +111,20 @@ class Rings:
     ) -> Ring:
         """rb_alloc."""
         charge = self._charge(caller, size + page_size)
+        memory = self._memory(caller, size, page_size)
+        ring = Ring(memory, page_size, event, self._release, overwrite=overwrite)
+        self._pay(ring, charge)
+        self._attach(event, ring)
+        return ring
+
+    def _memory(self, caller: Caller, size: int, before: int) -> Memory:
         limits.check(size, limits.RING_BYTES, "bytes in one ring", errno.ENOMEM)
         total = self._stats.ring_bytes + size
         limits.check(total, limits.TOTAL_RING_BYTES, "bytes in all rings", errno.ENOMEM)
         try:
-            memory = caller.allocate_ring(size + page_size)
+            return caller.allocate_ring(before + size)
         except OSError as error:
             raise PerfError(errno.ENOMEM, f"the host gave no memory: {error.strerror}") from None
-        ring = Ring(memory, page_size, event, self._release, overwrite=overwrite)
-        self._stats.ring_bytes = total
-        self.charges[ring] = charge
-        self._book(charge, 1)
-        self._attach(event, ring)
-        return ring
 
     def munmap(self, event: Event) -> None:
         """perf_mmap_close: a ring goes with its last mapping, and leaves all its writers."""
@@ -134,18 +139,80 @@ class Rings:
             for writer in writers:
                 self._attach(writer, None)
             event.history.unread += ring.unread
-            self._book(self.charges.pop(ring), -1)
-            self._stats.ring_bytes -= ring.size
+            self._refund(ring)
             ring.release()
 
     def release(self, event: Event) -> None:
         """Drop all that a closing event has."""
+        while event.ring and event.ring.aux and event in event.ring.aux.mappers:
+            self.munmap_aux(event)
         while event.mmap_count:
             self.munmap(event)
         if event.ring:
             self._attach(event, None)
 
+    # The AUX area
+
+    def mmap_aux(self, event: Event, caller: Caller, vma: Vma) -> AuxArea:
+        """perf_mmap at an offset. It also holds the ring. Each success needs one `munmap_aux`."""
+        self._check_mapping(event, caller, vma)
+        ring = event.ring
+        if ring is None:
+            raise _invalid("only an AUX area is mapped at an offset, and only after the ring")
+        size = _aux_size(event, ring, vma)
+        area = ring.aux or self._allocate_aux(event, ring, caller, size, vma)
+        area.mappers[event] += 1
+        event.mmap_count += 1
+        return area
+
+    def _allocate_aux(
+        self, event: Event, ring: Ring, caller: Caller, size: int, vma: Vma
+    ) -> AuxArea:
+        """rb_alloc_aux."""
+        charge = self._charge(caller, size)
+        if not event.pmu.aux:
+            reason = f"{event.pmu.name} has no AUX area here"
+            raise PerfError(errno.EOPNOTSUPP, reason, rule="rb_alloc_aux")
+        snapshot = not vma.prot & mmap.PROT_WRITE
+        event.pmu.aux.check_area(size // ring.page_size, snapshot=snapshot)
+        # The memory before the offset is never touched. It lets a program's own mmap find the area.
+        limits.check(vma.offset, limits.TOTAL_RING_BYTES, "bytes before an AUX area", errno.ENOMEM)
+        memory = self._memory(caller, size, vma.offset)
+        self._before_changing_area(ring)
+        ring.aux = AuxArea(ring, memory, vma.offset, event.attr.aux_watermark, snapshot=snapshot)
+        self._pay(ring.aux, charge)
+        return ring.aux
+
+    def munmap_aux(self, event: Event) -> None:
+        """perf_mmap_close: the area goes with its last mapping, and its writer stops."""
+        ring = event.ring
+        assert ring and ring.aux
+        area = ring.aux
+        area.mappers -= Counter([event])
+        if not area.mappers:
+            self._before_changing_area(ring)
+            if area.writer:  # perf_pmu_output_stop
+                area.writer.stop()
+            ring.aux = None
+            self._refund(area)
+            area.memory.close()
+        self.munmap(event)
+
+    def _before_changing_area(self, ring: Ring) -> None:
+        for writer in ring.wakeups.events:
+            if writer.id:
+                self._time.before_changing(writer)
+
     # Locked memory
+
+    def _pay(self, buffer: Ring | AuxArea, charge: _Charge) -> None:
+        self.charges[buffer] = charge
+        self._book(charge, 1)
+        self._stats.ring_bytes += buffer.size
+
+    def _refund(self, buffer: Ring | AuxArea) -> None:
+        self._book(self.charges.pop(buffer), -1)
+        self._stats.ring_bytes -= buffer.size
 
     def _charge(self, caller: Caller, size: int) -> _Charge:
         """perf_mmap's accounting. Nothing is booked yet."""
@@ -186,6 +253,10 @@ class Rings:
     def _attach(self, event: Event, ring: Ring | None) -> None:
         """ring_buffer_attach."""
         self._time.before_changing_ring(event, will_have_one=ring is not None)
+        if event.tracer:
+            for copy in event.family():
+                assert copy.tracer
+                copy.tracer.stop()
         if event.ring:
             del event.ring.wakeups.events[event]
         event.ring = ring
@@ -194,10 +265,33 @@ class Rings:
         event.waitq.wake()
 
 
-def _data_size(event: Event, length: int, page_size: int) -> int:
-    """The bytes of data in a mapping of this length, if the event may have such a ring."""
+def _check_not_spread(event: Event) -> None:
     if event.attr.inherit and event.cpu == -1:
         raise _invalid("an inherited event can have a ring only with a cpu")
+
+
+def _aux_size(event: Event, ring: Ring, vma: Vma) -> int:
+    """The mapping must be the one that the user has described in the control page."""
+    _check_not_spread(event)
+    offset, size = ring.page_word(c.PAGE_AUX_OFFSET), ring.page_word(c.PAGE_AUX_SIZE)
+    pages = ceil_div(vma.length, ring.page_size)
+    if offset != vma.offset or size != pages * ring.page_size:
+        raise _invalid(
+            f"an AUX area is mapped at aux_offset, {offset}, with the length aux_size, {size};"
+            " set both in the control page first"
+        )
+    if offset < ring.page_size + ring.size or offset % ring.page_size:
+        raise _invalid(f"aux_offset, {offset}, must be a whole page that lies past the ring")
+    if ring.aux and (ring.aux.offset, ring.aux.size) != (offset, size):
+        raise _invalid(f"the ring has an AUX area of {ring.aux.size} bytes at {ring.aux.offset}")
+    if pages.bit_count() != 1:
+        raise _invalid(f"an AUX area needs a power of two of pages, not {pages}")
+    return size
+
+
+def _data_size(event: Event, length: int, page_size: int) -> int:
+    """The bytes of data in a mapping of this length, if the event may have such a ring."""
+    _check_not_spread(event)
     pages = ceil_div(length, page_size) - 1
     if pages.bit_count() > 1:
         raise _invalid(f"a ring needs a power of two of data pages, not {pages}")
@@ -213,6 +307,10 @@ def _check_can_share(event: Event, target: Event) -> None:
         ("task, since cpu is -1", event.cpu != -1 or event.task is target.task),
         ("clock", clock_of(event.attr) == clock_of(target.attr)),
         ("write_backward", event.attr.write_backward == target.attr.write_backward),
+        (
+            "PMU, since both trace",
+            event.pmu is target.pmu or not (event.pmu.aux and target.pmu.aux),
+        ),
     ):
         if not same:
             raise _invalid(f"to share a ring with {target}, the event needs the same {what}", rule)

@@ -78,6 +78,8 @@ def check_open(
     if (cause := event.pmu.sees_other_tasks(event)) and paranoia(core, caller) >= 1:
         what = f"count for a whole core, as {cause} does"
         raise denied(core, what, "lower it to 0", "perf_allow_cpu")
+    if (term := event.pmu.sees_the_kernel(event)) and paranoia(core, caller) >= 2:
+        raise denied(core, f"set {term}", "lower it to 1", "perf_allow_kernel")
     if is_cgroup:
         _cgroup_connect(event, caller, pid)
     _check_max_stack(core, attr)
@@ -88,8 +90,8 @@ def check_open(
     _check_target_is_allowed(core, caller, event)
     if leader:
         _check_member(event, leader)
-    if attr.aux_sample_size or attr.sample_type & c.SAMPLE_AUX:
-        raise _invalid("AUX areas are not simulated", "perf_get_aux_event")
+    if attr.aux_sample_size and not (leader and leader.pmu.aux and leader.pmu.aux.can_sample):
+        raise _invalid("aux_sample_size needs a group that intel_pt leads", "perf_get_aux_event")
     if attr.sigtrap and not (task and task.real and caller.out_of_turn):
         reason = "sigtrap is not simulated, except for a real task in a program's own call"
         raise PerfError(errno.EINVAL, reason)
@@ -172,7 +174,8 @@ def _event_alloc(
         reason = f"{event.pmu.name} counts for the machine, not for a task or a cgroup"
         raise _invalid(reason, rule)
     if attr.aux_output:
-        raise PerfError(errno.EOPNOTSUPP, "AUX areas are not simulated", rule=rule)
+        reason = f"{event.pmu.name} cannot put its samples in an AUX area"
+        raise PerfError(errno.EOPNOTSUPP, reason, rule=rule)
     return event
 
 
@@ -282,7 +285,7 @@ def _check_clock(event: Event) -> None:
         return
     if attr.clockid not in c.CLOCK_IDS.values():
         raise _invalid(f"clockid {attr.clockid} is not a clock that perf can use", rule)
-    if attr.clockid not in _NMI_SAFE_CLOCKS and not event.pmu.software:
+    if attr.clockid not in _NMI_SAFE_CLOCKS and (event.pmu.aux or not event.pmu.software):
         raise _invalid("a hardware event can use only the monotonic and monotonic_raw clocks", rule)
 
 

@@ -47,12 +47,13 @@ class Engine:
     def run(self, duration: int) -> None:
         until = self.work + duration
         scheduler = self.scheduler
-        if not (scheduler.samplers or scheduler.may_rotate or len(self.cpu.queue) > 1):
+        interrupts = scheduler.samplers or scheduler.tracers
+        if not (interrupts or scheduler.may_rotate or len(self.cpu.queue) > 1):
             if duration > 0:
                 self.flow(until)  # nothing can happen on the way
             return
         while self.work < until:
-            if scheduler.samplers and self._follow_forecast(until):
+            if scheduler.samplers and not scheduler.tracers and self._follow_forecast(until):
                 continue
             timer = self.next_timer()
             self.flow(self.segment_end(min(timer, until)))
@@ -120,12 +121,14 @@ class Engine:
         samplers, work = self.scheduler.samplers, self.work
         for sampler in samplers:
             end = min(end, sampler.deadline(work))
+        for tracer in self.scheduler.tracers:
+            end = min(end, tracer.deadline(work))
         for sampler in samplers:
             if at_every_overflow:
                 end = min(end, sampler.time_of(0, work))
                 continue
             # Asking for the limit is slow, so it is skipped where no limit could be reached.
-            lowest_limit = 0 if sampler.event.attr.sample_type & c.SAMPLE_READ else FEW
+            lowest_limit = 0 if sampler.event.attr.sample_type & c.INSTANT_FIELDS else FEW
             if sampler.time_of(lowest_limit, work) < end:
                 most = self._delivery.segment_limit(sampler, samplers, self.cpu.current)
                 if most != NEVER:
@@ -138,6 +141,8 @@ class Engine:
         """Let time pass at constant rates, and write the samples that fall in it."""
         start = self.work
         segment = self._pass_time(end)
+        for tracer in self.scheduler.tracers:
+            tracer.advance(end - start)
         runs: list[Run] = []
         for sampler in self.scheduler.samplers:
             if sampler.rate and not sampler.throttle.engaged:
@@ -145,6 +150,15 @@ class Engine:
                 runs += sampler.advance(start, counted, sampler.rate, self.world.tick)
         if runs:
             self._overflow(runs, Segment(*segment))
+        if self.scheduler.tracers:
+            self._after_tracing()
+
+    def _after_tracing(self) -> None:
+        self.scheduler.upsets += 1  # a trace is never skipped over
+        for tracer in tuple(self.scheduler.tracers):
+            if tracer.pending_disable and tracer.event.state is ACTIVE:
+                self.scheduler.take_off(tracer.event)
+                tracer.event.change(Cause.DISABLE)
 
     def _pass_time(self, end: int) -> tuple[Task, int, int, int]:
         """Move the clocks, and return the fields of a `Segment`, which few callers need.

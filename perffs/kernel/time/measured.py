@@ -70,7 +70,7 @@ def _overflows_matter(sampler: Sampler) -> bool:
 
 def _next_overflow(sampler: Sampler) -> NextOverflow:
     event = sampler.event
-    reads = event.attr.sample_type & c.SAMPLE_READ  # the values of its own instant
+    reads = event.attr.sample_type & c.INSTANT_FIELDS  # the values of its own instant
     ends_stretch = event.waitq.signals_overflows or reads or sampler.uneven or sampler.budget
     after = ceil_div(sampler.due - sampler.progress, UNIT)
     period = 0 if ends_stretch else sampler.stride // UNIT

@@ -132,4 +132,5 @@ def _only_counts(scheduler: Scheduler) -> bool:
     assert scheduler.task_ctx is not None
     others_notice = scheduler.cpu.queue or scheduler.cpu_ctx.events
     rotates = any(pmu_ctx.rotate_necessary for pmu_ctx in scheduler.pmu_ctxs())
-    return not (others_notice or rotates or scheduler.samplers or scheduler.task_ctx.swevents)
+    records = scheduler.samplers or scheduler.task_ctx.tracers or scheduler.task_ctx.swevents
+    return not (others_notice or rotates or records)

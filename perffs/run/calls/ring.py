@@ -1,4 +1,4 @@
-"""mmap of an event's ring."""
+"""mmap of an event's ring, or of the ring's AUX area."""
 
 import errno
 import mmap
@@ -26,11 +26,14 @@ def _mmap(session: Session, call: Call) -> Answer:
         return PASS
     call.note(length=length, prot=protection, flags=flags, offset=offset)
     session.table.sweep()
-    if not descriptor.file.has_ring:
+    if offset or not descriptor.file.has_ring:
         session.check_room()
     ring = descriptor.file.mmap(ThreadCaller(session, call), length, protection, flags, offset)
     assert isinstance(ring, SharedRing)
-    session.table.note_mapped(descriptor, ring)
+    if offset:
+        session.table.note_mapped_aux(descriptor, ring)
+    else:
+        session.table.note_mapped(descriptor, ring)
     if call.tracee and (fd := _lend(call, descriptor, ring)) is not None:
         return AtStop(lambda tracee: _map(tracee, call, descriptor, fd), logged=False)
     session.swaps.put_ring_in_place(call, call.integer(4), descriptor, ring)
@@ -58,7 +61,7 @@ def _map(tracee: Tracee, call: Call, descriptor: Descriptor, fd: int) -> int:
     finally:
         tracee.inject("close", fd)
     tracee.inject("madvise", address, length, mmap.MADV_DONTFORK)  # perf_mmap's VM_DONTCOPY
-    data = range(address + syscalls.PAGE, address + length)
+    data = range(address if offset else address + syscalls.PAGE, address + length)
     if protection & mmap.PROT_WRITE and data:
         tracee.inject("mprotect", data.start, len(data), protection & ~mmap.PROT_WRITE)
         descriptor.protected.add((tracee.pid, data))

@@ -20,6 +20,7 @@ class Descriptor:
         self.slot = slot
         self.pipe = pipe
         self.ring: SharedRing | None = None  # while the program maps it through this event
+        self.aux: SharedRing | None = None  # and likewise its AUX area
         self.parked: int | None = None  # the program's end of the pipe, while it is swapped out
         self.protected: set[tuple[int, range]] = set()  # its data pages, after their process
         self.waits_unseen = False  # it is in an epoll set whose waits we cannot trap

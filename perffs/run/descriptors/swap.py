@@ -50,8 +50,9 @@ class Swaps:
         """Another thread may have been answered, and not yet have looked at its descriptor."""
         deadline = time.monotonic() + _MMAP_SECONDS
         for tid, (_, mapped) in self.in_mmap.items():
-            while mapped is descriptor and descriptor.ring and time.monotonic() < deadline:
-                if f" {descriptor.ring.inode} " in procfs.text(f"{tid}/maps"):
+            latest = descriptor.aux or descriptor.ring
+            while mapped is descriptor and latest and time.monotonic() < deadline:
+                if f" {latest.inode} " in procfs.text(f"{tid}/maps"):
                     break
                 os.sched_yield()
 

@@ -89,6 +89,13 @@ class EventTable:
         self._mapped[descriptor.file.id] = descriptor
         self.tended[descriptor] = None
 
+    def note_mapped_aux(self, descriptor: Descriptor, area: SharedRing) -> None:
+        if descriptor.aux:
+            descriptor.file.munmap_aux()
+        descriptor.aux = area
+        self._mapped[descriptor.file.id] = descriptor
+        self.tended[descriptor] = None
+
     # Ending
 
     def notice_closes(self) -> None:
@@ -105,13 +112,18 @@ class EventTable:
             self._settle(descriptor)
 
     def _settle(self, descriptor: Descriptor) -> None:
-        if descriptor.ring:
-            if descriptor.ring.on_loan(descriptor.file.id):
+        file = descriptor.file
+        if descriptor.ring or descriptor.aux:
+            if descriptor.aux and not descriptor.aux.on_loan(file.id):
+                descriptor.aux = None
+                file.munmap_aux()
+            if descriptor.ring and not descriptor.ring.on_loan(file.id):
+                descriptor.ring = None
+                file.munmap()
+            if descriptor.ring or descriptor.aux:
                 return
-            descriptor.ring = None
             descriptor.protected.clear()
             descriptor.unpark()
-            descriptor.file.munmap()
         elif descriptor.pipe.shown != select.POLLHUP:
             return  # we hold the write end, so `closes` will tell
         if descriptor.pipe.abandoned:
