@@ -47,10 +47,13 @@ has_apt() {
     return 1
 }
 
+# Scripts that run side by side must not run apt at the same time.
+in_turn() { as_root flock /var/lib/apt "$@"; }
+
 update_lists() {
     [ -z "${lists_updated:-}" ] || return 0
     lists_updated=yes
-    as_root apt-get update -qq >&2 || say "Some package lists were not updated; trying anyway."
+    in_turn apt-get update -qq >&2 || say "Some package lists were not updated; trying anyway."
 }
 
 # need_packages NAME...: Debian's names; "perf" stands for whichever package has it.
@@ -70,8 +73,8 @@ need_packages() {
     update_lists
     wanted=$(echo "$wanted " | sed "s/ perf / $(perf_package) /")
     # shellcheck disable=SC2086
-    as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq -y --no-install-recommends $wanted >/dev/null
+    in_turn env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y -o DPkg::Lock::Timeout=900 --no-install-recommends $wanted >/dev/null
 }
 
 # need_program NAME: the program of that package, into the venv. Installing the package would
