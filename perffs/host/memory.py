@@ -1,15 +1,21 @@
 """Reading and writing another process's memory."""
 
+import contextlib
 import ctypes
 import errno
 import os
 import struct
 
 from perffs.errors import PerfError
-from perffs.host import procfs
+from perffs.host import owner, procfs
 from perffs.host.syscalls import libc
 from perffs.text import U64
 
+OUT_OF_REACH = (
+    "the host keeps perffs out of a process, so its perf calls fail: it is not dumpable, as after "
+    "setuid with no exec, or kernel.yama.ptrace_scope is above 1; "
+    "in Docker, add --cap-add SYS_PTRACE"
+)
 _CHUNK = 1 << 16
 _SHORT = 256
 _IOVECS = struct.Struct("4Q")  # ours, then theirs
@@ -19,6 +25,13 @@ _DATA_AT = ctypes.addressof(_scratch) + _IOVECS.size
 _ONE = ctypes.c_ulong(1)
 # Made once, since converting them would cost more than the call.
 _ARGUMENTS = (ctypes.byref(_scratch), _ONE, ctypes.byref(_scratch, 16), _ONE, ctypes.c_ulong(0))
+
+
+class OutOfReach(PerfError):
+    """The host keeps us out of a process's memory."""
+
+    def __init__(self) -> None:
+        super().__init__(errno.EPERM, OUT_OF_REACH)
 
 
 def _has_process_vm() -> bool:
@@ -41,6 +54,17 @@ def _through_proc(tid: int, address: int, size: int, *, writing: bool) -> int:
 
 def _transfer(tid: int, address: int, size: int, *, writing: bool) -> int:
     """Between `_data` and the thread. Gives the bytes moved, or -1 with the C errno set."""
+    moved = _try_transfer(tid, address, size, writing)
+    if moved < 0 and (code := ctypes.get_errno()) == errno.EPERM:
+        if user := owner.other_user(tid):
+            with contextlib.suppress(PermissionError), owner.acting_as(user):
+                moved = _try_transfer(tid, address, size, writing)
+                code = ctypes.get_errno()
+        ctypes.set_errno(code)
+    return moved
+
+
+def _try_transfer(tid: int, address: int, size: int, writing: bool) -> int:
     if not _HAS_PROCESS_VM:
         return _through_proc(tid, address & U64, size, writing=writing)
     _IOVECS.pack_into(_scratch, 0, _DATA_AT, size, address & U64, size)
@@ -116,8 +140,7 @@ class ProcessMemory:
 
 def _check_allowed() -> None:
     if ctypes.get_errno() == errno.EPERM:
-        reason = f"the host keeps perffs out of the caller's memory: {os.strerror(errno.EPERM)}"
-        raise PerfError(errno.EPERM, f"{reason}; see kernel.yama.ptrace_scope")
+        raise OutOfReach
 
 
 def _fault(what: str, address: int, verb: str) -> PerfError:

@@ -3,19 +3,38 @@
 import errno
 import os
 from collections import namedtuple
+from collections.abc import Callable
+from typing import TypeVar
 
-from perffs.host import fd_limit, portable, syscalls
+from perffs.host import fd_limit, owner, portable, syscalls
 
+_T = TypeVar("_T")
 HIDDEN = "?"  # the link of a descriptor that the host does not let us see
 _PF_FORKNOEXEC = 0x40
 _AT_SYSINFO_EHDR = 33
 _NS_PER_CLOCK_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
+def access(function: Callable[[str], _T], path: str) -> _T:
+    """Apply a function such as os.stat to a path below /proc. This alone raises OSError."""
+    try:
+        return function(f"/proc/{path}")
+    except PermissionError:
+        tid = path.partition("/")[0]
+        if not tid.isdigit() or not (user := owner.other_user(int(tid))):
+            raise
+    with owner.acting_as(user):
+        return function(f"/proc/{path}")
+
+
+def _contents(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
 def data(path: str) -> bytes:
     try:
-        with open(f"/proc/{path}", "rb", buffering=0) as file:
-            return file.read()
+        return access(_contents, path)
     except OSError:
         return b""
 
@@ -26,7 +45,7 @@ def text(path: str) -> str:
 
 def link(path: str) -> str:
     try:
-        return os.readlink(f"/proc/{path}")
+        return access(os.readlink, path)
     except OSError:
         return ""
 
@@ -47,7 +66,7 @@ def fd_info(tid: int, fd: int) -> dict[str, str]:
 def fd_link(tid: int, fd: int) -> str:
     """What a descriptor is. Unlike stat, this cannot wait on a mount that we serve ourselves."""
     try:
-        return os.readlink(f"/proc/{tid}/fd/{fd}")
+        return access(os.readlink, f"{tid}/fd/{fd}")
     except PermissionError:
         return _link_of_a_copy(tid, fd)
     except OSError:
@@ -75,7 +94,7 @@ def _link_of_a_copy(tid: int, fd: int) -> str:
 
 
 def fds(tid: int) -> list[int]:
-    return _numbers(f"/proc/{tid}/fd")
+    return _numbers(f"{tid}/fd")
 
 
 def epoll_inodes(tid: int, fd: int) -> list[int]:
@@ -164,17 +183,17 @@ def blocked_in(tid: int) -> list[int]:
 
 def _numbers(path: str) -> list[int]:
     try:
-        return [int(name) for name in os.listdir(path) if name.isdigit()]
+        return [int(name) for name in access(os.listdir, path) if name.isdigit()]
     except OSError:
         return []
 
 
 def processes() -> list[int]:
-    return _numbers("/proc")
+    return _numbers("")
 
 
 def threads(pid: int) -> list[int]:
-    return _numbers(f"/proc/{pid}/task")
+    return _numbers(f"{pid}/task")
 
 
 def is_thread_of(tid: int, pid: int) -> bool:

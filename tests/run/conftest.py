@@ -1,4 +1,5 @@
 import compileall
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -13,9 +14,12 @@ import pytest
 from tests.support.commands import PERFFS, REPO, missing, require, run
 
 NOBODY = 65534
+AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
 SYSTEM_PYTHON = "/usr/bin/python3"
 _PACKAGES = (
-    "perffs click msgspec numpy tomli tomli_w trio attr attrs idna outcome sniffio sortedcontainers"
+    "perffs click elftools msgspec numpy tomli tomli_w "
+    "trio attr attrs idna outcome sniffio sortedcontainers "
+    "pytest _pytest iniconfig packaging pluggy py pygments"
 )
 
 
@@ -44,15 +48,25 @@ def public():
 
 
 @pytest.fixture(scope="session")
-def public_packages(public):
-    """Our interpreter and the checkout may lie where only root can go."""
+def public_python():
+    """Our interpreter may lie where only root can go. Then the system's stands in for it."""
     version = "import sys; print(sys.version_info[:2])"
-    if not os.path.exists(SYSTEM_PYTHON) or (
-        run(SYSTEM_PYTHON, "-c", version).stdout != f"{sys.version_info[:2]}\n"
-    ):
-        missing(f"a {SYSTEM_PYTHON} of this Python's version, to run as an ordinary user")
+    for python in (sys.executable, SYSTEM_PYTHON):
+        with contextlib.suppress(OSError):
+            done = run(python, "-c", version, check=False, cwd="/", **AS_NOBODY)
+            if done.stdout == f"{sys.version_info[:2]}\n":
+                return python
+    return missing(f"a {SYSTEM_PYTHON} of this Python's version, to run as an ordinary user")
+
+
+@pytest.fixture(scope="session")
+def public_packages(public):
+    """The same holds for the checkout and for what it imports."""
     for spec in filter(None, map(importlib.util.find_spec, _PACKAGES.split())):
         source = Path(spec.origin).parent
+        if not spec.submodule_search_locations:  # a module of one file
+            _link_or_copy(spec.origin, public / "packages" / Path(spec.origin).name)
+            continue
         for directory in filter(Path.exists, (source, source.with_suffix(".libs"))):
             target = public / "packages" / directory.name
             skipped = shutil.ignore_patterns("tests", "_tests")
@@ -105,8 +119,8 @@ def nobody(request, public):
     packages = request.getfixturevalue("public_packages")
     with tempfile.TemporaryDirectory(dir=public) as home:
         os.chown(home, NOBODY, NOBODY)
-        perffs = [SYSTEM_PYTHON, "-m", "perffs"]
-        yield User(Path(home), public, perffs, packages, user=NOBODY, group=NOBODY, extra_groups=[])
+        perffs = [request.getfixturevalue("public_python"), "-m", "perffs"]
+        yield User(Path(home), public, perffs, packages, **AS_NOBODY)
 
 
 @pytest.fixture(params=["me", "nobody"])

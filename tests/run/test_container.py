@@ -1,11 +1,14 @@
 """perffs run with no added capability: under Docker's default profile, and without namespaces."""
 
 import copy
+import json
+import os
 import re
 import shutil
 
 import pytest
 
+from tests.run.conftest import NOBODY
 from tests.run.reports import profile, record_counts, values
 from tests.run.test_against_linux import outcomes
 from tests.run.test_other_clients import papi_cycles, scrapes_of_node_exporter
@@ -45,9 +48,9 @@ def test_perf_stat_counts_exactly_and_nothing_is_said(anyone):
 
 def test_root_is_as_privileged_as_anywhere_else(me):
     command = (*EXACT, "perf", "stat", "-x,", "-a", "-e", "nest_mem/read/", "true")
-    as_root = ("--uid", 0) if me.uid else ()
+    root = ("--uid", 0) if me.uid else ()
 
-    assert values(confined(me).run(*as_root, *command)) == values(me.run(*as_root, *command))
+    assert values(confined(me).run(*root, *command)) == values(me.run(*root, *command))
 
 
 def test_perf_record_finds_true_addresses_and_callers(anyone):
@@ -66,6 +69,74 @@ def test_the_probe_prints_what_it_prints_anywhere_else(me):
     expected["open_size_written_back"] = "result=E2BIG size=136"  # the simulated release's
 
     assert outcomes(confined(me).run(me.perffs[0], me.public / "probe.py").stdout) == expected
+
+
+AS_NOBODY = ("setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups")
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
+
+
+@as_root
+def test_a_program_that_changes_its_user_is_served_as_before(me, public_python):
+    expected = outcomes((me.public / "probe.txt").read_text())
+    expected["open_size_written_back"] = "result=E2BIG size=136"  # the simulated release's
+    job = f"cat /sys/devices/system/cpu/online >&2; {public_python} {me.public}/probe.py"
+
+    done = confined(me).run("--uid", 0, "--", *AS_NOBODY, "sh", "-c", job)
+
+    assert (outcomes(done.stdout), done.stderr) == (expected, "0-3\n")
+
+
+def test_a_process_that_is_not_dumpable_is_told_why_it_can_open_no_event(me):
+    source = """from probe import *
+libc("prctl", 4, 0, 0, 0, 0)  # PR_SET_DUMPABLE
+rename("hidden")
+print(Path("/proc/self/comm").read_text().strip(), bool(os.sched_getaffinity(0)), flush=True)
+print(attempt(event), attempt(event))
+"""
+
+    done = confined(me).run(me.perffs[0], "-c", source)
+
+    assert done.stdout == "hidden True\nEPERM EPERM\n"
+    assert done.stderr.count("not dumpable") == 1 and "--cap-add SYS_PTRACE" in done.stderr
+
+
+def test_ctl_changes_the_files_and_the_report_has_the_event(anyone):
+    ctl = " ".join([*anyone.perffs, "ctl"])
+    cpus = "devices/system/cpu"
+    job = f"{ctl} sys/{cpus}/cpu2/online 0; cat /sys/{cpus}/online; {' '.join(STAT)} true"
+
+    done = confined(anyone).run("--report", "report.json", *EXACT, "sh", "-ec", job)
+
+    (event,) = json.loads((anyone.home / "report.json").read_text())["events"]
+    assert (done.stdout, event["value"]) == ("0-1,3\n", 1_000_000_000)
+
+
+def test_sweep_gives_each_condition_its_machine(nobody):
+    sweep = ("sweep", "--json", "--only", "baseline", "--only", "no-pmu", "--")
+
+    done = nobody.native(*confined(nobody).perffs, *sweep, "test", "-e", "/sys/devices/cpu")
+
+    assert [row["status"] for row in json.loads(done.stdout)] == [0, 1]
+
+
+MARKED = """
+import probe, pytest
+
+@pytest.mark.perffs(step="1s", rates={"cycles": 1e9})
+def test_it(perffs_box):
+    assert open("/sys/devices/system/cpu/online").read() == "0-3\\n"
+    assert probe.words(probe.event(type=0, config=0)) == [1_000_000_000]
+"""
+
+
+def test_a_marked_test_reaches_its_machine(anyone):
+    (anyone.home / "test_marked.py").write_text(MARKED)
+    python, script = confined(anyone).perffs[:2]
+    command = (python, script, python, "-m", "pytest", "-q", "-p", "perffs.pytest_plugin")
+
+    done = anyone.native(*command, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}, check=False)
+
+    assert "1 passed in" in done.stdout, done.stdout + done.stderr
 
 
 def test_papi_counts_one_step(nobody):

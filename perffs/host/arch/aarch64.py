@@ -44,6 +44,8 @@ _CALLS = {
     "sched_getaffinity": 123,
     "sigaltstack": 132,
     "rt_sigaction": 134,
+    "setresuid": 147,
+    "setresgid": 149,
     "prctl": 167,
     "getpid": 172,
     "sendmsg": 211,

@@ -51,6 +51,8 @@ _CALLS = {
     "readlink": 89,
     "chmod": 90,
     "ptrace": 101,
+    "setresuid": 117,
+    "setresgid": 119,
     "sigaltstack": 131,
     "statfs": 137,
     "prctl": 157,

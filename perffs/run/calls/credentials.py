@@ -9,10 +9,7 @@ _ALL = 2**64 - 1
 
 
 def _user_namespace(tid: int) -> str:
-    try:
-        return os.readlink(f"/proc/{tid}/ns/user")
-    except OSError:
-        return ""
+    return procfs.link(f"{tid}/ns/user")
 
 
 def capabilities(tid: int) -> int:

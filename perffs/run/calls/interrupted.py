@@ -80,7 +80,7 @@ def _file_would_sleep(tid: int, fd: int, wanted: int) -> bool:
     if info["mnt_id"] in ours:
         return False  # and looking at the file would wait for ourselves
     try:
-        if stat.S_ISREG(os.stat(f"/proc/{tid}/fd/{fd}").st_mode):
+        if stat.S_ISREG(procfs.access(os.stat, f"{tid}/fd/{fd}").st_mode):
             return False
         copy = procfs.copy_fd(tid, fd)
     except OSError:

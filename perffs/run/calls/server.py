@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from perffs.errors import PerfError
-from perffs.host import fd_limit
+from perffs.host import fd_limit, memory
 from perffs.run.calls.table import handlers_for
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
@@ -42,6 +42,11 @@ class CallServer:
             call.answer(-errno.ESRCH)  # most likely it was interrupted or killed, and will not hear
             return
         except Exception as error:
+            if isinstance(error, memory.OutOfReach):
+                if call.details is None:  # it is not about an event, so the host can answer
+                    call.answer(PASS)
+                    return
+                self._session.family.warn(error.reason)
             refusal = self._refusal(call, error)
             result = -refusal.code
         if isinstance(result, AtStop):

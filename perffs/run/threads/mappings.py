@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from perffs.abi.words import as_int
 from perffs.errors import PerfError
-from perffs.host import mounts, procfs, ptrace, syscalls
+from perffs.host import mounts, portable, procfs, ptrace, syscalls
 from perffs.host.arch import HOST
 from perffs.host.build_id import read_build_id
 from perffs.world.memory import AddressSpace, Mapping, parse_mapping, permissions
@@ -147,7 +147,7 @@ def _made_by_mmap(tid: int, start: int, args: Sequence[int]) -> Mapping:
     if _is_in_our_tree(mapping.name):
         return mapping
     try:
-        file = os.stat(f"/proc/{tid}/fd/{fd}")
+        file = procfs.access(os.stat, f"{tid}/fd/{fd}")
     except OSError:
         return mapping
     major, minor = os.major(file.st_dev), os.minor(file.st_dev)
@@ -162,9 +162,19 @@ def _is_in_our_tree(path: str) -> bool:
 
 
 def _build_id(pid: int, mapping: Mapping) -> bytes:
-    path = f"/proc/{pid}/root{mapping.name}"
     if _is_in_our_tree(mapping.name):
         return b""
+    try:
+        root = procfs.access(lambda link: os.open(link, portable.O_PATH), f"{pid}/root")
+    except OSError:
+        return b""
+    try:
+        return _build_id_of_file(f"/proc/self/fd/{root}{mapping.name}")
+    finally:
+        os.close(root)
+
+
+def _build_id_of_file(path: str) -> bytes:
     try:
         file = os.stat(path)
     except OSError:

@@ -261,7 +261,7 @@ class Thread:
 
 def namespaces_of(tid: int) -> dict[str, int]:
     try:
-        return {name: os.stat(f"/proc/{tid}/ns/{name}").st_ino for name in NAMESPACES}
+        return {name: procfs.access(os.stat, f"{tid}/ns/{name}").st_ino for name in NAMESPACES}
     except OSError:
         return {}
 
