@@ -16,6 +16,8 @@ _IDLE_SECONDS = 0.5
 _AFTER_CHANGE_SECONDS = 0.02  # a change may have made time costly
 _WATCHED_SECONDS = 0.004
 _TURN_NS = 10_000_000  # how long a request runs before others are let in
+_FIRST_REQUEST_SECONDS = 0.0001  # it needs a few rounds of the loop to be read and answered
+_NEXT_REQUEST_SECONDS = 0.001
 _LONGEST_JUMP_NS = 1_000_000_000
 _ROUND_SECONDS = 0.01  # of work, which is about what a request may find piled up
 _OVERLOADED_SECONDS = 0.04
@@ -32,6 +34,7 @@ class Pacer:
         self.origin = 0
         self._settled = 0
         self._overloaded = False
+        self._requests = 0
         self._affordable_nap = _AFTER_CHANGE_SECONDS
         self._changes = 0  # of the core, when the pace was chosen
         self._watchers: set[object] = set()
@@ -50,6 +53,7 @@ class Pacer:
             clock.jump(min(time.monotonic_ns() - self.origin, self._settled + _LONGEST_JUMP_NS))
 
     def sync(self) -> None:
+        self._requests += 1
         self.set_time()
         for sensor in self.sensors:
             sensor()
@@ -67,8 +71,7 @@ class Pacer:
         try:
             for _ in work:
                 if time.monotonic_ns() > turn_ends:
-                    # A request needs a few turns of the loop to be read and answered.
-                    await trio.sleep(0.0001)
+                    await self._let_others_in()
                     if abandoned and abandoned():
                         raise PerfError(errno.EINTR, "the writer was interrupted")
                     turn_ends = time.monotonic_ns() + _TURN_NS
@@ -78,6 +81,17 @@ class Pacer:
             if self._changes != self.system.kernel.generation:
                 soon = trio.current_time() + _AFTER_CHANGE_SECONDS
                 self._nap.deadline = min(self._nap.deadline, soon)
+
+    async def _let_others_in(self) -> None:
+        """One `cat` is several requests, so this lasts while they keep coming, up to a turn."""
+        ends = time.monotonic_ns() + _TURN_NS
+        seconds = _FIRST_REQUEST_SECONDS
+        while time.monotonic_ns() < ends:
+            requests = self._requests
+            await trio.sleep(seconds)
+            if self._requests == requests:
+                return
+            seconds = _NEXT_REQUEST_SECONDS
 
     def crashed(self, error: Exception) -> PerfError:
         traceback.print_exception(error)

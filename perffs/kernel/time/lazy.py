@@ -69,11 +69,15 @@ class LazyTime:
         return bool(self._spanning) or self._output.counts_every_record
 
     def catch_up(self, cpu: Cpu) -> None:
-        if lag := self.world.now - cpu.time.ns:
-            if self.coupled:
-                run_in_step(self.engines, self.world.now)
-            else:
-                self.engines[cpu.index].run(lag)
+        if cpu.time.ns != self.world.now:
+            self.run_until(cpu, self.world.now)
+
+    def run_until(self, cpu: Cpu, time: int) -> None:
+        """Part of the way to the present."""
+        if self.coupled:
+            run_in_step(self.engines, time)
+        else:
+            self.engines[cpu.index].run(time - cpu.time.ns)
 
     def catch_up_event(self, event: Event) -> None:
         for cpu in self._cpus_behind(event):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from perffs.kernel.stats import Stats
 from perffs.kernel.time.lazy import LazyTime
+from perffs.world.task import Cpu
 
 # In engine steps, which take some tens of microseconds each.
 _EFFORT_PER_PIECE = 250
@@ -32,7 +33,7 @@ class Pace:
         if self._generation != time.generation:  # what was learned may no longer hold
             self._span, self._generation = self._world.tick, time.generation
         self._effort_before = self._effort()
-        if not time.coupled and all(engine.unbounded for engine in time.engines):
+        if all(map(self._is_unbounded, self._world.cpus)):
             return target
         return min(target, self._world.now + self._span)
 
@@ -40,15 +41,26 @@ class Pace:
         """Bring every CPU up to now. Other calls may be made wherever this yields."""
         world, paused_at = self._world, self._effort_before
         for cpu in world.cpus:
-            self._time.catch_up(cpu)
-            if self._effort() - paused_at > _EFFORT_PER_PAUSE:
-                paused_at = self._effort()
-                yield
+            # In real time a CPU may lag by much more than one piece.
+            span = self._span
+            while lag := world.now - cpu.time.ns:
+                if lag > span and self._is_unbounded(cpu):
+                    span = lag
+                before = self._effort()
+                self._time.run_until(cpu, cpu.time.ns + min(lag, span))
+                if self._effort() - before < _EFFORT_PER_PAUSE // _GROWTH:
+                    span *= _GROWTH
+                if self._effort() - paused_at > _EFFORT_PER_PAUSE:
+                    paused_at = self._effort()
+                    yield
         allowed = _EFFORT_PER_PIECE + _EFFORT_PER_CPU * len(world.cpus)
         if self._effort() - self._effort_before < allowed:
             self._span *= _GROWTH
         else:
             self._span = max(self._span // 2, world.tick // 16)
+
+    def _is_unbounded(self, cpu: Cpu) -> bool:
+        return not self._time.coupled and self._time.engines[cpu.index].unbounded
 
     def _effort(self) -> int:
         stats = self._stats
