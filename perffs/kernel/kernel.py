@@ -183,12 +183,6 @@ class Kernel:
         """Rises with every call that opens, changes or closes an event."""
         return self._core.time.event_generation
 
-    @property
-    def samples_by_frequency(self) -> bool:
-        """Such samples cost work each, so they should not be left to pile up."""
-        engines = self._core.time.engines
-        return any(sampler.frequency for one in engines for sampler in one.scheduler.samplers)
-
     # Drivers
 
     def register_pmu(self, pmu: Pmu) -> None:
