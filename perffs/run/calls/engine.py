@@ -93,7 +93,8 @@ def _before_mmap(session: Session, call: Call) -> Answer:
 def _before_open(session: Session, call: Call) -> Answer:
     pid, cpu = call.integer(1), call.integer(2)
     of_cpu = pid == -1 or call.args[4] & c.FLAG_PID_CGROUP
-    _hold(session, _on_cpu(session, cpu) if of_cpu else [pid or call.tid])
+    tid = 0 if of_cpu else session.pids.global_id(call.tid, pid) or call.tid
+    _hold(session, _on_cpu(session, cpu) if of_cpu else [tid])
     return PASS
 
 
