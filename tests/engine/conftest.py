@@ -50,3 +50,19 @@ def program(engine, tmp_path_factory):
         return built[name, flags]
 
     return compile_once
+
+
+@pytest.fixture
+def record(tmp_path):
+    """Run perf record, and return these fields of each sample."""
+
+    def samples(options, *command, fields="sym", flags=()):
+        data = tmp_path / "perf.data"
+        done = executed(
+            *flags, "--", "perf", "record", "-qN", "-o", data, *options.split(), *command
+        )
+        samples.printed, samples.data = done.stdout, data
+        text = run("perf", "script", "-i", data, "-F", f"ip,{fields}").stdout
+        return [one.split() for one in text.strip().split("\n\n" if "-g" in options else "\n")]
+
+    return samples

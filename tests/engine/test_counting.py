@@ -93,6 +93,18 @@ def test_the_models_and_the_clock(program):
     assert {line.running for line in lines} == {cycles // 2}  # at 2,000 MHz
 
 
+def test_the_caches_are_the_machines(program, tmp_path):
+    machine = tmp_path / "roomy.toml"
+    levels = [(1, "data", 32 << 10), (2, "unified", 32 << 20)]
+    tables = [
+        f'[[cache]]\nlevel={n}\ntype="{kind}"\nsize={size}\nways=8' for n, kind, size in levels
+    ]
+    machine.write_text("\n".join(['extends = "generic"', *tables]))
+    command = [program("work.c", "-static"), "misses", "1"]
+    (misses,) = values("cache-misses", *command, flags=["--machine", machine])
+    assert 0 < misses - (16 << 20) // 64 < 1000  # only the first pass
+
+
 def test_multiplexed_counts_repeat_with_any_address_randomisation(program):
     events = f"{MODELLED},branches,L1-dcache-loads,task-clock"
     command = [program("work.c"), "misses", "3000000"]

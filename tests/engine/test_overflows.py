@@ -10,22 +10,6 @@ from tests.engine.conftest import executed
 from tests.support.commands import run
 
 
-@pytest.fixture
-def record(tmp_path):
-    """Run perf record, and return these fields of each sample."""
-
-    def samples(options, *command, fields="sym", flags=()):
-        data = tmp_path / "perf.data"
-        done = executed(
-            *flags, "--", "perf", "record", "-qN", "-o", data, *options.split(), *command
-        )
-        samples.printed, samples.data = done.stdout, data
-        text = run("perf", "script", "-i", data, "-F", f"ip,{fields}").stdout
-        return [one.split() for one in text.strip().split("\n\n" if "-g" in options else "\n")]
-
-    return samples
-
-
 def numbers(done):
     return [list(map(int, line.split())) for line in done.stdout.splitlines()]
 
@@ -114,6 +98,20 @@ def test_a_period_can_change_while_the_thread_runs(program):
     # The gap in between is the part of the old period that had run, and a whole new one.
     assert [gap for gap, length in runs if length > 1] == [70_001, 30_001]
     assert len(runs) <= 3
+
+
+def test_cpuid_names_the_machine(program):
+    done = executed("--machine", "intel-skylake", "--", program("monitor.c"), "cpuid")
+    assert numbers(done) == [[85, 4]]
+
+
+def test_rdpmc_is_exact(program):
+    (first, _), (second, to_read), (third, _) = numbers(
+        executed("--machine", "intel-skylake", "--", program("monitor.c"), "rdpmc")
+    )
+    assert (second - first, third - second) == (2000, 2000)
+    assert 2000 < first < 2050
+    assert 0 < to_read < 50
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def open_event(session: Session, call: Call) -> Answer:
         recorder.opened(file)
     call.details["event"] = descriptor.slot.name
     if session.options.executed:
-        call.details["counts"] = session.family.observer(Executor).origin(file.source)
+        call.details["counts"] = session.family.observer(Executor).sources.origin(file.source)
     return number
 
 

@@ -8,7 +8,7 @@ from perffs.run.engine import entry
 from perffs.run.engine.policy import Policy
 from perffs.run.engine.processor import Processors
 from perffs.run.engine.runner import EngineRunner
-from perffs.run.engine.sources import origin_of
+from perffs.run.engine.sources import Sources
 from perffs.run.session import Session
 from perffs.run.threads.thread import Thread
 from perffs.run.trap.observer import Observer
@@ -29,6 +29,7 @@ class Executor(Observer):
 
     def __init__(self, session: Session, engine: Path) -> None:
         self.engine_fd = os.open(engine, os.O_RDONLY)
+        self.sources = Sources(session.world.machine, session.system.drivers)
         self._session = session
         self._threads = session.threads.by_tid
         self._policy = Policy(session.system.options.executed_in)
@@ -46,10 +47,6 @@ class Executor(Observer):
         for runner in filter(None, map(runner_of, list(self._threads.values()))):
             runner.post_if_changed()
 
-    def origin(self, source: str) -> str:
-        """Of an event's counts, for a program that runs under the engine."""
-        return origin_of(source, self._processors.kinds)
-
     def _is_engine(self, tid: int) -> bool:
         try:
             return os.path.samestat(os.stat(f"/proc/{tid}/exe"), os.fstat(self.engine_fd))
@@ -57,7 +54,7 @@ class Executor(Observer):
             return False
 
     def take_over(self, thread: Thread, path: str) -> EngineRunner:
-        runner = EngineRunner(thread, path, self._processors, self._is_engine)
+        runner = EngineRunner(thread, path, self.sources, self._processors, self._is_engine)
         thread.run_under(runner)
         return runner
 

@@ -1,7 +1,10 @@
 """The machine's CPUs, as the engine is to model them."""
 
+from collections.abc import Sequence
+
+from perffs.config.caches import Cache, caches_of
+from perffs.machine import cpuid
 from perffs.run.engine import protocol
-from perffs.run.engine.sources import kinds_by_source
 from perffs.world.task import Cpu
 from perffs.world.world import World
 
@@ -11,9 +14,29 @@ LL_MISS_CYCLES = 100
 BRANCH_MISS_CYCLES = 15
 
 
+def _for_data(caches: Sequence[Cache]) -> list[Cache]:
+    return [cache for cache in caches if cache.type != "instruction"]
+
+
+def _first_level(cache: Cache) -> protocol.Cache:
+    """The engine finds a set by masking, so any other factor of their number goes to the ways."""
+    sets = cache.sets & -cache.sets
+    return protocol.Cache(sets, cache.ways * cache.sets // sets, L1_MISS_CYCLES)
+
+
+def _last_level(cache: Cache, line_size: int) -> protocol.Cache:
+    """In lines of the first level's size."""
+    sets = max(1, cache.size // (cache.ways * line_size))
+    return protocol.Cache(sets, cache.ways, LL_MISS_CYCLES)
+
+
+def _leaf(row: cpuid.Leaf) -> protocol.Leaf:
+    subleaf = protocol.ANY_SUBLEAF if row.subleaf is None else row.subleaf
+    return protocol.Leaf(row.leaf, subleaf, row.values, row.masks)
+
+
 class Processors:
     def __init__(self, world: World) -> None:
-        self.kinds = kinds_by_source(world.machine)
         self._world = world
         self._by_cpu: dict[Cpu, protocol.Processor] = {}
 
@@ -23,9 +46,15 @@ class Processors:
         return self._by_cpu[cpu]
 
     def _describe(self, cpu: Cpu) -> protocol.Processor:
+        machine, cpus = self._world.machine, self._world.cpus
+        caches = _for_data(machine.caches_of(cpu.index, len(cpus))) or _for_data(caches_of((), 0))
+        line_size = caches[0].line_size
+        leaves = tuple(map(_leaf, cpuid.leaves(machine, cpus, cpu)))
         return protocol.Processor(
-            line_bits=6,
-            l1=(64, 8, L1_MISS_CYCLES),
-            ll=(8192, 16, LL_MISS_CYCLES),
+            line_bits=line_size.bit_length() - 1,
+            l1=_first_level(caches[0]),
+            ll=_last_level(caches[-1], line_size),
             branch_miss_cycles=BRANCH_MISS_CYCLES,
+            leaf_count=len(leaves),
+            leaves=leaves,
         )

@@ -137,7 +137,13 @@ class Processor(ctypes.Structure):
 
 
 class Branch(ctypes.Structure):
-    _fields_ = (("source", _Word), ("target", _Word), ("kind", _Word), ("mispredicted", _Word))
+    _fields_ = (
+        ("source", _Word),
+        ("target", _Word),
+        ("kind", _Word),
+        ("mispredicted", _Word),
+        ("cycles", _Word),  # one for each instruction since the branch before it
+    )
 
 
 class Record(ctypes.Structure):

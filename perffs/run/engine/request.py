@@ -15,7 +15,7 @@ _WITH_REGISTERS = c.SAMPLE_REGS_USER | c.SAMPLE_REGS_INTR | c.SAMPLE_STACK_USER
 def needs_of(kernel: Kernel, task: Task, workload: ExecutedWorkload) -> Request:
     """What to count and to record. The models are slow, so they run only if an event needs them."""
     events = [event for event in kernel.events_seeing(task) if event.id]  # the watchdog has none
-    measured = (workload.kind_of(event.source, event.detail.accesses) for event in events)
+    measured = (workload.sources.kind(event.source, event.detail.accesses) for event in events)
     kinds = [kind for kind in measured if kind is not None]
     if any(event.source in CLOCKS for event in events):
         kinds.append(Kind.CYCLES)
@@ -47,7 +47,9 @@ def needs_of(kernel: Kernel, task: Task, workload: ExecutedWorkload) -> Request:
 def alarms_for(outlook: Outlook, workload: ExecutedWorkload, *, batched: bool) -> tuple[Alarm, ...]:
     alarms = []
     for source, accesses, after, period in outlook.overflows:
-        if (kind := workload.kind_of(source, accesses)) is not None and after < protocol.FARTHEST:
+        if (
+            kind := workload.sources.kind(source, accesses)
+        ) is not None and after < protocol.FARTHEST:
             repeats = batched and period < protocol.FARTHEST
             alarms.append(Alarm(kind, workload.counts[kind] + after, period if repeats else 0))
     if outlook.cpu_time is not None:
@@ -65,7 +67,7 @@ def counters_of(kernel: Kernel, task: Task, workload: ExecutedWorkload) -> tuple
     for event in kernel.events_on(task):
         if not event.has_ring or event.attr.exclude_user or not (shown := event.user_counter):
             continue
-        if (kind := workload.kind_of(event.source, event.detail.accesses)) is not None:
+        if (kind := workload.sources.kind(event.source, event.detail.accesses)) is not None:
             number, value, mask = shown
             counters.append(Counter(number, kind, (value - workload.counts[kind]) & mask, mask))
     return tuple(counters[: protocol.COUNTERS])

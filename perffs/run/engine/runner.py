@@ -8,6 +8,7 @@ from perffs.run.engine import request
 from perffs.run.engine.mappings import programs_own
 from perffs.run.engine.processor import Processors
 from perffs.run.engine.slot import Request, Slot
+from perffs.run.engine.sources import Sources
 from perffs.run.engine.workload import ExecutedWorkload
 from perffs.run.threads.thread import Thread
 from perffs.world.memory import Mapping
@@ -20,7 +21,12 @@ class EngineRunner:
     """It has no slot from the thread's exec or birth until the engine's HELLO."""
 
     def __init__(
-        self, thread: Thread, path: str, processors: Processors, is_engine: Callable[[int], bool]
+        self,
+        thread: Thread,
+        path: str,
+        sources: Sources,
+        processors: Processors,
+        is_engine: Callable[[int], bool],
     ) -> None:
         self.thread = thread
         self.path = path  # of the program
@@ -31,7 +37,7 @@ class EngineRunner:
         self._processors = processors
         self._is_engine = is_engine
         self._workload = ExecutedWorkload(
-            self._task, processors.kinds, self._world.machine.cpu.mhz, self._world.now
+            self._task, sources, self._world.machine.cpu.mhz, self._world.now
         )
         self._cpu = self._task.cpu
         self._needs = Request()

@@ -69,6 +69,7 @@ class Branch(NamedTuple):
     target: int
     kind: int
     mispredicted: int
+    cycles: int
 
 
 class Record:

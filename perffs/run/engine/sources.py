@@ -9,7 +9,9 @@ from collections.abc import Mapping
 
 from perffs.config.machine import Machine
 from perffs.config.pmus import CoreSpec
+from perffs.pmu.base import Driver
 from perffs.run.engine.protocol import Kind
+from perffs.world.activity import LATENCY, AccessFilter, Level
 
 CLOCKS = ("task-clock", "cpu-clock")  # they follow from the cycles
 
@@ -35,6 +37,13 @@ _GENERIC = {
     "LLC-load-misses": Kind.LL_LOAD_MISSES,
     "LLC-store-misses": Kind.LL_STORE_MISSES,
 }
+
+# The loads that find their data at a level, or beyond it.
+_LOADS_FROM = (
+    (Level.L1, Kind.LOADS),
+    (Level.L3, Kind.L1_LOAD_MISSES),
+    (Level.RAM, Kind.LL_LOAD_MISSES),
+)
 
 _INTEL = {
     0x0100: Kind.INSTRUCTIONS,  # INST_RETIRED.ANY, the first fixed counter
@@ -105,18 +114,43 @@ def _codes(machine: Machine, pmu: CoreSpec) -> dict[int, Kind]:
     return _INTEL_COVE if machine.cpu.model in _COVE_MODELS else _INTEL_CORE
 
 
-def kinds_by_source(machine: Machine) -> dict[str, Kind]:
-    kinds = dict(_GENERIC)
-    for pmu in machine.pmu:
-        if isinstance(pmu, CoreSpec):
-            for code, kind in _codes(machine, pmu).items():
-                kinds[f"{pmu.name}/config={code:#x}/"] = kind
-    return kinds
+class Sources:
+    """Of one machine."""
 
+    def __init__(self, machine: Machine, drivers: Mapping[str, Driver]) -> None:
+        self._drivers = drivers
+        self._kinds: dict[str, Kind | None] = dict(_GENERIC)
+        for pmu in machine.pmu:
+            if isinstance(pmu, CoreSpec):
+                for code, kind in _codes(machine, pmu).items():
+                    self._kinds[f"{pmu.name}/config={code:#x}/"] = kind
 
-def origin_of(source: str, kinds: Mapping[str, Kind]) -> str:
-    """For people: where a count comes from."""
-    kind = Kind.CYCLES if source in CLOCKS else kinds.get(source)
-    if kind is None:
-        return "rate"
-    return "executed" if kind < Kind.BRANCH_MISSES else "modelled"
+    def counts(self, source: str) -> bool:
+        return self.kind(source) is not None
+
+    def kind(self, source: str, accesses: AccessFilter | None = None) -> Kind | None:
+        """None if the engine does not count the event, or if no access can pass its filter."""
+        if source not in self._kinds:
+            self._kinds[source] = self._inherited(source)
+        kind = self._kinds[source]
+        if kind is None or not accesses:
+            return kind
+        if accesses.from_memory:
+            return Kind.LL_MISSES
+        if kind is not Kind.LOADS:
+            return kind
+        slow_enough = (one for level, one in _LOADS_FROM if LATENCY[level] > accesses.slower_than)
+        return next(slow_enough, None)
+
+    def _inherited(self, source: str) -> Kind | None:
+        """An event that would take another's rate counts as that one, as ibs_op does cycles."""
+        driver = self._drivers.get(source.partition("/")[0])
+        keys = driver.rate_keys(source) if driver else ()
+        return next((kind for key in keys if (kind := self._kinds.get(key)) is not None), None)
+
+    def origin(self, source: str) -> str:
+        """For people: where a count comes from."""
+        kind = Kind.CYCLES if source in CLOCKS else self.kind(source)
+        if kind is None:
+            return "rate"
+        return "executed" if kind < Kind.BRANCH_MISSES else "modelled"

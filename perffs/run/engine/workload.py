@@ -1,13 +1,13 @@
 """The workload of a thread that runs under the engine: what its slot says that it did."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from perffs.abi.branches import BranchKind
+from perffs.abi.branches import MAX_CYCLES, BranchKind
 from perffs.run.engine import protocol
 from perffs.run.engine.protocol import KINDS, Kind
 from perffs.run.engine.slot import Counts, Record, Slot
-from perffs.run.engine.sources import origin_of
-from perffs.world.activity import LATENCY, Access, AccessFilter, Branch, Level
+from perffs.run.engine.sources import Sources
+from perffs.world.activity import Access, AccessFilter, Branch, Level
 from perffs.world.task import Task
 from perffs.world.workload import USER, Location, Locator, Modes, Stretch
 
@@ -61,11 +61,11 @@ class Batch:
         self._span = 0
 
     def count(self, source: str, accesses: AccessFilter | None) -> int:
-        kind = self._workload.kind_of(source, accesses)
+        kind = self._workload.sources.kind(source, accesses)
         return 0 if kind is None else self._after[kind] - self._before[kind]
 
     def locate(self, source: str, accesses: AccessFilter | None, events: range) -> list[Location]:
-        kind = self._workload.kind_of(source, accesses)
+        kind = self._workload.sources.kind(source, accesses)
         assert kind is not None
         records, before = iter(self.records), self._before[kind]
         record = next(records, None)
@@ -99,8 +99,8 @@ class Batch:
             location = location._replace(access=access)
         if head.branch_count:
             branches = tuple(
-                Branch(source, target, BranchKind(kind), bool(mispredicted))
-                for source, target, kind, mispredicted in record.branches(head)
+                Branch(source, target, BranchKind(kind), bool(missed), min(cycles, MAX_CYCLES))
+                for source, target, kind, missed, cycles in record.branches(head)
             )
             location = location._replace(branches=branches)
         return location
@@ -111,8 +111,8 @@ class ExecutedWorkload:
 
     when_asleep = "a real thread, which counts the instructions that it runs"
 
-    def __init__(self, task: Task, kinds: Mapping[str, Kind], mhz: int, now: int) -> None:
-        self._kinds = kinds  # by source
+    def __init__(self, task: Task, sources: Sources, mhz: int, now: int) -> None:
+        self.sources = sources
         self.clock = Clock(mhz)
         self.counts: Counts = [0] * KINDS  # as far as they have been collected
         self.wants_registers = self.wants_accesses = False  # in the locations of samples
@@ -125,15 +125,6 @@ class ExecutedWorkload:
     def now(self) -> int:
         """By its own clock."""
         return self.clock.ns(self.counts[Kind.CYCLES])
-
-    def kind_of(self, source: str, accesses: AccessFilter | None) -> Kind | None:
-        """What an event counts, if the engine does. A threshold of latency leaves only misses."""
-        kind = self._kinds.get(source)
-        if kind is not Kind.LOADS or not accesses:
-            return kind
-        if accesses.from_memory or accesses.slower_than >= LATENCY[Level.L3]:
-            return Kind.LL_LOAD_MISSES
-        return Kind.L1_LOAD_MISSES if accesses.slower_than >= LATENCY[Level.L1] else kind
 
     def collect(self, slot: Slot, now: int, *, takes_time: bool) -> Batch | None:
         """Unless it `takes_time`, the task gets its time from the simulated run queue."""
@@ -152,10 +143,10 @@ class ExecutedWorkload:
     # For the kernel
 
     def rate(self, source: str) -> int | None:
-        return 0 if source in self._kinds else self._task.model.rate(source)
+        return 0 if self.sources.counts(source) else self._task.model.rate(source)
 
     def origin(self, source: str) -> str:
-        return origin_of(source, self._kinds)
+        return self.sources.origin(source)
 
     def share(self, modes: Modes) -> int:
         return self._task.model.share(modes)

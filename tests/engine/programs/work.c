@@ -54,6 +54,35 @@ KEEP void gamble(void)
     }
 }
 
+/* Two ways into one function, taken in turn. */
+KEEP void leaf(void)
+{
+    SPIN(3);
+}
+
+KEEP void by_left(void)
+{
+    leaf();
+    __asm__ volatile("");
+}
+
+KEEP void by_right(void)
+{
+    leaf();
+    __asm__ volatile("");
+}
+
+/* Eight times as large as the first-level cache, and in the file since it is initialised. */
+volatile long table[1 << 15] = {1};
+
+KEEP long walk(void)
+{
+    long sum = 0;
+    for (long at = 0; at < rounds; at++)
+        sum += table[at * 8 % (1 << 15)];
+    return sum;
+}
+
 static void jit(void)
 {
     static const unsigned char loop[] = {0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3}; /* dec, jnz, ret */
@@ -93,6 +122,13 @@ int main(int argc, char **argv)
         heavy();
         stride();
         gamble();
+    } else if (!strcmp(what, "calls")) {
+        for (long round = 0; round < rounds; round++) {
+            by_left();
+            by_right();
+        }
+    } else if (!strcmp(what, "walk")) {
+        walk();
     } else if (!strcmp(what, "jit")) {
         jit();
     } else if (!strcmp(what, "avx512")) {

@@ -1,4 +1,5 @@
 #include "branches.h"
+#include "counts.h"
 
 Branches *branches;
 
@@ -20,15 +21,18 @@ static BranchKind kind_of(Kinds kinds)
     return kinds & BIT(INDIRECT) ? BRANCH_IND : BRANCH_UNCOND;
 }
 
-void branches_note(Addr source, Addr target, Kinds kinds)
+void branches_note(Addr source, Addr target, Kinds kinds, ULong unsettled)
 {
-    Branch branch = {source, target, kind_of(kinds), (kinds & BIT(BRANCH_MISSES)) != 0};
+    Branch branch = {source, target, kind_of(kinds), (kinds & BIT(BRANCH_MISSES)) != 0, 0};
     if (branches->is_call_stack && branch.kind == BRANCH_RET) {
         if (branches->depth) {
             branches->depth--;
             branches->top--;
         }
     } else if (BIT(branch.kind) & branches->filter) {
+        ULong now = counts_of(INSTRUCTIONS) + unsettled;
+        branch.cycles = now - branches->noted_at;
+        branches->noted_at = now;
         branches->entries[branches->top++ % MOST_BRANCHES] = branch;
         branches->depth += branches->depth < MOST_BRANCHES;
     }

@@ -7,8 +7,9 @@
 typedef struct {
     ULong filter; /* a set of BranchKinds */
     Bool is_call_stack;
-    ULong top;   /* the next entry, modulo their number */
-    ULong depth; /* how many are valid */
+    ULong top;      /* the next entry, modulo their number */
+    ULong depth;    /* how many are valid */
+    ULong noted_at; /* the thread's count of instructions at the latest */
     Branch entries[MOST_BRANCHES];
 } Branches;
 
@@ -17,8 +18,9 @@ extern Branches *branches;
 
 void branches_configure(Branches *stack, const Request *request);
 
-/* Translated code calls this, with the kinds that the branch counted as. */
-void branches_note(Addr source, Addr target, Kinds kinds);
+/* Translated code calls this, with the kinds that the branch counted as. `unsettled` instructions,
+ * up to and with the branch, are not yet in the counts. */
+void branches_note(Addr source, Addr target, Kinds kinds, ULong unsettled);
 
 /* Copies them, the latest first. Returns how many. */
 ULong branches_copy(const Branches *stack, Branch *into);

@@ -25,6 +25,7 @@ extern void guest_amd64_spechelper(void);
 extern void guest_amd64_state_requires_precise_mem_exns(void);
 extern void VG_(poll_signals)(ThreadId tid);
 extern void VG_(discard_translations)(Addr start, ULong length, const HChar *who);
+extern SysRes VG_(am_mmap_anon_float_valgrind)(SizeT length);
 extern SysRes VG_(am_shared_mmap_file_float_valgrind)(SizeT length, UInt prot, Int fd, Off64T at);
 extern Int VG_(cl_cmdline_fd);
 extern Int VG_(cl_auxv_fd);

@@ -136,7 +136,8 @@ static IRDirty *remember_branch(Translation *t, Addr ip, IRExpr *target, Kinds k
                                 IRExpr *misses)
 {
     IRExpr *all_kinds = compute(t->out, Iop_Or64, word(kinds), misses);
-    return CALL(t->out, branches_note, mkIRExprVec_3(word(ip), target, all_kinds));
+    IRExpr *unsettled = word(t->owed[INSTRUCTIONS] + 1);
+    return CALL(t->out, branches_note, mkIRExprVec_4(word(ip), target, all_kinds, unsettled));
 }
 
 static void before_conditional(Translation *t, const Instruction *branch, const IRStmt *exit)

@@ -5,9 +5,18 @@ Model *model;
 Processor processor;
 Backlog backlog = {.end = backlog.entries};
 
+static SizeT bytes_for(const Cache *cache)
+{
+    return VG_PGROUNDUP(cache->sets * cache->ways * sizeof(ULong));
+}
+
+/* A mapping, so that a large cache costs only the pages that are used. */
 static ULong *new_cache(const Cache *cache)
 {
-    return VG_(calloc)("perffs.cache", cache->sets * cache->ways, sizeof(ULong));
+    SysRes mapped = VG_(am_mmap_anon_float_valgrind)(bytes_for(cache));
+    if (sr_isError(mapped))
+        VG_(tool_panic)("there is no memory for a thread's caches");
+    return (ULong *)sr_Res(mapped);
 }
 
 Model *model_new(void)
@@ -22,8 +31,8 @@ Model *model_new(void)
 void model_free(Model *old)
 {
     VG_(free)(old->recent);
-    VG_(free)(old->l1);
-    VG_(free)(old->ll);
+    VG_(am_munmap_valgrind)((Addr)old->l1, bytes_for(&processor.l1));
+    VG_(am_munmap_valgrind)((Addr)old->ll, bytes_for(&processor.ll));
     VG_(free)(old);
 }
 
