@@ -7,6 +7,7 @@ from perffs.kernel.history import Crowding, Mark, Shortfall
 from perffs.kernel.naming import generic_name
 from perffs.kernel.pmu import Pmu
 from perffs.text import U64, format_cpu_list
+from perffs.world.activity import Detail
 
 _MOST_NAMES = 6
 
@@ -46,6 +47,9 @@ class Past(NamedTuple):
     lost: int
     throttles: int
     unread: int  # bytes
+    truncations: int  # of its trace
+    padding: int  # the bytes that stood in for a trace
+    not_seen: Detail  # what its samples of real tasks left empty
     why: str | None  # it did not run all the time
     marks: tuple[Mark, ...]
 
@@ -86,6 +90,9 @@ def past_of(event: Event) -> Past:
         lost=event.lost,
         throttles=history.throttles,
         unread=history.unread + (event.ring.unread if event.ring and event.mmap_count else 0),
+        truncations=history.truncations,
+        padding=history.padding,
+        not_seen=history.not_seen,
         why=_why(event, totals),
         marks=tuple(history.marks or ()),
     )

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from perffs import limits
 from perffs.abi import constants as c
+from perffs.world.activity import NO_DETAIL
 from perffs.world.world import World
 
 if TYPE_CHECKING:
@@ -96,6 +97,8 @@ class History:
         self.samples = 0
         self.throttles = 0
         self.truncations = 0  # times that its AUX area was full
+        self.padding = 0  # the bytes that stood in for a trace
+        self.not_seen = NO_DETAIL  # what samples of a real task should have had, and left empty
         self.unread = 0  # bytes that were in its ring when that was unmapped
         self.marks: Marks | None = None  # only if someone wants a picture
 

@@ -22,7 +22,11 @@ def findings(events: Sequence[Past]) -> tuple[Finding, ...]:
         peers[_kind(event)].append(event)
     alike: dict[tuple[str, Level, str], list[Finding]] = defaultdict(list)
     for event in events:
-        for finding in (*_of_reads(event, peers[_kind(event)]), *_of_records(event)):
+        for finding in (
+            *_of_reads(event, peers[_kind(event)]),
+            *_of_records(event),
+            *_invented(event),
+        ):
             alike[finding.kind, finding.level, finding.event].append(finding)
     merged = [_merged(group) for group in alike.values()]
     return tuple(sorted(merged, key=lambda finding: finding.level != "error"))
@@ -80,11 +84,27 @@ def _unscaled(event: Past, read: ShortRead) -> Finding:
     return Finding(kind="unscaled", level="error", event=event.perf_name, text=text)
 
 
+def _invented(event: Past) -> Iterator[Finding]:
+    """What a tool may have taken for the program's own behaviour."""
+    texts = []
+    if event.not_seen.branches:
+        texts.append("the branch stacks of its samples are empty")
+    if event.not_seen.accesses:
+        texts.append("its samples have no addr, weight or data_src, and their raw data is invented")
+    if texts:
+        texts.append("a real task has true ones only in the events that --counts executed counts")
+    if event.padding:
+        texts.append("its trace is padding, and says nothing of what ran")
+    if texts:
+        yield Finding(kind="invented", level="note", event=event.perf_name, text="; ".join(texts))
+
+
 def _of_records(event: Past) -> Iterator[Finding]:
     for kind, amount, text in (
         ("lost", event.lost, "records were lost: {:,}"),
         ("unread", event.unread, "{:,} bytes of records were still in its ring at the end"),
         ("throttled", event.throttles, "times that its sampling was throttled: {:,}"),
+        ("truncated", event.truncations, "times that its AUX area was full: {:,}"),
     ):
         if amount:
             yield Finding(kind=kind, level="note", event=event.perf_name, text=text.format(amount))

@@ -66,8 +66,9 @@ class Plan:
         self._plans = plans
         self._sampler = sampler
         sites = task.workload.sites(sampler.modes)
-        if isinstance(sites, Choices) and (detail := event.pmu.detail(event)) != NO_DETAIL:
-            sites = task.model.in_detail(sites, detail)
+        self._detail = event.pmu.detail(event)
+        if isinstance(sites, Choices) and self._detail != NO_DETAIL:
+            sites = task.model.in_detail(sites, self._detail)
         self._sites = sites
         self._reads = bool(event.attr.sample_type & c.INSTANT_FIELDS)
         self._templates: dict[int, bytes] = {}  # by choice
@@ -104,6 +105,7 @@ class Plan:
         location = self._sites.locate(runtime, self._sampler.modes)
         if location is None:
             return None
+        self.event.history.not_seen = self._detail
         if location.time is not None:
             time = location.time
         return self.record_at(location, time, period), time

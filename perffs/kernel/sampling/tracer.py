@@ -73,7 +73,7 @@ class Tracer:
 
     def advance(self, elapsed: int) -> None:
         length, self._fraction = divmod(self._fraction + self.rate * elapsed, UNIT)
-        self._write(length)
+        self.event.history.padding += self._write(length)
 
     def feed(self, data: bytes, cpu: Cpu) -> int:
         """Write these bytes now, in transactions of their own. Returns how many found room."""
