@@ -52,6 +52,7 @@ class ArmPmu(CorePmu):
     spec: ArmSpec
     generic_rule = "armpmu_map_hw_event"
     cache_rule = "armpmu_map_cache_event"
+    event_rule = "validate_group"
 
     def __init__(self, spec: ArmSpec, platform: Platform) -> None:
         super().__init__(spec, platform)
@@ -69,12 +70,11 @@ class ArmPmu(CorePmu):
 
     def advertised(self) -> dict[str, Raw]:
         present = {attr.config for attr in self.strings().encoded().values()}
-        return {
-            name: (code, 0)
-            for name, codes in _GENERIC.items()
-            for code in reversed(codes)
-            if code in present
-        }
+        generic = {}
+        for name, codes in _GENERIC.items():
+            if usable := [code for code in codes if code in present]:
+                generic[name] = (usable[0], 0)
+        return generic
 
     def config1(self, attr: Attr) -> int:
         """`long` and `rdpmc` do not change what is counted."""

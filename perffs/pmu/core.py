@@ -33,9 +33,12 @@ class CorePmu(CounterPmu):
         self.cpus = None if spec.cpus is None else covered_cpus(self.world, spec, spec.cpus)
         self.extended_type = self.cpus is not None or self.type == c.TYPE_RAW
         self.generic = self._generic_codes()
-        # Several generic events may share a code. Its rate goes by the name that perf lists first.
-        ranked = sorted(self.generic.items(), reverse=True)
-        self._names = {self._raw_source(*raw): GENERIC_NAMES[event] for event, raw in ranked if raw}
+        # A raw event with the code of a generic one has that one's rate. Where several generic
+        # events share a code, the name is that of the first.
+        self._names: dict[str, str] = {}
+        for event, raw in sorted(self.generic.items()):
+            if raw:
+                self._names.setdefault(self._raw_source(*raw), GENERIC_NAMES[event])
 
     def advertised(self) -> dict[str, Raw]:
         """The generic events that the aliases imply."""

@@ -23,7 +23,9 @@ from perffs.world.task import Cpu
 
 class CounterPmu(Driver):
     spec: CountersSpec
-    group_rule = "validate_group"  # the function in Linux that refuses a group
+    # The functions in Linux that refuse an event which no counter can take, and a group.
+    event_rule: str | None = None
+    group_rule = "validate_group"
 
     def __init__(self, spec: CountersSpec, platform: Platform) -> None:
         super().__init__(spec, platform)
@@ -50,9 +52,12 @@ class CounterPmu(Driver):
         return self.need_of(self.code(event.attr), event)
 
     def need_of(self, code: int, event: Event[Need]) -> Need:
-        """x86_get_event_constraints: the first constraint that matches, and does not narrow."""
+        """x86_get_event_constraints: the first constraint that matches gives the counters.
+
+        Those before it that match and say `narrows` each take away the counters they do not list.
+        """
         attr = event.attr
-        within = -1  # every counter
+        within = ~0  # every counter
         need = Need(self.general)
         for constraint in self.spec.constraints:
             if not constraint.selects(code, attr.precise_ip):
@@ -95,7 +100,7 @@ class CounterPmu(Driver):
             attr = event.attr
             precisely = f" with precise_ip={attr.precise_ip}" if attr.precise_ip else ""
             reason = f"{self.name} has no counter that can count config {self.code(attr):#x}"
-            raise invalid(reason + precisely, rule="validate_event")
+            raise invalid(reason + precisely, rule=self.event_rule)
 
     def needs_leader(self, event: Event[Need]) -> bool:
         return event.hw.is_metric

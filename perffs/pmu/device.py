@@ -27,9 +27,10 @@ class DevicePmu(BoxPmu):
     collectors: Collectors
     domain = "socket"
     init_rule: str | None = None  # the name of its event_init in Linux
+    overlooked_excludes: tuple[str, ...] = ()  # bits that are accepted, and change nothing
 
     def refuse_excludes(self, attr: Attr) -> None:
-        if excludes := attr.excludes():
+        if excludes := [bit for bit in attr.excludes() if bit not in self.overlooked_excludes]:
             whole = f"{self.name} counts for a whole {self.domain}"
             raise invalid(f"{whole}, so it cannot honour {excludes[0]}", rule="perf_try_init_event")
 

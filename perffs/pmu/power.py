@@ -50,7 +50,7 @@ def _threshold_is_valid(code: int) -> bool:
 
 class PowerPmu(RecordingPmu):
     spec: CpuSpec
-    generic_rule = group_rule = _INIT
+    generic_rule = event_rule = group_rule = _INIT
     cache_rule = "hw_perf_cache_event"
 
     def __init__(self, spec: CpuSpec, platform: Platform) -> None:

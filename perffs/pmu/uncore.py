@@ -35,6 +35,11 @@ class IntelUncorePmu(UncorePmu):
     init_rule = "uncore_pmu_event_init"
     group_rule = "uncore_validate_group"
 
+    def __init__(self, spec: UncoreSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
+        if not self.release.has("intel.uncore_refuses_exclude_guest"):
+            self.overlooked_excludes = ("exclude_host", "exclude_guest")
+
     def need(self, event: Event[Need]) -> Need:
         config = event.attr.config
         if config == 0xFF:
@@ -52,4 +57,13 @@ class IntelUncorePmu(UncorePmu):
 class AmdUncorePmu(UncorePmu):
     init_rule = "amd_uncore_event_init"
     group_rule = "amd_uncore_group_valid"
-    interrupts = False
+
+    def __init__(self, spec: UncoreSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
+        # Before it declared that it has none, the driver refused sampling itself, with EINVAL.
+        self.interrupts = not self.release.has("amd.uncore_no_interrupt")
+
+    def check_group(self, event: Event[Need]) -> None:
+        """Without this check, a group that is too large opens, and never runs."""
+        if self.release.has("amd.uncore_validates_groups"):
+            super().check_group(event)

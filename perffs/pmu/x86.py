@@ -19,6 +19,7 @@ class X86Pmu(RecordingPmu):
     spec: CpuSpec
     generic_rule = "x86_setup_perfctr"
     cache_rule = "set_ext_hw_attr"
+    event_rule = "validate_event"
 
     def __init__(self, spec: CpuSpec, platform: Platform) -> None:
         super().__init__(spec, platform)
@@ -38,10 +39,11 @@ class X86Pmu(RecordingPmu):
         if attr.precise_ip > self.max_precise:
             reason = f"precise_ip {attr.precise_ip} is above the {self.max_precise} of {self.name}"
             raise unsupported(reason, rule)
-        if attr.precise_ip and not attr.sample_period:
+        is_precise_counter = attr.precise_ip and not attr.sample_period
+        if is_precise_counter and self.release.has("x86.precise_needs_sampling"):
             raise invalid("precise_ip needs a sampling event", rule=rule)
         self.check_branch_stack(attr)
-        if attr.sample_period and not attr.freq:
+        if attr.sample_period:
             self._check_period(attr, attr.sample_period, rule)
         self._check_xmm(attr, rule)
         self._check_config1(attr)
@@ -90,14 +92,18 @@ class X86Pmu(RecordingPmu):
         return max(periods, default=1)
 
     def _check_period(self, attr: Attr, period: int, rule: str) -> None:
+        """Older kernels hold a frequency to the minimum too, as if it were a period."""
+        if attr.freq and self.release.has("period.exempts_frequency"):
+            return
         if period < (least := self.min_period(attr)):
-            reason = f"on {self.name}, this event's period must be at least {least}, not {period}"
+            what = f"frequency, in Linux {self.release.name}," if attr.freq else "period"
+            reason = f"on {self.name}, this event's {what} must be at least {least}, not {period}"
             raise invalid(reason, rule=rule)
 
     def first_period(self, event: Event[Need]) -> int:
         return self.min_period(event.attr)
 
     def checked_period(self, event: Event[Need], value: int) -> int:
-        if not event.attr.freq and self.release.has("period.asks_driver"):
+        if self.release.has("period.asks_driver"):
             self._check_period(event.attr, value, "x86_pmu_check_period")
         return value

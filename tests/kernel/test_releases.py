@@ -9,7 +9,7 @@ import pytest
 from perffs.abi import constants as c
 from perffs.abi.releases import FEATURES, RELEASES
 from tests.kernel.programs import DATA, Program
-from tests.machines.support import OPENS, outcome
+from tests.machines.support import OPENS, fill_group, group_outcome, outcome
 from tests.support.commands import REPO
 from tests.support.machine import fails_with
 
@@ -41,6 +41,9 @@ def release(boot):
         ("generic", "cycles inherit sample_type=read,tid", "6.6", EINVAL, "6.12", OPENS),
         ("generic", f"{USER} sample_type=callchain", "6.12", OPENS, "6.12.122", EACCES),
         ("generic", f"{USER} text_poke", "6.18", OPENS, "6.12.122", EACCES),
+        ("intel-skylake", "cycles:p", "3.10", OPENS, "4.18", EINVAL),
+        ("intel-hybrid", "cycles:ppp sample_freq=99", "6.6", EINVAL, "6.12", OPENS),
+        ("intel-hybrid", "cycles:ppp sample_freq=128", "6.6", OPENS, "6.18", OPENS),
         ("arm-neoverse", "cycles exclude_idle", "3.10", EPERM, "4.18", EOPNOTSUPP),
         ("arm-neoverse", "r3 config1=3", "5.15", OPENS, "6.1", EOPNOTSUPP),
         ("arm-biglittle", "armv8_pmuv3_0/cycles/", "6.1", ENOENT, "6.6", OPENS),
@@ -50,6 +53,40 @@ def release(boot):
 def test_opening(release, machine, request_, before, then, after, now):
     assert outcome(release(before, machine=machine), f"{request_} pid=100") == then
     assert outcome(release(after, machine=machine), f"{request_} pid=100") == now
+
+
+@pytest.mark.parametrize(
+    ("machine", "request_", "before", "then", "after", "now"),
+    [
+        ("intel-skylake", "uncore_imc_0/event=4/ exclude_guest", "4.18", OPENS, "5.4", EINVAL),
+        ("intel-skylake", "uncore_imc_0/event=4/ exclude_hv", "4.18", EINVAL, "5.4", EINVAL),
+        ("amd-zen4", f"amd_l3/event=4/ {SAMPLING}", "5.4", EINVAL, "5.10", EOPNOTSUPP),
+    ],
+)
+def test_opening_an_uncore_event(release, machine, request_, before, then, after, now):
+    assert outcome(release(before, machine=machine), f"{request_} cpu=0") == then
+    assert outcome(release(after, machine=machine), f"{request_} cpu=0") == now
+
+
+def test_amds_uncore_once_took_a_group_that_could_never_run(release):
+    five = ["amd_umc_0/event=1/"] * 5
+    box = release("6.6", machine="amd-zen4")
+    leader, *_ = fill_group(box, *five)
+
+    box.advance("20ms")
+
+    assert leader.ms() == (20, 0)
+    assert group_outcome(release("6.12.122", machine="amd-zen4"), *five) == EINVAL
+
+
+def test_the_period_ioctl_once_held_a_frequency_to_the_minimum_period(release):
+    request = "cycles:ppp pid=100 sample_freq=1000"
+    old, new = (release(name, machine="intel-hybrid").open(request) for name in ("6.6", "6.12"))
+
+    new.ctl("period", 99)
+
+    with fails_with(EINVAL, "frequency, in Linux 6.6, must be at least 128"):
+        old.ctl("period", 99)
 
 
 @pytest.mark.parametrize(
