@@ -58,6 +58,7 @@ class Front:
 
 
 def _stand_for_the_program(daemon: int, awaited: list[int]) -> NoReturn:
+    heard: set[int] = set()  # since the job last went on
     while True:
         info = signal.sigwaitinfo(awaited)
         if info.si_signo == signal.SIGCHLD:
@@ -66,8 +67,15 @@ def _stand_for_the_program(daemon: int, awaited: list[int]) -> NoReturn:
                 end_as(status)
         elif info.si_pid != daemon:
             if info.si_signo not in _ORDERS:
+                heard.add(info.si_signo)
                 os.kill(daemon, info.si_signo)
         elif stop := _ORDERS.get(info.si_signo):
-            signal.raise_signal(stop)
-            mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, [stop])
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            # A shell takes SIGTSTP for the user's Ctrl-Z, and abandons the loop that it is in.
+            _stop(stop if stop in heard else signal.SIGSTOP)
+            heard.clear()
+
+
+def _stop(number: int) -> None:
+    signal.raise_signal(number)
+    mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)

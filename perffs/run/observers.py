@@ -2,7 +2,8 @@
 
 from perffs.run.calls.debuggers import Debuggers
 from perffs.run.calls.detour import Detour
-from perffs.run.calls.interrupted import InterruptedSleeps, InterruptedTraps
+from perffs.run.calls.dumpable import Dumpability
+from perffs.run.calls.interrupted import InterruptedSleeps, InterruptedTraps, PostponedSignals
 from perffs.run.calls.passing import EventsInFlight
 from perffs.run.calls.ring import DataPageFaults
 from perffs.run.engine.executor import Executor, Heirs
@@ -16,11 +17,13 @@ def observers_for(session: Session, executor: Executor | None) -> list[Observer]
         session.low_descriptors,  # first, since it takes its marks out of the registers
         Detour(),
         Debuggers(session),
+        PostponedSignals(),
         InterruptedTraps(session),
         InterruptedSleeps(),
         EventsInFlight(session),
         DataPageFaults(session),
         session.pids,
+        Dumpability(),
         *([executor] if executor else []),
         TaskFollower(session),  # late, so that another can hide an exec from the machine
         *([Heirs(session, executor)] if executor else []),

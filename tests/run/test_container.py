@@ -10,7 +10,7 @@ import pytest
 
 from tests.run.conftest import NOBODY
 from tests.run.reports import profile, record_counts, values
-from tests.run.test_against_linux import outcomes
+from tests.run.test_against_linux import outcomes, probe_as_expected
 from tests.run.test_other_clients import papi_cycles, scrapes_of_node_exporter
 from tests.support.commands import REPO, require
 from tests.support.manual import check_python
@@ -64,26 +64,17 @@ def test_perf_record_finds_true_addresses_and_callers(anyone):
     assert "perffs" not in done.stderr
 
 
-def test_the_probe_prints_what_it_prints_anywhere_else(me):
-    expected = outcomes((me.public / "probe.txt").read_text())
-    expected["open_size_written_back"] = "result=E2BIG size=136"  # the simulated release's
-
-    assert outcomes(confined(me).run(me.perffs[0], me.public / "probe.py").stdout) == expected
-
-
 AS_NOBODY = ("setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups")
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
 
 
 @as_root
 def test_a_program_that_changes_its_user_is_served_as_before(me, public_python):
-    expected = outcomes((me.public / "probe.txt").read_text())
-    expected["open_size_written_back"] = "result=E2BIG size=136"  # the simulated release's
     job = f"cat /sys/devices/system/cpu/online >&2; {public_python} {me.public}/probe.py"
 
     done = confined(me).run("--uid", 0, "--", *AS_NOBODY, "sh", "-c", job)
 
-    assert (outcomes(done.stdout), done.stderr) == (expected, "0-3\n")
+    assert (outcomes(done.stdout), done.stderr) == (probe_as_expected(me.public), "0-3\n")
 
 
 def test_a_process_that_is_not_dumpable_is_told_why_it_can_open_no_event(me):

@@ -21,7 +21,7 @@ def with_capability(name):
         (USER, ""),
         (with_capability("perfmon"), "cpu kernel undumpable"),
         (with_capability("ipc_lock"), "ring"),
-        (["--bounding-set=-all"], "undumpable"),  # Linux refuses this too; see docs/run.md
+        (["--bounding-set=-all"], ""),
     ],
     ids=["root", "user", "CAP_PERFMON", "CAP_IPC_LOCK", "root with no capability"],
 )

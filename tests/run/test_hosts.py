@@ -5,14 +5,57 @@ import sys
 import pytest
 
 from tests.run.reports import values
+from tests.run.test_against_linux import outcomes, probe_as_expected
+from tests.run.test_container import confined
 from tests.support.commands import require
 
 STAT = ("--step", "1s", "--", "perf", "stat", "-x,", "-e")
+
+# The hosts that the manual names: whether each is a default container, and what else it lacks, in
+# the words of clients/restricted.c.
+HOSTS = {
+    "this host": (False, None),
+    "no pidfd_getfd or process_vm_readv": (False, "pidfd_getfd,process_vm"),
+    "Ubuntu 24.04": (False, "namespaces,host-events"),
+    "no ptrace": (False, "ptrace"),
+    "Docker": (True, None),
+    "Docker 20.10 on Linux 5.10": (True, "process_vm,killable-waits"),
+}
+# Without ptrace, the probe's cases that look straight after a fork, an exec, an exit or an mmap
+NOTICED_LATE = {
+    *("exec_enables", "inherit_adds_children", "poll_after_exit"),
+    *("record_fork", "record_exit", "record_mmap", "record_mmap2"),
+}
+
+
+def run_on(host, user, *command):
+    in_a_container, lacking = HOSTS[host]
+    return (confined(user) if in_a_container else user).run("--", *command, without=lacking)
 
 
 @pytest.fixture(autouse=True)
 def _perf():
     require("perf")
+
+
+@pytest.mark.parametrize("host", list(HOSTS)[1:])  # the other tests are of this one
+def test_the_probe_and_perf_work_on_every_host(me, host):
+    script = f"""
+        {sys.executable} {me.public}/probe.py > probed
+        perf stat -x, -e task-clock:u {me.public}/split 50
+        perf record -q -N --no-bpf-event -o data -e cycles:u {me.public}/split 150
+    """
+
+    done = run_on(host, me, "sh", "-ec", script)
+
+    printed, expected = outcomes((me.home / "probed").read_text()), probe_as_expected(me.public)
+    late = NOTICED_LATE if host == "no ptrace" else set()
+    assert {name: printed[name] for name in expected if name not in late} == {
+        name: outcome for name, outcome in expected.items() if name not in late
+    }
+    assert float(values(done)[0]) > 0
+    assert "heavy" in me.native("perf", "script", "-i", "data", "-F", "ip,sym").stdout
+    assert done.stderr.count("perffs") == (host == "no ptrace"), done.stderr
 
 
 def test_counting_needs_no_host_events(anyone):

@@ -110,9 +110,12 @@ def test_the_terminal_passes_through_with_job_control(me):
             shell.kill()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTSTP, signal.SIGSTOP])
-def test_a_program_that_stops_itself_stops_the_job(me, stop):
-    with me.start("sh", "-c", f"kill -{int(stop)} $$; echo woken", process_group=0) as process:
+@pytest.mark.parametrize(
+    ("kill", "stop"),
+    [("-TSTP 0", signal.SIGTSTP), ("-TSTP $$", signal.SIGSTOP), ("-STOP $$", signal.SIGSTOP)],
+)
+def test_a_program_that_stops_itself_stops_the_job(me, kill, stop):
+    with me.start("sh", "-c", f"kill {kill}; echo woken", process_group=0) as process:
         assert os.WSTOPSIG(os.waitpid(process.pid, os.WUNTRACED)[1]) == stop
 
         os.killpg(process.pid, signal.SIGCONT)

@@ -12,6 +12,7 @@ from perffs.host.arch import HOST
 from perffs.host.memory import ProcessMemory
 from perffs.kernel import Caller, Capability, EventFile, NotFound, OutOfReach, Owner
 from perffs.run.calls import credentials
+from perffs.run.calls.dumpable import Dumpability
 from perffs.run.descriptors.shared_ring import SharedRing
 from perffs.run.pid_namespaces import NO_THREAD
 from perffs.run.session import Session
@@ -97,7 +98,8 @@ class ThreadCaller(Caller):
         return tid
 
     def finds_dumpable(self, task: Task) -> bool:
-        return not task.real or credentials.is_dumpable(task.tid)
+        dumpability = self._session.family.observer(Dumpability)
+        return not task.real or dumpability.is_dumpable(task.pid, task.tid)
 
     @property
     def pid_namespace(self) -> Mapping[int, int] | None:

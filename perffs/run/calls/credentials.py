@@ -27,11 +27,3 @@ def capabilities(tid: int) -> int:
         # It has given nothing up. What our container withholds, the simulated machine does not.
         held |= _ALL & ~int(ours["CapBnd"], 16)
     return held
-
-
-def is_dumpable(tid: int) -> bool:
-    """If it is not, its files in /proc belong to root and no longer to its user."""
-    try:
-        return os.stat(f"/proc/{tid}/status").st_uid == os.stat(f"/proc/{tid}").st_uid
-    except OSError:
-        return True

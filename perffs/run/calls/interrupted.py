@@ -21,13 +21,46 @@ from perffs.run.calls.paths import names_a_fifo
 from perffs.run.calls.table import sleeps_for
 from perffs.run.calls.trap import Sleeps
 from perffs.run.session import Session
+from perffs.run.trap import seccomp
 from perffs.run.trap.observer import Observer
 from perffs.run.trap.tracee import LastCall, Tracee
+from perffs.text import U64
 
 _TIMEOUT_AT = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}  # in milliseconds
 _WRITES = ("write", "writev", "pwrite64", "pwritev", "pwritev2", "sendmsg")
 _F_OFD_SETLKW = 38
 _PROMPT_IOCTLS = (termios.FIONREAD, termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX)
+
+
+class PostponedSignals(Observer):
+    """Before Linux 5.19, a signal ends the wait even once the daemon has taken the call.
+
+    Only a caller that still waits can be given a descriptor, so under a fast timer it might never
+    get one. Once such a call has been interrupted, signals are blocked until it returns.
+    """
+
+    def __init__(self) -> None:
+        names = () if seccomp.can_wait_killably() else ("perf_event_open", HOST.spare_call, "mmap")
+        self._calls = {HOST.calls[name] for name in names}
+        self._masks: dict[Tracee, int] = {}
+
+    def at_signal(self, tracee: Tracee, number: int) -> None:
+        call = tracee.last_call() if self._calls else None
+        if call and call.number in self._calls and call.result == -ptrace.ERESTARTSYS:
+            self._masks.setdefault(tracee, ptrace.signal_mask(tracee.tid))
+            ptrace.set_signal_mask(tracee.tid, U64)  # the signal in hand goes back to the queue
+            tracee.watch_calls(self)
+
+    def at_call_exit(self, tracee: Tracee) -> None:
+        if tracee in self._masks:
+            tracee.call_watchers.discard(self)
+            ptrace.set_signal_mask(tracee.tid, self._masks.pop(tracee))
+
+    def before_giving_way(self, tracee: Tracee) -> None:
+        self.at_call_exit(tracee)
+
+    def at_exit(self, tracee: Tracee) -> None:
+        self._masks.pop(tracee, None)
 
 
 class InterruptedTraps(Observer):

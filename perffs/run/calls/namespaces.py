@@ -22,7 +22,7 @@ def _change_namespaces(session: Session, call: Call) -> Answer:
         elif made.result == 0:
             session.world.set_namespaces(thread.task, namespaces_of(call.tid))
 
-    tracee.when_stopped(afterwards)
+    tracee.after_call(afterwards)
     return PASS
 
 

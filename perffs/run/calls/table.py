@@ -11,6 +11,7 @@ from perffs.run.calls import (
     control,
     debuggers,
     detour,
+    dumpable,
     engine,
     file,
     ioctl,
@@ -37,6 +38,7 @@ _MODULES = (
     ring,
     wait,
     passing,
+    dumpable,
     task,
     namespaces,
 )

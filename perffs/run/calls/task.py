@@ -16,9 +16,16 @@ from perffs.text import decode, format_cpu_list
 from perffs.tree.nodes import finish
 
 _NAME_BYTES = 15
+_PRCTLS = (
+    syscalls.PR_SET_NAME,
+    syscalls.PR_TASK_PERF_EVENTS_DISABLE,
+    syscalls.PR_TASK_PERF_EVENTS_ENABLE,
+)
 
 
 def _prctl(session: Session, call: Call) -> Answer:
+    if call.integer(0) not in _PRCTLS:
+        return PASS  # another module has trapped it
     if not (thread := session.threads.by_tid.get(call.tid)):
         return PASS if call.integer(0) == syscalls.PR_SET_NAME else 0
     session.daemon.set_time()
@@ -107,14 +114,9 @@ def _ptrace(session: Session, call: Call) -> Answer:
 
 
 def traps(options: FilterOptions) -> list[Trap]:
-    prctls = (
-        syscalls.PR_SET_NAME,
-        syscalls.PR_TASK_PERF_EVENTS_DISABLE,
-        syscalls.PR_TASK_PERF_EVENTS_ENABLE,
-    )
     attaching = (syscalls.PTRACE_TRACEME, syscalls.PTRACE_ATTACH, syscalls.PTRACE_SEIZE)
     return [
-        Trap("prctl", seccomp.if_among(0, *prctls), _prctl),
+        Trap("prctl", seccomp.if_among(0, *_PRCTLS), _prctl),
         Trap("mmap", seccomp.if_bits(2, mmap.PROT_EXEC, mmap.PROT_EXEC), _map_code),
         Trap("sched_setaffinity", seccomp.ALWAYS, _set_affinity),
         Trap("sched_getaffinity", seccomp.ALWAYS, _get_affinity),

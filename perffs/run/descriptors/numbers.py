@@ -32,7 +32,7 @@ class Numbers:
     ) -> int | AtStop:
         """Closes ours."""
         try:
-            if self._may_choose(call):
+            if may_choose := self._may_choose(call):
                 if (number := self._install_high(call, ours, close_on_exec)) is not None:
                     return number
                 if not call.tracee:
@@ -43,6 +43,9 @@ class Numbers:
         finally:
             os.close(ours)
         if lowest >= self._first_fd or not call.tracee:
+            return lowest
+        if may_choose:  # and there was no high number to be had
+            self._low.watch(call.tracee.pid, descriptor)
             return lowest
         return AtStop(lambda tracee: self.move_up(tracee, descriptor, lowest, close_on_exec))
 

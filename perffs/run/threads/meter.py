@@ -118,7 +118,7 @@ class HostMeter:
             self._count_faults(needs)
         if not needs.modes or not self._clock.realtime:
             self._ticks = None
-            if self.workload.kernel_share:
+            if self.workload.kernel_share and self._task.alive:
                 self.workload.kernel_share = 0
                 self._world.set_workload(self._task, self._task.workload)
         elif not self._ticks:

@@ -19,6 +19,8 @@ _ALL_SIGNALS = 2**64 - 1
 _HIGHEST_ERRNO = 4095
 _RED_ZONE_BYTES = 128
 _VDSO_BYTES = 1 << 14
+_RESTARTS = (ptrace.ERESTARTSYS, ptrace.ERESTARTNOINTR)
+_REPEATING = "a watcher of calls, for `after_call`"
 
 
 class Stop(Enum):
@@ -58,6 +60,26 @@ class Tracee:
         self.actions.append(action)
         if self.stop is Stop.NONE:
             ptrace.interrupt(self.tid)
+
+    def after_call(self, action: Callable[[], object]) -> None:
+        """Act once the host has made the trapped call that the thread waits in.
+
+        Before Linux 5.19, asking for the stop can end that wait. The action is then dropped, and
+        the handler asks again as the call is repeated. By then its calls are watched, so it stops
+        without being interrupted.
+        """
+
+        def unless_repeated() -> None:
+            if (call := self.last_call()) and -call.result in _RESTARTS:
+                self.call_watchers.add(_REPEATING)
+            else:
+                self.call_watchers.discard(_REPEATING)
+                action()
+
+        if _REPEATING in self.call_watchers:
+            self.actions.append(unless_repeated)
+        else:
+            self.when_stopped(unless_repeated)
 
     def watch_calls(self, watcher: object) -> None:
         """Report its system calls until the watcher is discarded from `call_watchers`."""

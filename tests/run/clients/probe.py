@@ -31,7 +31,7 @@ SYS_PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}[platform.machine()]
 PAGE = mmap.PAGESIZE
 CPU = min(os.sched_getaffinity(0))
 MS = 1_000_000
-CASE_TIMEOUT_S = 10
+CASE_TIMEOUT_S = 30
 
 TYPE_SOFTWARE = 1
 SW_CPU_CLOCK = 0

@@ -1,0 +1,297 @@
+"""Cases in the manner of probe.py, on events as descriptors. The tests compare them with Linux."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import resource
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+import probe as p
+from more import eager_tracker, in_thread, unmap
+from probe import MS, PAGE, Child, Ring, attempt, case, event, rename, show
+
+p.CASES.clear()
+
+SYS_PIDFD_OPEN, SYS_PIDFD_GETFD = 434, 438
+
+
+def limit_to(most):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def all_the_events():
+    fds = []
+    with contextlib.suppress(OSError):
+        while True:
+            fds.append(event())
+    return fds
+
+
+def with_a_second_thread():
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+
+def ending_of(work):
+    if not (pid := os.fork()):
+        work()
+        os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def wakes(epoll):
+    rename("wake")
+    return [bool(epoll.poll(5)), bool(epoll.poll(0))]
+
+
+# Numbers
+
+
+@case
+def events_fill_the_limit():
+    limit_to(540)
+    for _ in range(480):  # a low event costs several round trips, and a few are enough
+        os.open(os.devnull, os.O_RDONLY)
+    fds = all_the_events()
+    return show(events=len(fds), first=p.advances(fds[0]), last=p.advances(fds[-1]))
+
+
+@case
+def events_fill_a_lowered_limit_with_threads():
+    with_a_second_thread()
+    limit_to(40)
+    fds, read = all_the_events(), []
+    in_thread(lambda: read.extend(len(os.read(fd, 8)) for fd in fds))
+    return show(events=len(fds), read=sum(read), ring=attempt(Ring, fds[-1]))
+
+
+@case
+def a_low_event_takes_every_call():
+    limit_to(64)
+    fd, ring = eager_tracker()
+    copy = os.dup(fd)
+    os.close(fd)
+    rename("wake")
+    return show(
+        selected=[bool(select.select([copy], [], [], 0)[0]) for _ in range(2)],
+        records=ring.drain(),
+        again=Ring(copy).word(p.DATA_HEAD) == ring.word(p.DATA_HEAD),
+        write=attempt(os.write, copy, b"x"),
+        flags=fcntl.fcntl(copy, fcntl.F_GETFL) & os.O_ACCMODE,
+    )
+
+
+@case
+def a_low_event_survives_exec():
+    os.dup2(event(), 7)
+    reader = [sys.executable, "-S", "-c", "import os; print(len(os.read(7, 8)))"]
+    return subprocess.run(reader, pass_fds=[7], capture_output=True, text=True).stdout.strip()
+
+
+@case
+def an_event_never_replaces_another_threads_file():
+    for _ in range(510):
+        os.open(os.devnull, os.O_RDONLY)
+    files = []
+
+    def open_files():
+        for _ in range(200):
+            files.append(os.open(os.devnull, os.O_WRONLY))
+            time.sleep(0.00003)
+
+    opener = threading.Thread(target=open_files)
+    opener.start()
+    events = [event() for _ in range(100)]
+    opener.join()
+    return show(shared=set(files) & set(events), writes={attempt(os.write, f, b"x") for f in files})
+
+
+@case
+def duplicates_keep_their_flags_with_threads():
+    with_a_second_thread()
+    fd = event(flags=p.FLAG_FD_CLOEXEC)
+    copies = [fd, event(), p.libc("dup", fd), fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 700)]
+    return show(
+        inheritable=[os.get_inheritable(copy) for copy in copies],
+        open=len(os.listdir("/proc/self/fd")),
+        negative=attempt(fcntl.fcntl, fd, fcntl.F_DUPFD, -1),
+    )
+
+
+# Passing
+
+
+@case
+def passed_from_a_process_that_has_gone():
+    ours, theirs = socket.socketpair()
+    target = os.getpid()
+    Child(lambda: socket.send_fds(theirs, [b"."], [0, event(pid=target, period=MS)])).finish()
+    other, fd = socket.recv_fds(ours, 1, 2, socket.MSG_CMSG_CLOEXEC)[1]
+    return show(other=other, advances=p.advances(fd), ring=attempt(Ring, fd))
+
+
+@case
+def passed_to_a_process_that_already_waits():
+    ours, theirs = socket.socketpair()
+    if not (pid := os.fork()):
+        os._exit(len(os.read(socket.recv_fds(theirs, 1, 1)[1][0], 8)))
+    time.sleep(0.05)
+    socket.send_fds(ours, [b"."], [event()])
+    return show(read=os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+@case
+def taken_with_pidfd_getfd():
+    try:
+        myself = p.libc("syscall", SYS_PIDFD_OPEN, os.getpid(), 0)
+        fd = p.libc("syscall", SYS_PIDFD_GETFD, myself, event(), 0)
+    except PermissionError:
+        fd = event()  # the host forbids it
+    return show(advances=p.advances(fd))
+
+
+# Rings
+
+
+@case
+def a_forked_child_has_no_ring():
+    fd = event(period=MS)
+    ring = Ring(fd, 8)
+    ending = ending_of(lambda: ring.word(0))
+    child = Child()
+    unmap(ring)
+    other_size = attempt(Ring, fd, 16)
+    child.finish()
+    return show(ending=ending, other_size=other_size)
+
+
+@case
+def data_pages_cannot_be_written():
+    def write(offset, **options):
+        ctypes.c_uint64.from_address(Ring(event(), **options).address + offset).value = 0
+
+    return show(
+        control=ending_of(lambda: write(p.DATA_TAIL)),
+        data=ending_of(lambda: write(PAGE)),
+        read_only=ending_of(lambda: write(PAGE, writable=False)),
+    )
+
+
+@case
+def a_mapped_event_cannot_seek():
+    def after_mmap(call, *arguments):
+        Ring(fd := event())
+        return attempt(call, fd, *arguments), p.advances(fd)
+
+    return show(lseek=after_mmap(os.lseek, 0, 0), pread=after_mmap(os.pread, 8, 0))
+
+
+@case
+def epoll_before_mmap():
+    fd, epoll = p.tracker(p.COMM | p.WATERMARK, wakeup=1), select.epoll()
+    epoll.register(fd, select.EPOLLIN)
+    Ring(fd)
+    return show(wakes=wakes(epoll), removed=attempt(epoll.unregister, fd))
+
+
+@case
+def epoll_outlives_a_closed_duplicate():
+    (fd, _), epoll = eager_tracker(), select.epoll()
+    epoll.register(fd, select.EPOLLIN)
+    os.dup(fd)
+    os.close(fd)
+    return show(wakes=wakes(epoll))
+
+
+@case
+def epoll_in_a_thread_that_already_waits():
+    (fd, _), epoll, ready = eager_tracker(), select.epoll(), ctypes.create_string_buffer(16)
+    results = []
+
+    def wait():
+        results.append(p.libc("epoll_wait", epoll.fileno(), ctypes.addressof(ready), 1, 5000))
+
+    waiter = threading.Thread(target=wait)
+    waiter.start()
+    time.sleep(0.05)
+    epoll.register(fd, select.EPOLLIN)
+    rename("wake")
+    waiter.join()
+    return show(results=results)
+
+
+# Signals
+
+
+def outcomes_under_a_timer(*calls):
+    """Python's handlers lack SA_RESTART, and calls through ctypes are not retried."""
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    outcomes = {attempt(call) for _ in range(60) for call in calls}
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return sorted(outcomes)
+
+
+@case
+def a_timer_fails_no_open_and_leaks_no_descriptor():
+    def open_and_map():
+        unmap(Ring(fd := event()))
+        os.close(fd)
+
+    before = len(os.listdir("/proc/self/fd"))
+    outcomes = outcomes_under_a_timer(open_and_map)
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    return show(outcomes=outcomes, leaked=len(os.listdir("/proc/self/fd")) - before, mask=blocked)
+
+
+@case
+def a_timer_fails_no_call_of_a_program_without_events():
+    code = fcntl.fcntl(os.open(sys.executable, os.O_RDONLY), fcntl.F_DUPFD, 600)
+    buffer = ctypes.create_string_buffer(128)
+    address = ctypes.addressof(buffer)
+    return show(
+        outcomes=outcomes_under_a_timer(
+            lambda: p.map_pages(code, 1, prot=5, flags=2),
+            lambda: p.libc("read", code, address, 8),
+            lambda: p.libc("lseek", code, 0, 0),
+            lambda: p.libc("sched_getaffinity", 0, 128, address),
+        )
+    )
+
+
+@case
+def a_signal_still_ends_a_true_sleep():
+    empty = fcntl.fcntl(os.pipe()[0], fcntl.F_DUPFD, 600)
+    buffer = ctypes.create_string_buffer(16)
+    address, epoll = ctypes.addressof(buffer), select.epoll()
+    signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+    return show(
+        read=attempt(p.libc, "read", empty, address, 1),
+        poll=attempt(p.libc, "poll", 0, 0, 5000),
+        epoll=attempt(p.libc, "epoll_wait", epoll.fileno(), address, 1, 5000),
+    )
+
+
+@case
+def ignored_signals_neither_end_a_wait_nor_prolong_it_for_ever():
+    waiter, epoll, ready = os.getpid(), select.epoll(), ctypes.create_string_buffer(16)
+    if not (pid := os.fork()):
+        while os.getppid() == waiter:
+            os.kill(waiter, signal.SIGWINCH)
+            time.sleep(0.01)
+        os._exit(0)
+    began = time.monotonic()
+    outcome = attempt(p.libc, "epoll_wait", epoll.fileno(), ctypes.addressof(ready), 1, 100)
+    os.kill(pid, signal.SIGKILL)
+    return show(outcome=outcome, waited=time.monotonic() - began >= 0.099)
+
+
+if __name__ == "__main__":
+    p.main()
