@@ -9,11 +9,12 @@ import click
 
 from perffs.cli.output import json_option, print_json, print_table, styled
 from perffs.errors import PerfError, did_you_mean, quoted
-from perffs.sweep.conditions import CONDITIONS, Condition
+from perffs.report.model import Finding
+from perffs.sweep.conditions import BASELINE, CONDITIONS, Condition
 from perffs.sweep.trial import Row, Sweep
-from perffs.text import NS_PER_S, parse_duration
+from perffs.text import NS_PER_S, parse_duration, printable
 
-_MOST_FINDINGS = 5  # of one row
+_MOST_NAMES = 5  # of the events that share a finding
 
 
 def _chosen(_context: object, _parameter: object, given: Sequence[str]) -> list[Condition]:
@@ -64,21 +65,39 @@ def _print_rows(rows: Sequence[Row]) -> None:
             for row in rows
         ]
     )
+    # A note that the baseline has too says nothing about another condition.
+    usual = {one.kind for row in rows if row.condition == BASELINE for one in row.findings}
     for row in rows:
-        if row.findings or row.status:
+        news = [
+            one
+            for one in row.findings
+            if one.level == "error" or one.kind not in usual or row.condition == BASELINE
+        ]
+        if news or row.status:
             click.echo()
-            _print_details(row)
+            _print_details(row, news)
     failed = [row.condition for row in rows if row.failed]
-    click.echo(f"\nFaults under: {', '.join(failed)}." if failed else "\nNo faults found.")
+    if failed:
+        click.echo(f"\nFaults under: {', '.join(failed)}.")
+    elif any(row.events for row in rows):
+        click.echo("\nNo faults found.")
+    else:
+        click.echo("\nNo faults found, but the command opened no event in any run.")
 
 
-def _print_details(row: Row) -> None:
+def _print_details(row: Row, findings: Sequence[Finding]) -> None:
+    """The first finding of each kind stands for the others."""
     title = styled(row.condition, bold=True, fg="red" if row.failed else None)
     click.echo(f"{title} ({CONDITIONS[row.condition].meaning}): {row.status_text}")
-    for finding in row.findings[:_MOST_FINDINGS]:
-        click.echo(f"  {finding}")
-    if (left_out := len(row.findings) - _MOST_FINDINGS) > 0:
-        click.echo(f"  and {left_out} more")
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        alike.setdefault((finding.level, finding.kind), []).append(finding)
+    for first, *others in alike.values():
+        click.echo(f"  {printable(str(first))}")
+        if others:
+            names = ", ".join(one.event for one in others[:_MOST_NAMES])
+            more = f" and {len(others) - _MOST_NAMES} more" if len(others) > _MOST_NAMES else ""
+            click.echo(f"    likewise {printable(names)}{more}")
     if row.status:
         for line in row.last_words():
             click.echo(f"  | {line}")

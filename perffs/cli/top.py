@@ -18,6 +18,9 @@ from perffs.errors import StartError
 from perffs.report.overview import FILE_NAME, Overview
 
 _MOUNT_GONE = (errno.ENOTCONN, errno.ECONNABORTED, errno.ENOENT)
+_QUIT_KEYS = (b"q", b"Q", b"")
+# By how many pages each key turns: with the letters go the arrows, Page Down and Page Up.
+_PAGE_KEYS = {b" ": 1, b"\x1b[B": 1, b"\x1b[6~": 1, b"b": -1, b"\x1b[A": -1, b"\x1b[5~": -1}
 
 
 def _look(directory: Path) -> Overview:
@@ -34,13 +37,12 @@ def _first_look(directory: Path) -> Overview:
 
 
 @contextlib.contextmanager
-def _keyboard() -> Iterator[Callable[[float], bool]]:
-    """Gives a function that waits so many seconds at most, and tells whether to go on."""
+def _keyboard() -> Iterator[Callable[[float], bytes | None]]:
+    """Gives a function that waits so many seconds at most for a key. End of file is b""."""
     keys = [0] if os.isatty(0) else []
 
-    def pause(seconds: float) -> bool:
-        pressed = select.select(keys, [], [], seconds)[0]
-        return not pressed or os.read(0, 64).lower() not in (b"q", b"")
+    def pause(seconds: float) -> bytes | None:
+        return os.read(0, 64) if select.select(keys, [], [], seconds)[0] else None
 
     settings = termios.tcgetattr(0) if keys else None
     try:
@@ -65,7 +67,7 @@ def _keyboard() -> Iterator[Callable[[float], bool]]:
 def command(directory: Path, once: bool, interval: float) -> None:
     """Watch a mount: who holds each counter, and why the other events wait.
 
-    Looking changes nothing in the machine. Press q to leave.
+    Looking changes nothing in the machine. Space and b turn the page, and q leaves.
 
     \b
     Examples:
@@ -80,7 +82,7 @@ def command(directory: Path, once: bool, interval: float) -> None:
     now, before = _first_look(directory), None
     if once or not sys.stdout.isatty():
         console = Console(width=None if sys.stdout.isatty() else 10_000)
-        for line in screen(now, None, console.width, None):
+        for line in screen(now, None, console.width, None).lines:
             console.print(line)
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the terminal is restored
@@ -90,10 +92,13 @@ def command(directory: Path, once: bool, interval: float) -> None:
         _keyboard() as pause,
         Live(console=console, screen=True, auto_refresh=False) as live,
     ):
+        page = 0
         while True:
-            live.update(Group(*screen(now, before, *console.size)), refresh=True)
-            if not pause(interval):
+            lines, pages = screen(now, before, console.width, console.height, page)
+            live.update(Group(*lines), refresh=True)
+            if (key := pause(interval)) in _QUIT_KEYS:
                 return
+            page = max(0, min(page + _PAGE_KEYS.get(key or b"", 0), pages - 1))
             try:
                 now, before = _look(directory), now
             except OSError as error:

@@ -121,6 +121,7 @@ async def _exactly(
     connection: socket.socket, length: int, wait: Wait, fds: list[int] | None
 ) -> bytearray:
     data = bytearray()
+    piece: bytes | None
     while len(data) < length:
         most = min(length - len(data), _READ_BYTES)
         try:
@@ -130,9 +131,11 @@ async def _exactly(
                 piece, passed, _, _ = socket.recv_fds(connection, most, _MOST_FDS)
                 fds += passed
         except BlockingIOError:
+            piece = None  # whatever ends the wait must not have this error as its context
+        if piece is None:
             await wait(connection, False)
-            continue
-        if not piece:
+        elif piece:
+            data += piece
+        else:
             raise EOFError
-        data += piece
     return data

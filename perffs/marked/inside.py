@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -69,12 +70,13 @@ def _can_tear_down_all() -> bool:
     return pytest.version_tuple >= (8, 2)
 
 
-def run_forked(item: pytest.Item, file: IO[bytes]) -> None:
+def run_forked(item: pytest.Item, file: IO[bytes], alarm: float) -> None:
     """What pytest's process has set up stays, and is that process's to tear down."""
     stack = item.session._setupstate.stack
     del stack[item]
     for finalizers, _ in stack.values():
         finalizers.clear()
+    signal.setitimer(signal.ITIMER_REAL, alarm)
     run(item, file, lines.current_settings())
 
 

@@ -24,6 +24,8 @@ from perffs.pytest_plugin import OWN_BOX
 
 __tracebackhide__ = True
 
+_ALARM_GRACE_SECONDS = 20
+
 
 def run(item: pytest.Item, nextitem: pytest.Item | None) -> None:
     """Stands in for pytest's `pytest_runtest_protocol`."""
@@ -62,6 +64,8 @@ def _options(item: pytest.Item) -> dict[str, Any]:
         if len(mark.args) > 1:
             raise TypeError("the perffs mark takes only the machine by position")
         options |= dict(zip(["machine"], mark.args, strict=False)) | dict(mark.kwargs)
+    if options.get("counts") == "executed" and options.get("step") is None:
+        options.setdefault("clock", "realtime")  # or there would be counts that took no time
     return options
 
 
@@ -111,6 +115,11 @@ def _run_on_a_machine(item: pytest.Item, prepared: pytest.TestReport) -> list[py
 def _start_and_wait(item: pytest.Item, file: IO[bytes], running: contextlib.ExitStack) -> None:
     options = _options(item)
     uid = options.pop("uid", None)
+    # pytest-timeout's alarm goes with the test, so that the traceback shows where it hung.
+    # Here it rings only later, in case the test's process does not obey.
+    alarm, _ = signal.getitimer(signal.ITIMER_REAL)
+    if alarm:
+        signal.setitimer(signal.ITIMER_REAL, alarm + _ALARM_GRACE_SECONDS)
     box = item.stash[OWN_BOX] = running.enter_context(perffs.boot(**options))
     running.callback(item.stash.__delitem__, OWN_BOX)
     keep_closed_events(box)
@@ -120,7 +129,7 @@ def _start_and_wait(item: pytest.Item, file: IO[bytes], running: contextlib.Exit
         if factory := getattr(item, "funcargs", {}).get("tmp_path_factory"):
             factory.getbasetemp()  # it is made on first use, and the fork must not make its own
         status = os.waitstatus_to_exitcode(
-            run_forked(box, partial(inside.run_forked, item, file), item.nodeid, uid)
+            run_forked(box, partial(inside.run_forked, item, file, alarm), item.nodeid, uid)
         )
     if not Outcome.read(file, item.config).finished:
         how = f"exited with {status}" if status >= 0 else f"died of {_signal_name(-status)}"

@@ -6,7 +6,7 @@ the script paints on a canvas, and the page's policy lets no other script run.
 
 import base64
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from html import escape
 from importlib import resources
 
@@ -14,10 +14,11 @@ import msgspec
 
 from perffs.report import text
 from perffs.report.model import Report
-from perffs.report.picture import Picture
-from perffs.text import format_duration, printable
+from perffs.report.picture import Mark, Picture, Span
+from perffs.text import NS_PER_S, printable
 
 _OPEN_CPUS = 8  # the others start folded
+_SUMMARY_EVENTS = 6
 
 
 def _text(value: object) -> str:
@@ -42,42 +43,66 @@ def _events(report: Report) -> str:
     return f'<h2>Events</h2><div class="scroll"><table>{head}{rows}</table></div>{more}'
 
 
-def _lanes(picture: Picture) -> tuple[list[str], dict[int, dict[str, list[list[int]]]]]:
-    """The events' names, and for each CPU and lane its bars: start, end, event and amount."""
-    numbers: dict[str, int] = {}
-    cpus: dict[int, dict[str, list[list[int]]]] = {}
-    held = [(*span, 0) for span in sorted(picture.spans)]
-    for cpu, lane, event, start, end, amount in [*held, *sorted(picture.marks)]:
-        number = numbers.setdefault(printable(event), len(numbers))
-        bar = [start - picture.start, end - picture.start, number, amount]
-        cpus.setdefault(cpu, {}).setdefault(lane, []).append(bar)
-    return list(numbers), cpus
+class _Drawing:
+    """A picture in the script's terms. Events of one perf name share a colour."""
+
+    def __init__(self, picture: Picture) -> None:
+        self._origin = picture.start
+        self.events: dict[str, int] = {}  # each with its number
+        self.names: dict[str, int] = {}
+        # For each CPU and lane, its bars: start, end, event, name and amount.
+        self.cpus: dict[int, dict[str, list[list[int]]]] = {}
+        for span in sorted(picture.spans, key=_by_counter):
+            pmu, _, counter = span.counter.partition(" ")
+            self._add(span, f"{pmu} counter {counter}" if counter.isdigit() else span.counter, 0)
+        for mark in sorted(picture.marks):
+            self._add(mark, mark.kind, mark.amount)
+
+    def _add(self, bar: Span | Mark, lane: str, amount: int) -> None:
+        event = self.events.setdefault(printable(bar.event), len(self.events))
+        name = self.names.setdefault(printable(bar.name), len(self.names))
+        lanes = self.cpus.setdefault(bar.cpu, {})
+        times = [bar.start - self._origin, bar.end - self._origin]
+        lanes.setdefault(lane, []).append([*times, event, name, amount])
+
+    def summary(self, cpu: int) -> str:
+        events = list(self.events)
+        numbers = sorted({bar[2] for bars in self.cpus[cpu].values() for bar in bars})
+        more = f" and {len(numbers) - _SUMMARY_EVENTS} more" * (len(numbers) > _SUMMARY_EVENTS)
+        return ", ".join(events[number] for number in numbers[:_SUMMARY_EVENTS]) + more
+
+
+def _by_counter(span: Span) -> tuple[str, int, str, int]:
+    """Counter 10 comes after counter 9."""
+    return span.counter.partition(" ")[0], len(span.counter), span.counter, span.start
 
 
 def _picture(picture: Picture) -> str:
-    names, cpus = _lanes(picture)
-    if not cpus:
+    drawing = _Drawing(picture)
+    if not drawing.cpus:
         return "<h2>Counters</h2><p>No event held a counter or took a sample.</p>"
-    length = max(1, picture.end - picture.start)
-    data = msgspec.json.encode({"length": length, "names": names, "cpus": cpus}).decode()
+    content = {
+        "length": max(1, picture.end - picture.start),
+        "events": list(drawing.events),
+        "names": list(drawing.names),
+        "cpus": drawing.cpus,
+    }
+    data = msgspec.json.encode(content).decode()
     data = data.replace("<", "\\u003c")  # so that no name can end the element
     partial = "" if picture.complete else " Only the newest changes were kept."
+    legend = "".join(f"<span>{_text(event)}</span> " for event in drawing.events)
     panels = "".join(
         f'<details data-cpu="{cpu}"{" open" if place < _OPEN_CPUS else ""}>'
-        f"<summary>CPU {cpu} <small>{_text(_summary(names, cpus[cpu]))}</small></summary></details>"
-        for place, cpu in enumerate(sorted(cpus))
+        f"<summary>CPU {cpu} <small>{_text(drawing.summary(cpu))}</small></summary></details>"
+        for place, cpu in enumerate(sorted(drawing.cpus))
     )
     return (
-        f"<h2>Counters</h2><p>From {format_duration(picture.start)} of simulated time. Drag to"
-        " move, turn the wheel with Ctrl to zoom, and double-click to see all."
-        f'{partial}</p><div id="picture"><canvas id="axis"></canvas>{panels}</div>'
+        f"<h2>Counters</h2><p>The axis starts at {picture.start / NS_PER_S:.6f} s of simulated"
+        " time. Drag to move, turn the wheel with Ctrl to zoom, and double-click to see all."
+        f'{partial}</p><p id="legend">{legend}</p>'
+        f'<div id="picture"><canvas id="axis"></canvas>{panels}</div>'
         f'<div id="tip" hidden></div><script id="data" type="application/json">{data}</script>'
     )
-
-
-def _summary(names: Sequence[str], lanes: dict[str, list[list[int]]]) -> str:
-    present = list(dict.fromkeys(names[bar[2]] for bars in lanes.values() for bar in bars))
-    return ", ".join(present[:4]) + (f" and {len(present) - 4} more" if len(present) > 4 else "")
 
 
 def as_html(title: str, report: Report, picture: Picture) -> str:

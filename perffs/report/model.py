@@ -60,7 +60,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     events: tuple[EventReport, ...] = ()
     refusals: tuple[RefusalCount, ...] = ()
     findings: tuple[Finding, ...] = ()
-    events_left_out: int = 0  # past the limit; the findings cover them too
+    events_left_out: int = 0  # past the limit; the findings do not cover them
 
     @property
     def errors(self) -> list[Finding]:

@@ -2,7 +2,7 @@
 // sight, so a machine with hundreds of CPUs costs no more than a screenful.
 "use strict";
 
-const LABELS = 130; // pixels for the lanes' names
+const LABELS = 160; // pixels for the lanes' names
 const LANE = 20;
 const MARK_COLOURS = { lost: "#d33", throttled: "#e80" };
 
@@ -49,12 +49,12 @@ function start(data) {
     }
   }
 
-  function paintBar(pen, lane, top, [start, end, number, amount]) {
+  function paintBar(pen, lane, top, [start, end, number, , amount]) {
     const left = Math.max(LABELS, xOf(start));
-    const size = Math.max(amount ? 2 : 0.5, Math.min(xOf(end), LABELS + width()) - left);
+    const size = Math.max(amount ? 2 : 1, Math.min(xOf(end), LABELS + width()) - left);
     pen.fillStyle = MARK_COLOURS[lane] || colourOf(number);
     pen.fillRect(Math.min(left, LABELS + width() - size), top + 1, size, LANE - 2);
-    const label = amount ? `${amount} × ${data.names[number]}` : data.names[number];
+    const label = amount ? `${amount} × ${data.events[number]}` : data.events[number];
     if (size > 24) {
       pen.save();
       pen.beginPath();
@@ -103,9 +103,10 @@ function start(data) {
       || bars.find(([start, end]) => start - slack <= time && time <= end + slack);
     tip.hidden = !bar;
     if (!bar) return;
-    const [start, end, number, amount] = bar;
+    const [start, end, number, name, amount] = bar;
     const what = amount ? `${lane}: ${amount}` : `on ${lane}`;
-    tip.textContent = `${data.names[number]}\n${what}\n${duration(start)} to ${duration(end)}`;
+    const who = `${data.events[number]} (${data.names[name]})`;
+    tip.textContent = `${who}\n${what}\n${duration(start)} to ${duration(end)}`;
     tip.style.left = `${Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 20)}px`;
     tip.style.top = `${event.clientY + 12}px`;
   }
@@ -135,6 +136,9 @@ function start(data) {
   picture.addEventListener("pointerleave", () => { tip.hidden = true; });
   picture.addEventListener("dblclick", () => show(0, data.length));
   addEventListener("resize", paint);
+  document.querySelectorAll("#legend span").forEach((entry, number) => {
+    entry.style.background = colourOf(number);
+  });
   paintAxis();
 }
 

@@ -9,7 +9,8 @@ class Span(NamedTuple):
 
     cpu: int
     counter: str
-    event: str
+    event: str  # as perf spells it
+    name: str  # of its directory under events/
     start: int
     end: int
 
@@ -20,6 +21,7 @@ class Mark(NamedTuple):
     cpu: int
     kind: str
     event: str
+    name: str
     start: int
     end: int
     amount: int

@@ -57,21 +57,27 @@ class Recorder:
         )
 
     def picture(self) -> Picture:
-        """It shows the rivals for the counters too, and starts with the first thing to show."""
+        """It spans the time of the program's own events, and shows their rivals in that time."""
+        pasts = self._pasts()
         spans = [
-            Span(cpu, counter, f"{perf_name} {name}", max(start, self._began), end)
+            Span(cpu, counter, perf_name, name, start, end)
             for cpu, timeline in enumerate(self._kernel.counter_spans())
             for counter, name, perf_name, start, end in timeline
-            if end > self._began
         ]
         marks = [
-            Mark(cpu, kind, f"{past.perf_name} {past.name}", start, end, amount)
-            for past in self._pasts()
+            Mark(cpu, kind, past.perf_name, past.name, start, end, amount)
+            for past in pasts
             for cpu, kind, start, end, amount in past.marks
         ]
-        bars: list[Span | Mark] = [*spans, *marks]
-        start = min((bar.start for bar in bars), default=self._began)
-        end = max((bar.end for bar in bars), default=start)
+        own: list[Span | Mark] = [*(span for span in spans if span.name.startswith("@")), *marks]
+        # If its events never had a counter, the picture shows who did.
+        start = min((bar.start for bar in own), default=self._began)
+        end = max((bar.end for bar in own), default=self._kernel.world.now)
+        spans = [
+            span._replace(start=max(span.start, start), end=min(span.end, end))
+            for span in spans
+            if span.end > start and span.start < end
+        ]
         return Picture(start, end, spans, marks, self._kernel.timeline_is_whole)
 
 

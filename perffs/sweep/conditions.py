@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+BASELINE = "baseline"
 # Limits do not bind root, so the conditions about them are met as an ordinary user.
 _USER = "--uid 1000"
 
@@ -19,13 +20,14 @@ class Condition(NamedTuple):
         return [*shlex.split(self.options), *shared, "--", *shlex.split(self.wrapper), *argv]
 
     def command_line(self, argv: Sequence[str], shared: Sequence[str] = ()) -> str:
-        return shlex.join(["perffs", "run", *self.arguments(argv, shared)])
+        """It gives the row's status, and prints its findings."""
+        return shlex.join(["perffs", "run", "--report", "-", *self.arguments(argv, shared)])
 
 
 CONDITIONS = {
     condition.name: condition
     for condition in (
-        Condition("baseline", "four CPUs with four counters each", ""),
+        Condition(BASELINE, "four CPUs with four counters each", ""),
         Condition("no-pmu", "a virtual machine with no hardware events", "-m vm-no-pmu"),
         Condition("multiplexed", "another tool shares the counters", "--set rivals=flexible"),
         Condition("watchdog", "the NMI watchdog holds one counter", "--watchdog"),

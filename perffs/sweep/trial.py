@@ -31,6 +31,7 @@ class Row(NamedTuple):
     status: int | str  # an exit status, the name of a fatal signal, or HUNG
     findings: Sequence[Finding]
     command: str
+    events: int  # that it opened
     output: str  # the end of what it printed
 
     @property
@@ -95,11 +96,11 @@ class Sweep:
             status = self._status(condition, file, output)
             said = _tail(output)
             report = file.read_bytes() if file.exists() else b""
-        if not report and status != HUNG:
+        if not report and isinstance(status, int):  # a SIGKILL may rightly leave none
             raise StartError(f"{condition.name}: the run failed, with no report:\n{said.strip()}")
-        findings = msgspec.json.decode(report, type=Report).findings if report else ()
+        told = msgspec.json.decode(report, type=Report) if report else Report()
         command = condition.command_line(self._argv, self._shared)
-        return Row(condition.name, status, findings, command, said)
+        return Row(condition.name, status, told.findings, command, len(told.events), said)
 
     def _status(self, condition: Condition, report: Path, output: IO[bytes]) -> int | str:
         perffs = channel.python_calling("perffs.cli")
@@ -110,7 +111,6 @@ class Sweep:
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            env=os.environ | {"PERFFS_CONDITION": condition.name},
             start_new_session=True,
         ) as process:
             self._running.add(process)

@@ -95,3 +95,14 @@ def test_its_context_switches_happen_in_the_kernel(box, uses):
     uses(1, within_ms=1, context_switches=2)
 
     assert (every.value, user.value) == (7, 0)
+
+
+def test_a_picture_shows_every_stretch_in_which_it_held_a_counter(box, uses):
+    event = box.open("cycles pid=200")
+    box.system.tree.slots[event.name].file.keep_marks()
+
+    for _ in range(3):
+        uses(2, within_ms=10)
+
+    spans = box.kernel.counter_spans()[1]
+    assert [(span.start // MS, span.end // MS) for span in spans] == [(8, 10), (18, 20), (28, 30)]

@@ -7,47 +7,13 @@ import pytest
 
 from perffs.abi import constants as c
 from perffs.errors import PerfError
-from perffs.report.recorder import Recorder
 from perffs.report.text import last_line
-from tests.kernel.programs import DATA, Program
+from tests.report.tool import Tool
 from tests.support.machine import MS
 
 TIMES = c.FORMAT_TOTAL_TIME_ENABLED | c.FORMAT_TOTAL_TIME_RUNNING
 BRANCHES = 4
 P_CORE, E_CORE = 0, 20
-
-
-class Tool(Program):
-    """It is task 100, at 1,000 cycles and branches a microsecond, and its door keeps a report."""
-
-    def __init__(self, box, cpu=0):
-        box.spawn(100, comm="app", cpu=cpu, rates={"cycles": 1e9, "branches": 1e9})
-        super().__init__(box)
-        self.box = box
-        self.recorder = Recorder(box.kernel, "app", wants_picture=True)
-
-    def open(self, **fields):
-        fd = super().open(**fields)
-        self.files[fd].set_name(f"@100.{fd - 2}")
-        self.recorder.opened(self.files[fd])
-        return fd
-
-    def read(self, *fds):
-        return [self.files[fd].read_into(self.memory, DATA, 1024) for fd in fds]
-
-    def close(self, fd):
-        self.recorder.closing(self.files[fd])
-        self.files[fd].release()
-
-    def report(self):
-        self.kernel.check_invariants()
-        return self.recorder.report()
-
-    def findings(self):
-        return [(one.kind, one.level, one.event) for one in self.report().findings]
-
-    def type_of(self, pmu):
-        return int(self.box.text(f"sys/devices/{pmu}/type"))
 
 
 @pytest.fixture

@@ -133,4 +133,5 @@ def _only_counts(scheduler: Scheduler) -> bool:
     others_notice = scheduler.cpu.queue or scheduler.cpu_ctx.events
     rotates = any(pmu_ctx.rotate_necessary for pmu_ctx in scheduler.pmu_ctxs())
     records = scheduler.samplers or scheduler.task_ctx.tracers or scheduler.task_ctx.swevents
-    return not (others_notice or rotates or records)
+    is_drawn = any(event.history.marks for event in scheduler.task_ctx.events)
+    return not (others_notice or rotates or records or is_drawn)

@@ -1,0 +1,3 @@
+from tests.sweep.conftest import client
+
+__all__ = ["client"]

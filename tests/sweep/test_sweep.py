@@ -1,0 +1,99 @@
+"""perffs sweep, a few rows at a time. whole_sweeps.py runs every row."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+
+import pytest
+
+from perffs.cli import cli
+from perffs.config.options import Options, load
+from perffs.machine.system import System
+from perffs.sweep.conditions import CONDITIONS
+from tests.support.commands import PERFFS, perffs, run
+from tests.support.processes import ending
+from tests.sweep.rows import PLANTED, findings, sweep
+
+
+@pytest.mark.parametrize(("name", "condition", "status", "found"), PLANTED)
+def test_a_planted_bug_shows_in_its_row(client, tmp_path, name, condition, status, found):
+    exit_status, rows = sweep("--only", condition, "--", client(name), cwd=tmp_path)
+
+    assert (rows[condition]["status"], findings(rows[condition])) == (status, found)
+    assert exit_status == (status != 0 or any(level == "error" for _, level in found))
+
+
+def test_a_refusal_that_the_program_reports_is_no_fault(client):
+    done = perffs("sweep", "--only", "no-pmu,baseline", "--", client("no_pmu", fixed=True))
+
+    lines = done.stdout.splitlines()
+    assert [line.split()[:2] for line in lines[1:3]] == [["baseline", "ok"], ["no-pmu", "exit"]]
+    assert lines[-3:] == ["  | open: No such file or directory", "", "No faults found."]
+
+
+def test_the_command_of_a_row_reproduces_it(client):
+    program = (client("oversized_group"), "an argument's quotes")
+    _, rows = sweep("--only", "watchdog", "--step", "10ms", "--", *program)
+
+    again = run("sh", "-c", rows["watchdog"]["command"])
+
+    assert shlex.split(rows["watchdog"]["command"])[-1] == program[-1]
+    assert f"cycles:u: {rows['watchdog']['findings'][0]['text']}\n" in again.stderr
+
+
+def test_a_hung_command_is_ended_and_reported(tmp_path):
+    hangs = "trap '' TERM; echo $$ > pid; exec sleep 1000"
+
+    status, rows = sweep("--only", "arm", "--timeout", 1, "--", "sh", "-c", hangs, cwd=tmp_path)
+
+    assert (status, rows["arm"]["status"]) == (1, "hung")
+    # It may be gone already or, on a loaded host, not have got as far as writing its pid.
+    with contextlib.suppress(FileNotFoundError, ValueError, ProcessLookupError):
+        pid = int((tmp_path / "pid").read_text())
+        with ending(pid):
+            pass
+
+
+def test_a_command_that_kills_its_whole_group_is_a_row_like_any_other():
+    status, rows = sweep("--only", "baseline", "--", "sh", "-c", "kill -KILL 0")
+
+    assert (status, rows["baseline"]["status"]) == (1, "SIGKILL")
+
+
+def test_an_interrupted_sweep_leaves_no_program(tmp_path):
+    os.mkfifo(tmp_path / "pid")
+    command = [*PERFFS, "sweep", "-j1", "--", "sh", "-c", "echo $$ > pid; exec sleep 1000"]
+
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as sweeping:
+        with ending(int((tmp_path / "pid").read_text())):
+            sweeping.send_signal(signal.SIGTERM)
+        assert sweeping.wait(30) != 0
+
+
+@pytest.mark.parametrize("condition", CONDITIONS.values(), ids=CONDITIONS)
+def test_every_condition_boots(condition):
+    command = cli.get_command(None, "run")
+    given = command.make_context("run", condition.arguments(["true"])).params
+    fields = {name: given.get(name) for name in Options.__struct_fields__}
+
+    system = System(load(Options(**{k: v for k, v in fields.items() if v is not None})))
+
+    assert system.world.online()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--only", "hybird", "--", "true"], 2, "did you mean 'hybrid'?"),
+        (["--timeout", "soon", "--", "true"], 2, "must be a time such as 30s"),
+        ([], 2, "give a command to run"),
+        (["--", "nonesuch"], 127, "cannot run 'nonesuch': command not found"),
+    ],
+)
+def test_a_mistake_is_named(arguments, status, message):
+    done = perffs("sweep", *arguments, check=False)
+
+    assert done.returncode == status
+    assert message in done.stderr
