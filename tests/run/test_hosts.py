@@ -16,6 +16,7 @@ STAT = ("--step", "1s", "--", "perf", "stat", "-x,", "-e")
 HOSTS = {
     "this host": (False, None),
     "no pidfd_getfd or process_vm_readv": (False, "pidfd_getfd,process_vm"),
+    "Linux 5.10": (False, "killable-waits"),
     "Ubuntu 24.04": (False, "namespaces,host-events"),
     "no ptrace": (False, "ptrace"),
     "Docker": (True, None),

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from perffs.abi.words import as_int
 from perffs.errors import PerfError
-from perffs.host import mounts, portable, procfs, ptrace, syscalls
+from perffs.host import mounts, portable, procfs, syscalls
 from perffs.host.arch import HOST
 from perffs.host.build_id import read_build_id
 from perffs.world.memory import AddressSpace, Mapping, parse_mapping, permissions
@@ -41,7 +41,6 @@ class Mappings:
         self._thread = thread
         self._task = thread.task
         self._world = thread.world
-        self._stopping_after_mmap = False
         self._searched_at = -_SEARCH_NS
 
     @property
@@ -108,19 +107,14 @@ class Mappings:
         if meter.senses_mappings and not thread.has_events:
             meter.make_room()
             return
-        if self._stopping_after_mmap:
-            self._stopping_after_mmap = False  # before Linux 5.19, the stop restarts the call
-            self.stale = True
-        elif thread.tracee and (needs.wants.code or needs.wants.data):
-            self._stopping_after_mmap = True
-            thread.tracee.when_stopped(self._after_mmap)
+        if thread.tracee and (needs.wants.code or needs.wants.data):
+            thread.tracee.after_call(self._after_mmap)
         else:
             self.stale = True
 
     def _after_mmap(self) -> None:
         thread = self._thread
         call = thread.tracee.last_call() if thread.tracee else None
-        self._stopping_after_mmap = call is not None and call.result == -ptrace.ERESTARTSYS
         thread.daemon.set_time()
         thread.credit()
         if thread.meter.senses_mappings:
