@@ -96,7 +96,8 @@ def _event_row(event: EventOverview, before: EventOverview | None, wide: bool) -
 
 
 def _place(event: EventOverview) -> str:
-    return f"CPU {event.cpu}" + (f", counter {event.counter}" if event.counter else "")
+    cpu = f"CPU {event.cpu}"
+    return f"on counter {event.counter} of {cpu}" if event.counter else f"on {cpu}"
 
 
 def _reasons(events: Sequence[EventOverview], width: int, room: int) -> list[Text]:

@@ -23,7 +23,9 @@ def perf_name(attr: Attr, pmu: Pmu, source: str) -> str:
     """As evsel__name does, but a raw config that has a name is given by that name."""
     name = generic_name(attr, source)
     names_its_pmu = attr.type == pmu.type or attr.config >> c.PMU_TYPE_SHIFT
-    if name is None:
+    if name is None and (alias := pmu.alias(attr)):
+        name = f"{pmu.name}/{alias}/"
+    elif name is None:
         name = source if "/" in source else f"{pmu.name}/{source or hex(attr.config)}/"
     elif pmu.extended_type and names_its_pmu:
         name = f"{pmu.name}/{name}/"

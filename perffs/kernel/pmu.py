@@ -58,6 +58,10 @@ class Pmu:
         """The key of an event's rate: the same for every spelling, and itself a spelling."""
         raise NotImplementedError
 
+    def alias(self, attr: Attr) -> str | None:
+        """The event's name in this PMU's events/ directory in sysfs, if it has one."""
+        return None
+
     def sees_other_tasks(self, event: Event) -> str | None:
         """What makes the event count for more than its task, so that it needs perf_allow_cpu."""
         return None

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from perffs.abi import constants as c
@@ -126,6 +127,14 @@ class Driver(Pmu):
         return PmuStrings(
             self.type, spec.format, spec.events, self.core, one_of_several, self.max_precise
         )
+
+    def alias(self, attr: Attr) -> str | None:
+        return self._aliases.get(raw_source(self.name, attr))
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        listed = self.strings().encoded()
+        return {raw_source(self.name, attr): name for name, attr in reversed(listed.items())}
 
     def cpu_files(self) -> Mapping[str, Callable[[], str]]:
         """`cpus` or `cpumask` in sysfs, without the newline."""

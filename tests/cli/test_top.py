@@ -32,7 +32,7 @@ def test_it_shows_owners_shares_rings_and_reasons(box):
     shown = lines(look(box), None, 80, 24)
 
     assert shown[3:5] == ["0 app/100 cpu 4/4 0:rival 1:rival 2:rival 3:ring", "1-3 idle cpu 0/4"]
-    assert shown[7] == "ring cycles active 50.4% 25% CPU 0, counter 3"
+    assert shown[7] == "ring cycles active 50.4% 25% on counter 3 of CPU 0"
     assert shown[8].startswith("other branches inactive 49.6% - it is multiplexed out")
     assert " ".join(shown[10:]).endswith("rival (pinned), ring")
 

@@ -209,6 +209,16 @@ def test_refusals_are_counted_and_an_option_that_would_help_is_named(tool):
     assert "--host-events" in last_line(tool.report(), written=False)
 
 
+def test_an_event_that_is_not_generic_goes_by_its_alias(boot):
+    tool = Tool(boot(machine="intel-skylake"))
+    tool.open(pid=-1, cpu=0, type=tool.type_of("power"), config=2)
+    tool.open(type=c.TYPE_RAW, config=0x1234, exclude_kernel=1)
+
+    names = [event.event for event in tool.report().events]
+
+    assert names == ["power/energy-pkg/", "cpu/config=0x1234/u"]
+
+
 def test_the_timeline_names_a_programs_events(tool):
     tool.ioctl(tool.open(config=BRANCHES, exclude_user=1, disabled=1), c.IOC_ENABLE)
     tool.box.advance("1ms")
