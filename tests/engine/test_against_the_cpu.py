@@ -1,5 +1,7 @@
 """The engine alone, against single-stepping on the real CPU."""
 
+import subprocess
+
 import pytest
 
 from perffs.abi.branches import BranchKind
@@ -105,3 +107,13 @@ def test_a_limit_of_cycles_stops_at_the_first_instruction_to_reach_it(engine, ca
 def _done(record):
     head = record.head
     return record.count(Kind.INSTRUCTIONS) + (head.ip == head.registers[IP])
+
+
+def test_long_string_instructions_do_and_count_the_same_with_the_short_cut(engine, program):
+    """With the caches modelled, the engine goes through every round."""
+    path = program("repeats.c", "-static")
+    (short, short_slot), (long, long_slot) = (
+        run_alone(engine, [path], Request(bit_set(kinds))) for kinds in (EXACT, Kind)
+    )
+    assert short.stdout == long.stdout == subprocess.check_output(path)
+    assert short_slot.published()[0][: len(EXACT)] == long_slot.published()[0][: len(EXACT)]

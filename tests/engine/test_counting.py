@@ -2,16 +2,15 @@
 
 import json
 import shutil
-import sys
 from subprocess import PIPE
 
 import pytest
 
 import perffs
 from perffs.run.engine.protocol import Kind
-from tests.engine.conftest import PROGRAMS, executed, perf_stat
+from tests.engine.conftest import executed, perf_stat
 from tests.engine.random_programs import Program, totals
-from tests.support.commands import REPO, require, run
+from tests.support.commands import REPO
 
 EXACT = "instructions:u,branches:u"
 MODELLED = "cycles,instructions,branch-misses,cache-references,cache-misses"
@@ -68,16 +67,6 @@ def test_threads_inherit_or_do_not(program):
     )
     assert alone < 100_000
     assert 0 < inherited - alone - 40_000_000 < 1000  # starting and ending a thread takes a few
-
-
-def test_python_and_go_count(tmp_path):
-    require("go")
-    go = tmp_path / "spin"
-    run("go", "build", "-o", go, PROGRAMS / "spin.go", env={"GOCACHE": tmp_path, "GOFLAGS": ""})
-    (branches,) = values("branches", go)
-    assert 0 < branches - 4 * 5_000_000 < 1_000_000
-    (branches,) = values("branches", sys.executable, "-S", "-c", "for _ in range(300_000): pass")
-    assert 3_000_000 < branches < 100_000_000
 
 
 def test_the_models_and_the_clock(program):

@@ -6,6 +6,7 @@
 #include "ir.h"
 #include "model.h"
 #include "special.h"
+#include "repeats.h"
 
 #define IF_TAKEN (BIT(TAKEN) | BIT(CONDITIONAL_TAKEN))
 
@@ -149,7 +150,10 @@ static void before_conditional(Translation *t, const Instruction *branch, const 
     IRExpr *misses = word(0);
     if (modes.predictor) {
         IRExpr **arguments = mkIRExprVec_2(word(branch->ip), widen(t->out, taken));
-        misses = result_of(t->out, CALL(t->out, model_conditional, arguments));
+        IRDirty *call = modes.misses_can_stop
+                            ? CALL(t->out, model_conditional, arguments)
+                            : CALL(t->out, model_conditional_without_limits, arguments);
+        misses = result_of(t->out, call);
     }
     if (modes.branches)
         remember_branch(t, branch->ip, target, branch->kinds | IF_TAKEN, misses)->guard = taken;
@@ -282,6 +286,8 @@ IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *
             look_again(&t, instruction, count - i);
         }
 
+        if (i == 0 && instruction->form == REPEATED && !modes.caches) /* they see every round */
+            repeats_before_round(t.out, instruction);
         if (i == count - 1 && block->jumpkind == Ijk_NoDecode)
             copy_undecoded(&t, instruction);
         else

@@ -70,6 +70,19 @@ static inline IRDirty *call_named(IRSB *out, const HChar *name, void *helper, IR
 
 #define CALL(out, helper, arguments) call_named(out, #helper, helper, arguments)
 
+#define PLACE_OF(name) offsetof(VexGuestAMD64State, guest_##name)
+
+/* Tells the optimiser that the helper reads and writes that part of the guest's state. */
+static inline IRDirty *uses_registers(IRDirty *call, Int start, Int end)
+{
+    Int at = call->nFxState++;
+    VG_(memset)(&call->fxState[at], 0, sizeof call->fxState[at]);
+    call->fxState[at].fx = Ifx_Modify;
+    call->fxState[at].offset = start;
+    call->fxState[at].size = end - start;
+    return call;
+}
+
 static inline IRExpr *result_of(IRSB *out, IRDirty *call)
 {
     call->tmp = newIRTemp(out->tyenv, Ity_I64);

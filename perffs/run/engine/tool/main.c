@@ -6,6 +6,7 @@
  *   accesses.c     feeds the caches
  *   branches.c     the latest taken branches
  *   special.c      cpuid and rdpmc
+ *   repeats.c      a short cut through rep movs and rep stos
  *   thread.c       what happens between runs of the program's code: requests, alarms, signals
  *   record.c       what an alarm writes down
  *   link.c         calls to the daemon, and the memory shared with it

@@ -50,21 +50,26 @@ static inline Bool use_line(ULong *set, ULong ways, ULong line)
     return False;
 }
 
-static void miss_l1(Addr address, Addr ip, Bool is_store)
+static inline Bool is_in_last_level(ULong line)
 {
     const Cache *ll = &processor.ll;
-    ULong line = address >> processor.line_bits;
+    Bool is_power_of_two = !(ll->sets & (ll->sets - 1)); /* and then spares us a division */
+    ULong set = is_power_of_two ? line & (ll->sets - 1) : line % ll->sets;
+    return use_line(model->ll + set * ll->ways, ll->ways, line);
+}
+
+static void miss_l1(Addr address, Addr ip, Bool is_store)
+{
     Kinds kinds = BIT(L1_MISSES) | BIT(is_store ? L1_STORE_MISSES : L1_LOAD_MISSES);
     ULong cycles = processor.l1.miss_cycles;
     Level level = LEVEL_LL;
 
-    if (!use_line(model->ll + line % ll->sets * ll->ways, ll->ways, line)) {
+    if (!is_in_last_level(address >> processor.line_bits)) {
         kinds |= BIT(LL_MISSES) | BIT(is_store ? LL_STORE_MISSES : LL_LOAD_MISSES);
-        cycles += ll->miss_cycles;
+        cycles += processor.ll.miss_cycles;
         level = LEVEL_MEMORY;
     }
-    if (ip) /* the backlog keeps none */
-        running.latest = (Latest){ip, address, level, is_store};
+    running.latest = (Latest){ip, address, level, is_store};
     counts_miss(kinds, cycles);
 }
 
@@ -101,16 +106,17 @@ static Addr *drop_most_recent(const Addr *end)
     return kept;
 }
 
-static Addr *drop_hits(const Addr *end)
+static inline __attribute__((always_inline)) Addr *drop_hits(const Addr *end, ULong ways)
 {
     const ULong line_bits = processor.line_bits, last_set = processor.l1.sets - 1;
-    const ULong ways = processor.l1.ways;
+    ULong *const l1 = model->l1;
     Addr *kept = backlog.entries;
     for (const Addr *next = backlog.entries; next < end; next++) {
         Addr entry = *kept = *next;
         ULong line = address_of(entry) >> line_bits, displaced = line;
-        ULong *set = model->l1 + (line & last_set) * ways;
+        ULong *set = l1 + (line & last_set) * ways;
         ULong searching = ~0ULL; /* use_line, with a mask in place of its return */
+#pragma GCC unroll 12
         for (ULong way = 0; way < ways; way++) {
             ULong held = set[way];
             set[way] = held ^ ((held ^ displaced) & searching);
@@ -122,13 +128,35 @@ static Addr *drop_hits(const Addr *end)
     return kept;
 }
 
+/* There is a backlog only while no modelled kind has a limit, so none is enforced here. */
+static void count_misses(const Addr *end)
+{
+    ULong l1 = end - backlog.entries, l1_stores = 0, ll = 0, ll_stores = 0;
+    for (const Addr *miss = backlog.entries; miss < end; miss++) {
+        ULong is_store = *miss >> 63;
+        ULong misses_again = !is_in_last_level(address_of(*miss) >> processor.line_bits);
+        l1_stores += is_store;
+        ll += misses_again;
+        ll_stores += misses_again & is_store;
+    }
+    running.misses[L1_MISSES] += l1;
+    running.misses[L1_LOAD_MISSES] += l1 - l1_stores;
+    running.misses[L1_STORE_MISSES] += l1_stores;
+    running.misses[LL_MISSES] += ll;
+    running.misses[LL_LOAD_MISSES] += ll - ll_stores;
+    running.misses[LL_STORE_MISSES] += ll_stores;
+    running.penalties += l1 * processor.l1.miss_cycles + ll * processor.ll.miss_cycles;
+}
+
 void model_catch_up(void)
 {
     if (backlog.end == backlog.entries)
         return;
-    const Addr *end = drop_hits(drop_most_recent(backlog.end));
-    for (const Addr *miss = backlog.entries; miss < end; miss++)
-        miss_l1(address_of(*miss), 0, (Long)*miss < 0);
+    const Addr *end = drop_most_recent(backlog.end);
+    /* For the usual numbers of ways, the compiler gets to unroll the search. */
+    ULong ways = processor.l1.ways;
+    end = ways == 8 ? drop_hits(end, 8) : ways == 12 ? drop_hits(end, 12) : drop_hits(end, ways);
+    count_misses(end);
     backlog.end = backlog.entries;
 }
 
@@ -140,18 +168,33 @@ static Kinds mispredict(Addr ip, Kinds kinds)
     return kinds;
 }
 
-/* gshare */
-Kinds model_conditional(Addr ip, ULong taken)
+/* gshare. Returns 1 if it was wrong. */
+static inline ULong predict(Addr ip, ULong taken)
 {
     static const UChar next_counter[4][2] = {{0, 1}, {0, 2}, {1, 3}, {2, 3}};
 
-    ULong index = ip ^ model->history << (PATTERN_BITS - HISTORY_BITS);
+    ULong history = model->history;
+    ULong index = ip ^ history << (PATTERN_BITS - HISTORY_BITS);
     UChar *counter = &model->patterns[index % LENGTH(model->patterns)];
     ULong predicted = *counter >> 1;
 
+    model->history = history << 1 | taken;
     *counter = next_counter[*counter][taken];
-    model->history = model->history << 1 | taken;
-    return predicted == taken ? 0 : mispredict(ip, OF_PREDICTOR);
+    return predicted ^ taken;
+}
+
+Kinds model_conditional(Addr ip, ULong taken)
+{
+    return predict(ip, taken) ? mispredict(ip, OF_PREDICTOR) : 0;
+}
+
+Kinds model_conditional_without_limits(Addr ip, ULong taken)
+{
+    ULong wrong = predict(ip, taken);
+    running.misses[BRANCH_MISSES] += wrong;
+    running.misses[CONDITIONAL_MISSES] += wrong;
+    running.penalties += wrong * processor.branch_miss_cycles;
+    return wrong * OF_PREDICTOR;
 }
 
 Kinds model_indirect(Addr ip, Addr target)

@@ -46,4 +46,5 @@ void model_access(Addr address, ULong is_store, Addr ip);
 
 /* These return the kinds of miss that the branch was. */
 Kinds model_conditional(Addr ip, ULong taken);
+Kinds model_conditional_without_limits(Addr ip, ULong taken); /* quicker */
 Kinds model_indirect(Addr ip, Addr target);

@@ -3,20 +3,14 @@
 #include "ir.h"
 #include "thread.h"
 
-#define PLACE_OF(name) offsetof(VexGuestAMD64State, guest_##name)
 #define RDPMC_BYTES 2
 
 Addr loader_base;
 
-/* Tells the optimiser that the helper uses rax, rcx, rdx and rbx, which lie in that order. */
+/* rax, rcx, rdx and rbx lie in that order. */
 static IRDirty *with_first_registers(IRDirty *call)
 {
-    call->nFxState = 1;
-    VG_(memset)(call->fxState, 0, sizeof call->fxState);
-    call->fxState[0].fx = Ifx_Modify;
-    call->fxState[0].offset = PLACE_OF(RAX);
-    call->fxState[0].size = PLACE_OF(RSP) - PLACE_OF(RAX);
-    return call;
+    return uses_registers(call, PLACE_OF(RAX), PLACE_OF(RSP));
 }
 
 static void answer_cpuid(VexGuestAMD64State *state, ULong leaf, ULong subleaf)
