@@ -1,4 +1,5 @@
 # docker build -t perffs .                       perffs and perf
+# docker build -t perffs --target executed .     the same, with what --counts executed needs
 # docker build -t perffs-test --target test .    the same, with the integration tests
 #
 # Behind a proxy, pass --secret id=apt,src=FILE (an apt.conf), id=pip (a pip.conf) and id=ca
@@ -40,6 +41,16 @@ COPY --from=build /opt/perffs /opt/perffs
 ENV PATH=/opt/perffs/bin:$PATH
 ENTRYPOINT ["perffs"]
 CMD ["--help"]
+
+# The engine is built in advance for root. Any other user's first run builds its own.
+FROM ${RUNTIME_IMAGE} AS executed
+ARG DEBIAN_FRONTEND=noninteractive
+RUN --mount=type=secret,id=apt,target=/etc/apt/apt.conf.d/99host,mode=0444 \
+    --mount=type=secret,id=ca,mode=0444 \
+    apt-get update -qq \
+    && apt-get install -qq --no-install-recommends gcc libc6-dev valgrind >/dev/null \
+    && apt-get clean && rm -rf /var/lib/apt/lists/* \
+    && python -c 'from perffs.run.engine import build; build.ensure_built()'
 
 # There is no copy of the source here, so the tests meet the installed package.
 FROM ${RUNTIME_IMAGE} AS test

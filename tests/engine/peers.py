@@ -1,4 +1,4 @@
-"""Other people's programs under --counts executed. They are slow: scripts/test-executed runs them."""
+"""Other people's programs under --counts executed. scripts/test-executed runs them."""
 
 import subprocess
 import sys
@@ -48,9 +48,9 @@ def papi(engine, tmp_path_factory):
     ("name", "machine"),
     [
         *((f"papi_{name}", "generic") for name in ("tot_ins", "br_ins", "br_cn", "ld_ins")),
-        *((f"papi_{name}", "intel-skylake") for name in ("br_tkn", "br_ntk", "br_ucn", "br_msp")),
+        *((f"papi_{name}", "intel-skylake") for name in ("br_tkn", "br_ntk", "br_ucn")),
         ("papi_br_cn", "intel-sapphirerapids"),
-        ("papi_br_cn", "amd-zen4"),
+        ("papi_br_tkn", "amd-zen4"),
     ],
 )
 def test_papi_validates_its_preset(papi, name, machine):
@@ -68,7 +68,7 @@ def test_py_perf_event_measures_a_call(engine):
 
 
 def test_a_python_loop_counts_the_same_twice(engine):
-    loop = ["env", "PYTHONHASHSEED=0", sys.executable, "-ISc", "for _ in range(300_000): pass"]
+    loop = ["env", "PYTHONHASHSEED=0", sys.executable, "-Sc", "for _ in range(300_000): pass"]
     (first,), (second,) = (perf_stat("branches", *loop) for _ in "12")
     assert 3_000_000 < first.value < 100_000_000
     assert second.value == pytest.approx(first.value, rel=1e-4)

@@ -28,8 +28,9 @@ _CODE = (
     + b"\x0f\x05"  # syscall
 )  # fmt: skip
 _DEC_AT = _ENTRY + 9
+LOOP_INSTRUCTIONS = 3 * _ROUNDS + 4
 _EXPECTED = {
-    Kind.INSTRUCTIONS: 3 * _ROUNDS + 4,
+    Kind.INSTRUCTIONS: LOOP_INSTRUCTIONS,
     Kind.BRANCHES: _ROUNDS,
     Kind.TAKEN: _ROUNDS - 1,
     Kind.LOADS: _ROUNDS,
@@ -42,12 +43,15 @@ SMALL_PROCESSOR = protocol.Processor(
 )
 
 
-def _executable() -> bytes:
+def write_loop(directory: Path) -> Path:
     size = _ENTRY - _BASE + len(_CODE)
     # An x86-64 executable with one segment, readable and executable, that is the whole file.
     header = struct.pack("<16sHHIQQQI3H6x", b"\x7fELF\2\1\1", 2, 62, 1, _ENTRY, 64, 0, 0, 64, 56, 1)
     segment = struct.pack("<II6Q", 1, 5, 0, _BASE, _BASE, size, size, 4096)
-    return header + segment + _CODE
+    loop = directory / "loop"
+    loop.write_bytes(header + segment + _CODE)
+    loop.chmod(0o700)
+    return loop
 
 
 def run_alone(
@@ -77,9 +81,7 @@ def _failed(engine: Path, problem: str) -> StartError:
 
 def check(engine: Path) -> None:
     """Writes the loop beside the engine."""
-    loop = engine.with_name("loop")
-    loop.write_bytes(_executable())
-    loop.chmod(0o700)
+    loop = write_loop(engine.parent)
     request = Request(bit_set(_EXPECTED), alarms=(Alarm(Kind.INSTRUCTIONS, _PERIOD, _PERIOD),))
     try:
         done, slot = run_alone(engine, [str(loop)], request)
