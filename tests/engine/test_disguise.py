@@ -32,6 +32,11 @@ def test_its_first_argument_is_its_own(program):
     assert done.stdout.startswith("argument: -login\nargument: 0\nexecuted as:")
 
 
+def test_its_stack_is_as_large_as_its_limit(program):
+    script = 'ulimit -s 65536; "$0" stack 50000000 && ! "$0" stack 80000000'
+    executed(LEAVE_IT_OUT, "work", "--", "sh", "-c", script, program("work.c"))
+
+
 def test_avx512_is_named(program):
     done = executed("--", program("work.c"), "avx512", "1", check=False)
     assert done.returncode == -signal.SIGILL

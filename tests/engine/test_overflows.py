@@ -83,6 +83,12 @@ def test_a_signal_enters_its_handler_at_the_overflow(program):
     assert 0 < signalled[4] - 50_000 < 20
 
 
+def test_so_does_a_sigtrap_with_its_siginfo(program):
+    trapped, sampled = numbers(executed("--", program("monitor.c"), "own-traps"))
+    assert trapped == sampled
+    assert len(trapped) == 5
+
+
 def test_the_monitor_can_be_another_process(program):
     (signalled,) = numbers(executed("--", program("monitor.c"), "signals-to-child"))
     assert len(signalled) == 50

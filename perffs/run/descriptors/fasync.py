@@ -17,6 +17,7 @@ from perffs.abi.owners import F_OWNER_PID, F_OWNER_TID, F_SETOWN_EX
 from perffs.host import memory, procfs, ptrace
 from perffs.host.arch import HOST
 from perffs.kernel import Band, EventFile, Fasync, Owner
+from perffs.run.engine.protocol import wrap_perf_trap
 from perffs.run.trap.tracee import Stop, Tracee
 from perffs.world.task import Task
 
@@ -136,7 +137,7 @@ class Signals:
 
         def queue() -> None:
             if thread.execs == execs:  # a new program has no handler for it
-                _queue_perf_trap(tracee, addr, attr.sig_data, attr.type)
+                _queue_perf_trap(tracee, addr, attr.sig_data, attr.type, bool(thread.runner))
 
         tracee.when_stopped(queue)
 
@@ -145,7 +146,7 @@ def _is_in(field: str, status: dict[str, str], number: int) -> bool:
     return bool(int(status.get(field, "0"), 16) >> number - 1 & 1)
 
 
-def _queue_perf_trap(tracee: Tracee, addr: int, sig_data: int, type_: int) -> None:
+def _queue_perf_trap(tracee: Tracee, addr: int, sig_data: int, type_: int, in_engine: bool) -> None:
     """send_sig_perf. Only the thread itself may queue a signal with the kernel's si_code."""
     tid, status = tracee.tid, procfs.status(tracee.tid)
     if not status:
@@ -153,6 +154,8 @@ def _queue_perf_trap(tracee: Tracee, addr: int, sig_data: int, type_: int) -> No
     own_ids = [int(status[field].split()[-1]) for field in ("NStgid", "NSpid")]
     flags = _TRAP_PERF_FLAG_ASYNC if _is_in("SigBlk", status, signal.SIGTRAP) else 0
     info = _PERF_SIGINFO.pack(signal.SIGTRAP, _TRAP_PERF, addr, sig_data, type_, flags)
+    if in_engine:
+        info = wrap_perf_trap(info)
     at = ptrace.registers(tid).get(HOST.stack_pointer, 0) - _BELOW_RED_ZONE
     saved = memory.read(tid, at, len(info), "the stack")
     memory.write(tid, at, info, "the stack")

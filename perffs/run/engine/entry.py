@@ -7,6 +7,7 @@ it is there for a process that has changed its user or its root.
 """
 
 import os
+import re
 import signal
 import stat
 import struct
@@ -23,6 +24,7 @@ _AT_EXECFN = 31
 _AT_EMPTY_PATH = 0x1000
 _STACK_POINTER = 19  # in user_regs_struct
 _MOST_PATH = 4096
+_LEAST_STACK, _MOST_STACK = 1 << 20, 4 << 30
 
 
 def _move(opcode: bytes, value: int) -> bytes:
@@ -105,6 +107,12 @@ def has_failed(tracee: Tracee) -> bool:
     return ptrace.message(tracee.tid) == CANNOT_RUN << 8
 
 
+def _stack_limit(tid: int) -> int:
+    """Left to itself, Valgrind gives a program at most 16 MiB."""
+    soft = re.search(r"^Max stack size +(\d+)", procfs.text(f"{tid}/limits"), re.M)
+    return min(max(int(soft[1]), _LEAST_STACK), _MOST_STACK) if soft else _MOST_STACK
+
+
 def divert(tracee: Tracee, program: Program) -> None:
     """Have the thread, in its exec stop, execute the engine, and that the program."""
     tid, registers = tracee.tid, tracee.registers()
@@ -114,7 +122,8 @@ def divert(tracee: Tracee, program: Program) -> None:
     name = procfs.data(f"{tid}/comm").removesuffix(b"\n")
 
     # Our pointers go just below the program's own, over argc, and our strings below them.
-    leading = command.leading_arguments(program.path, os.fsdecode(name), program.execve_path)
+    stack = f"--main-stacksize={_stack_limit(tid)}"
+    leading = command.leading_arguments(program.path, os.fsdecode(name), program.execve_path, stack)
     arguments = [os.fsencode(argument) for argument in leading]
     strings = b"".join(argument + b"\0" for argument in arguments)
     argv_at = argc_at + 8 - 8 * len(arguments)

@@ -14,6 +14,7 @@ A call is `ioctl(-1, code, argument)`. The codes lie in perf's range, which the 
 """
 
 import ctypes
+import struct
 from enum import IntEnum
 
 from perffs.abi.branches import BranchKind
@@ -30,7 +31,9 @@ MOST_STACK_BYTES = 1 << 16
 BUFFER_WORDS = 1 << 16
 ANY_SUBLEAF = 0xFFFFFFFF
 FARTHEST = 1 << 60  # no thread lives to count so far; the engine needs room above it
+TRAP_MARK = 0x66726570
 
+_SI_TKILL = -6 & 0xFFFFFFFF
 _Word = ctypes.c_uint64
 
 
@@ -193,7 +196,28 @@ class Slot(ctypes.Structure):
     )
 
 
+class WrappedTrap(ctypes.Structure):
+    """The siginfo in which an event's SIGTRAP travels. The engine unwraps it for the handler.
+
+    Valgrind would take the true one for a fault of its own, so this one looks like tgkill's.
+    """
+
+    _fields_ = (
+        ("number_and_mark", _Word),  # the mark is in place of the errno
+        ("code", _Word),
+        ("sender", _Word),
+        ("fields", _Word * 3),  # those of the true siginfo, from si_addr on
+    )
+
+
+def wrap_perf_trap(info: bytes) -> bytes:
+    number, _, *fields = struct.unpack_from("5Q", info)
+    wrapped = WrappedTrap(number | TRAP_MARK << 32, _SI_TKILL, 1, tuple(fields))
+    return bytes(wrapped).ljust(len(info), b"\0")
+
+
 _NUMBERS = (
+    "TRAP_MARK",
     "VERSION",
     "ALARMS",
     "COUNTERS",
@@ -206,7 +230,19 @@ _NUMBERS = (
     "KINDS",
 )
 _ENUMS = {Call: "CALL_", Kind: "", Level: "LEVEL_", BranchKind: "BRANCH_"}
-_STRUCTURES = (Alarm, Counter, Request, Cache, Leaf, Processor, Branch, Record, Range, Slot)
+_STRUCTURES = (
+    Alarm,
+    Counter,
+    Request,
+    Cache,
+    Leaf,
+    Processor,
+    Branch,
+    Record,
+    Range,
+    Slot,
+    WrappedTrap,
+)
 
 
 def c_header() -> str:

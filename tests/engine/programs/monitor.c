@@ -15,6 +15,7 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
+#define TRAP_PERF 6
 #define PAGES 64
 #define REGISTER_CX 2 /* in perf_regs */
 
@@ -118,6 +119,28 @@ static void own_signals(void)
     printf("%ld\n", value_of(fd));
 }
 
+static void note_trap(int number, siginfo_t *info, void *context)
+{
+    const unsigned long *fields = (const unsigned long *)&info->si_addr;
+    if (info->si_code == TRAP_PERF && !info->si_errno && fields[1] == 1234)
+        note_rcx(number, info, context);
+}
+
+static void own_traps(void)
+{
+    struct perf_event_attr attr = every_nth_branch(10000);
+    attr.sigtrap = attr.remove_on_exec = 1;
+    attr.sig_data = 1234;
+    int fd = open_event(attr, 0);
+    struct perf_event_mmap_page *page = map_ring(fd);
+    sigaction(SIGTRAP, &(struct sigaction){.sa_sigaction = note_trap, .sa_flags = SA_SIGINFO}, 0);
+    ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
+    spin(55000);
+    ioctl(fd, PERF_EVENT_IOC_DISABLE, 0);
+    print_signals();
+    print_samples(page);
+}
+
 /* The child waits for a byte before its loop, and gets the signals of its parent's event. */
 static void signals_to_child(void)
 {
@@ -207,6 +230,8 @@ int main(int argc, char **argv)
         raw(argv + 2);
     else if (!strcmp(argv[1], "own-signals"))
         own_signals();
+    else if (!strcmp(argv[1], "own-traps"))
+        own_traps();
     else if (!strcmp(argv[1], "signals-to-child"))
         signals_to_child();
     else if (!strcmp(argv[1], "running-child"))

@@ -129,6 +129,10 @@ int main(int argc, char **argv)
         }
     } else if (!strcmp(what, "walk")) {
         walk();
+    } else if (!strcmp(what, "stack")) {
+        volatile char *deep = alloca(rounds);
+        for (long at = rounds - 1; at >= 0; at -= 4096)
+            deep[at] = 1;
     } else if (!strcmp(what, "jit")) {
         jit();
     } else if (!strcmp(what, "avx512")) {

@@ -1,11 +1,14 @@
 #include "disguise.h"
+#include "ir.h"
 #include "maps.h"
+#include "protocol.h"
 #include "special.h"
 
 enum { LOADED_PATH, THREAD_NAME, EXECVE_PATH, OUR_ARGUMENTS };
 enum { AUX_END = 0, AUX_LOADER_BASE = 7, AUX_EXECVE_PATH = 31 };
 
 #define SET_NAME 15 /* of prctl */
+#define TRAP_PERF 6 /* an si_code */
 #define PRELOAD "LD_PRELOAD="
 
 /* Valgrind answers the program's opening of /proc/self/cmdline and auxv with these files. */
@@ -62,4 +65,32 @@ void disguise_start(ThreadId tid)
         if (entry[0] == AUX_END)
             break;
     }
+}
+
+/* The thread whose registers are those of a SIGTRAP handler that has yet to start. */
+static ThreadId trapped = VG_INVALID_THREADID;
+
+void disguise_finish_signal(void)
+{
+    if (trapped == VG_INVALID_THREADID)
+        return;
+    vki_siginfo_t *info;
+    VG_(get_shadow_regs_area)(trapped, (UChar *)&info, 0, PLACE_OF(RSI), sizeof info);
+    trapped = VG_INVALID_THREADID;
+    if (!VG_(am_is_valid_for_client)((Addr)info, sizeof *info, VKI_PROT_WRITE))
+        return; /* there was no room for the frame */
+    if (info->si_code == VKI_SI_TKILL && info->si_errno == TRAP_MARK) {
+        WrappedTrap wrapped = *(WrappedTrap *)info;
+        VG_(memset)(&info->_sifields, 0, sizeof info->_sifields);
+        VG_(memcpy)(&info->_sifields, wrapped.fields, sizeof wrapped.fields);
+        info->si_code = TRAP_PERF;
+        info->si_errno = 0;
+    }
+}
+
+void disguise_before_signal(ThreadId tid, Int number, Bool on_own_stack)
+{
+    disguise_finish_signal();
+    if (number == VKI_SIGTRAP)
+        trapped = tid;
 }

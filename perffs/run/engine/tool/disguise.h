@@ -7,3 +7,8 @@
  * thread's name, the path that was given to execve, and then the true arguments. This makes of
  * them the first stack that the kernel would have made. */
 void disguise_start(ThreadId tid);
+
+/* An event's SIGTRAP arrives as a WrappedTrap. The first of these comes before Valgrind builds a
+ * handler's frame, and the second mends that frame before any thread runs. */
+void disguise_before_signal(ThreadId tid, Int number, Bool on_own_stack);
+void disguise_finish_signal(void);

@@ -78,6 +78,12 @@ static void before_first_instruction(ThreadId tid)
     thread_begins(tid);
 }
 
+static void before_code(ThreadId tid, ULong blocks)
+{
+    disguise_finish_signal();
+    thread_enters_code(tid, blocks);
+}
+
 static void before_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count)
 {
 }
@@ -111,8 +117,9 @@ static void describe_tool(void)
     VG_(needs_syscall_wrapper)(before_system_call, after_system_call);
     VG_(track_pre_thread_first_insn)(before_first_instruction);
     VG_(track_pre_thread_ll_exit)(thread_ends);
-    VG_(track_start_client_code)(thread_enters_code);
+    VG_(track_start_client_code)(before_code);
     VG_(track_stop_client_code)(thread_leaves_code);
+    VG_(track_pre_deliver_signal)(disguise_before_signal);
     VG_(atfork)(NULL, NULL, thread_forked);
 
     /* We must see each block as the CPU would run it. Chasing a branch speculates on
