@@ -31,6 +31,10 @@ def _string_table(names: Iterable[str]) -> tuple[bytes, list[int]]:
     return bytes(table) + bytes(-len(table) % 8), offsets
 
 
+def build_id_note(build_id: bytes) -> bytes:
+    return struct.pack("<III4s", 4, len(build_id), _NT_GNU_BUILD_ID, b"GNU") + build_id
+
+
 def symbol_file(symbols: list[Symbol], arch: Arch, build_id: bytes = b"", base: int = 0) -> bytes:
     """A shared object whose addresses are its file offsets, or with `base`, a kernel image."""
     end = max((symbol.address + symbol.size for symbol in symbols), default=base)
@@ -41,7 +45,7 @@ def symbol_file(symbols: list[Symbol], arch: Arch, build_id: bytes = b"", base: 
     )
     note = b""
     if build_id:
-        note = struct.pack("<III4s", 4, len(build_id), _NT_GNU_BUILD_ID, b"GNU") + build_id
+        note = build_id_note(build_id)
         note += bytes(-len(note) % 8)
     names, name_at = _string_table(_SECTION_NAMES)
 

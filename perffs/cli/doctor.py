@@ -83,6 +83,14 @@ def _for_run() -> Iterator[_Finding]:
         yield _trial_event()
 
 
+def _print_leaks() -> None:
+    from perffs.run.identity.leaks import SHOWS_THROUGH
+
+    click.echo("\nUnder perffs run, this much of any host shows through:")
+    for what, how in SHOWS_THROUGH.items():
+        click.echo(f"  {styled(what, bold=True)}: {how}")
+
+
 _CHECKS = {"mount": _for_mount, "run": _for_run}
 
 
@@ -106,6 +114,8 @@ def command(only: str | None, as_json: bool) -> None:
         print_json([one._asdict() for one in findings])
     else:
         print_table([{"for": f.command, "need": f.need, "result": f.result} for f in findings])
+        if only != "mount":
+            _print_leaks()
         for one in findings:
             if one.remedy:
                 click.echo(f"\n{styled(one.need, fg=_COLOURS[one.result])}: {one.found}")

@@ -52,7 +52,7 @@ class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
     step: str | None = None
     rate: tuple[str, ...] = ()
     set: tuple[str, ...] = ()
-    kernel: str = DEFAULT_RELEASE
+    kernel: str | None = None
     byte_order: ByteOrder = sys.byteorder
     seed: int = 0
     paranoid: int | None = None
@@ -62,6 +62,10 @@ class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
     # For real programs.
     counts: Literal["rates", "executed"] = "rates"
     executed_in: tuple[str, ...] = ()
+
+    @property
+    def release(self) -> str:
+        return DEFAULT_RELEASE if self.kernel is None else self.kernel
 
     def settings(self) -> list[Setting]:
         """The writes to make before the start. `set` comes last, and so has the last word."""

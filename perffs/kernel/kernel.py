@@ -95,6 +95,10 @@ class Kernel:
     def files_owned_by(self, task: Task | None) -> list[EventFile]:
         return [file for file in self._files if file.owner is task]
 
+    def name_cgroup(self, path: str, cgroup_id: int) -> None:
+        """For a cgroup that exists already, and has an id that programs can look up."""
+        self._core.announcer.name_cgroup(path, cgroup_id)
+
     # rdpmc
 
     def rdpmc(self, task: Task, index: int) -> int | None:

@@ -49,11 +49,11 @@ class System:
             if options.cpus is not None:
                 parse_int(str(options.cpus), "the number of CPUs", 1, limits.CPUS)
         with located(BAD_OPTION, "--kernel"):
-            if options.kernel not in RELEASES:
-                raise unknown("release", options.kernel, RELEASES)
+            if options.release not in RELEASES:
+                raise unknown("release", options.release, RELEASES)
         self.world = World(setup.machine, options.cpus)
         points = registry.FAULT_POINTS | fault_points.FAULT_POINTS
-        release = RELEASES[options.kernel].changed(setup.machine.features)
+        release = RELEASES[options.release].changed(setup.machine.features)
         seed = options.seed & U64
         self.kernel = Kernel(self.world, release, options.byte_order, seed, points)
         self.drivers: dict[str, Driver] = {}
@@ -62,6 +62,8 @@ class System:
         self.step = None if options.step is None else self._step_policy(options.step)
         self.journal = Journal(setup, self.world)
         self.tree = Tree(self.kernel, self.drivers, self.time, self.step, self.journal.text)
+        if options.kernel:
+            self.tree.uts_release = ".".join([*options.kernel.split("."), "0"][:3])
 
         with located(BAD_OPTION, "--offline"):
             for cpu in parse_cpu_list(options.offline or "", "the list"):

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from perffs.host import syscalls
+from perffs.host import cpuid, syscalls
 from perffs.host.arch import HOST, KNOWN
 from perffs.run.launch import namespace
 from perffs.run.trap import seccomp
@@ -64,6 +64,11 @@ HOST_EVENTS = Ability(
     "the addresses in samples come from ptrace, which is slower and coarser",
     "set the host's kernel.perf_event_paranoid to 2",
 )
+CPUID_FAULTING = Ability(
+    "CPUID faulting",
+    "only perf, PAPI and libpfm4 see the machine's CPU, and other programs the host's",
+    "use a CPU, or a virtual machine, that has cpuid_fault in /proc/cpuinfo",
+)
 
 
 def _trace_a_child() -> None:
@@ -112,4 +117,5 @@ def probe() -> list[Ability]:
         _tried(NAMESPACE, namespace.Stage),
         _tried(PTRACE, _trace_a_child),
         _tried(HOST_EVENTS, _open_task_clock),
+        *([_tried(CPUID_FAULTING, cpuid.check_faulting)] if HOST.name == "x86_64" else []),
     ]

@@ -22,6 +22,7 @@ from perffs.run.calls.table import filter_for
 from perffs.run.calls.trap import FilterOptions
 from perffs.run.engine.executor import Executor
 from perffs.run.family import Family
+from perffs.run.identity.cgroups import cgroup_members
 from perffs.run.launch.environment import environment
 from perffs.run.launch.mirror import Mirror
 from perffs.run.launch.overlay import Overlay
@@ -153,13 +154,18 @@ class Runner:
         overlay = Overlay(process.scratch) if process.scratch else None
         detoured = _needs_detour(family, traced=traced)
         options = FilterOptions(first_event_fd(self._file_limit), traced, detoured, bool(overlay))
-        options = options._replace(executed=bool(self._engine))
+        options = options._replace(
+            executed=bool(self._engine),
+            own_release=bool(self._system.tree.uts_release),
+            own_cgroups=bool(cgroup_members(self._system.world)),
+        )
         process.proceed(filter_for(options))
 
         _, listener = await process.expect("listener")
         self._daemon.set_time()
         session = cleanup.enter_context(self._serving(program, family, Listener(listener), options))
         session.overlay = overlay
+        session.cgroups.lie_in(directory)
         self._share_host_clocks()
         if program.follow_all or self._engine:
             self._threads.follow_all(family)

@@ -13,6 +13,7 @@ from perffs.run.descriptors.numbers import Numbers
 from perffs.run.descriptors.swap import Swaps
 from perffs.run.descriptors.table import EventTable
 from perffs.run.family import Family
+from perffs.run.identity.cgroups import SimulatedCgroups
 from perffs.run.launch.overlay import Overlay
 from perffs.run.pid_namespaces import PidNamespaces
 from perffs.run.program import Program
@@ -58,6 +59,7 @@ class Session:
         self.low_descriptors = LowDescriptors(self.table, tracer, self.first_fd)
         self.numbers = Numbers(self.table, self.low_descriptors, self.first_fd)
         self.overlay: Overlay | None = None  # where there is no mount namespace
+        self.cgroups = SimulatedCgroups(self.world)
         self.uses_epoll = False  # for any event
         self._clock_good_until = 0.0
 

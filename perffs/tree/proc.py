@@ -9,8 +9,6 @@ from perffs.text import parse_bool, parse_int
 from perffs.tree.cpuinfo import cpuinfo, sysinfo
 from perffs.tree.nodes import Dir, File, Node, line
 from perffs.tree.tree import Tree
-from perffs.world.symbols import KERNEL_TEXT_BYTES
-from perffs.world.world import World
 
 _INT_MAX = 2**31 - 1
 _SYSCTLS = {
@@ -26,13 +24,6 @@ def _sysctl(tree: Tree, name: str) -> File:
         tree.kernel.set_sysctl(name, parse_int(text, name, *_SYSCTLS[name]))
 
     return line(lambda: tree.kernel.sysctl(name), store)
-
-
-def _kallsyms(world: World) -> str:
-    text = world.symbols.kernel_text
-    symbols = [(symbol.address, name) for name, symbol in world.symbols.kernel.items()]
-    symbols.append((text + KERNEL_TEXT_BYTES, "_etext"))
-    return "".join(f"{address:016x} T {name}\n" for address, name in symbols)
 
 
 def _sysrq(tree: Tree, text: str) -> None:
@@ -61,12 +52,16 @@ def proc_dir(tree: Tree) -> Dir:
         sysctls |= {name: _sysctl(tree, name) for name in _SYSCTLS}
     for name in kernel.release.lacks("sysctl"):
         sysctls.pop(name, None)
+    if tree.uts_release:
+        sysctls["osrelease"] = File(f"{tree.uts_release}\n")
     files: dict[str, Node] = {
         "sys": Dir({"kernel": Dir(sysctls)}),
         "cpuinfo": File(lambda: cpuinfo(world), sized=True),
-        "kallsyms": File(lambda: _kallsyms(world), sized=True),
+        "kallsyms": File(world.symbols.kallsyms, sized=True),
         "sysrq-trigger": File(store=lambda text: _sysrq(tree, text)),
     }
+    if tree.uts_release:
+        files["version"] = File(f"Linux version {tree.uts_release} (perffs) (perffs) #1 SMP\n")
     if world.machine.is_s390:
         # Each read queries the facilities, which a rule in faults counts.
         show = partial(service_levels, tree.drivers.values())

@@ -49,7 +49,8 @@ class _Programs:
 
     def _kernel(self) -> bytes:
         symbols, arch = self.world.symbols, self.world.machine.architecture
-        return symbol_file(list(symbols.kernel.values()), arch, base=symbols.kernel_text)
+        functions = list(symbols.kernel.values())
+        return symbol_file(functions, arch, symbols.kernel_build_id(), symbols.kernel_text)
 
     def _program(self, path: str) -> bytes:
         symbols = self.world.symbols

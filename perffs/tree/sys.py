@@ -4,6 +4,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from functools import partial
 
+from perffs.abi.elf import build_id_note
 from perffs.config.pmu_files import texts
 from perffs.pmu.base import Driver
 from perffs.text import NS_PER_MS, parse_int
@@ -58,4 +59,6 @@ def sys_dir(tree: Tree) -> Dir:
     root.graft("bus/event_source/devices", Dir(links))
     root.graft("devices", Dir({name: _pmu_dir(tree, pmu) for name, pmu in pmus.items()}))
     root.graft("devices/system", system_dir(tree.world))
+    notes = File(lambda: build_id_note(tree.world.symbols.kernel_build_id()), sized=True)
+    root.graft("kernel/notes", notes)
     return root

@@ -94,6 +94,7 @@ class Tree(Scope):
         self.clock = clock
         self.step = step
         self.journal = journal
+        self.uts_release: str | None = None  # as uname gives it, if the user chose one
         self.slots: dict[str, Slot] = {}
         self.programs_cpu: Cpu | None = None  # where real tasks go; see programs/cpu
         self.closed_slots: deque[Slot] | None = None  # oldest first, if they are kept

@@ -1,10 +1,12 @@
 """Addresses for the functions that stacks name, and the files that let perf name them again."""
 
+import hashlib
 from collections.abc import Iterable
 
 from perffs import limits
 from perffs.abi.arch import BY_NAME, X86_64
 from perffs.abi.elf import Symbol
+from perffs.text import encode
 from perffs.world.memory import Mapping
 
 KERNEL_TEXT_BYTES = 1 << 28
@@ -50,6 +52,15 @@ class Symbols:
             start = self.kernel_text + len(self.kernel) * _KERNEL_FUNCTION_BYTES
             self.kernel[name] = Symbol(name, start, _KERNEL_FUNCTION_BYTES)
         return self.kernel[name].address + _INTO_KERNEL_FUNCTION
+
+    def kallsyms(self) -> str:
+        symbols = [(symbol.address, name) for name, symbol in self.kernel.items()]
+        symbols.append((self.kernel_text + KERNEL_TEXT_BYTES, "_etext"))
+        return "".join(f"{address:016x} T {name}\n" for address, name in symbols)
+
+    def kernel_build_id(self) -> bytes:
+        """perf keeps a copy of kallsyms under this id for good, so it must follow the symbols."""
+        return hashlib.blake2b(encode(self.kallsyms()), digest_size=20).digest()
 
     def user_address(self, name: str, text: Iterable[Mapping]) -> int | None:
         """An address inside the function, in the first of the mappings that has room for it."""

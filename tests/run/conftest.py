@@ -17,7 +17,7 @@ NOBODY = 65534
 AS_NOBODY = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
 SYSTEM_PYTHON = "/usr/bin/python3"
 _PACKAGES = (
-    "perffs click elftools msgspec numpy tomli tomli_w "
+    "perffs click elftools iced_x86 msgspec numpy tomli tomli_w "
     "trio attr attrs idna outcome sniffio sortedcontainers "
     "pytest _pytest iniconfig packaging pluggy py pygments"
 )

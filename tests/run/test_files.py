@@ -55,7 +55,7 @@ def test_writes_through_the_mount_show_at_once(me, fuse):
         ls /sys/devices/system/cpu/cpu2; grep -c ^processor /proc/cpuinfo
     """
 
-    assert shell(me, script, "--mount", "tree") == ["0-1,3", "3", "online", "3"]
+    assert shell(me, script, "--mount", "tree") == ["0-1,3", "3", "node0", "online", "3"]
 
 
 def test_a_timed_write_shows_when_its_time_comes(me):

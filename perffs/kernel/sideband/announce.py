@@ -1,5 +1,6 @@
 """Telling the events that listen what a task has done."""
 
+import itertools
 from collections.abc import Sequence
 
 from perffs import limits
@@ -16,6 +17,7 @@ class Announcer:
         self._contexts = contexts
         self._output = output
         self._cgroup_ids = cgroup_ids
+        self._taken = set(cgroup_ids.values())
 
     def listeners(self, task: Task) -> list[Event]:
         """perf_iterate_sb: an enabled event hears, whether or not it has a counter.
@@ -42,10 +44,16 @@ class Announcer:
                 self._output.emit(event, *record, task)
         return heard
 
+    def name_cgroup(self, path: str, cgroup_id: int) -> None:
+        self._cgroup_ids[path] = cgroup_id
+        self._taken.add(cgroup_id)
+
     def announce_cgroups(self, task: Task) -> None:
         """perf_event_cgroup. A cgroup comes to exist when a task is first seen in or below it."""
         ids = self._cgroup_ids
         for path in cgroup_lineage(task.cgroup):
             if path not in ids and len(ids) < limits.CGROUPS:
-                ids[path] = len(ids) + 1
+                free = (one for one in itertools.count(len(ids) + 1) if one not in self._taken)
+                ids[path] = next(free)
+                self._taken.add(ids[path])
                 self.announce(task, records.cgroup(ids[path], path))

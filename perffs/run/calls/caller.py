@@ -84,6 +84,8 @@ class ThreadCaller(Caller):
         return bool(procfs.fd_link(self._tid, fd))
 
     def cgroup_of(self, fd: int) -> str | None:
+        if simulated := self._session.cgroups.path_of(self._tid, fd):
+            return simulated
         path = procfs.cgroup_of_directory(self._tid, fd)
         if path is None or not os.path.isdir(f"/proc/{self._tid}/fd/{fd}"):
             return super().cgroup_of(fd)
@@ -129,7 +131,8 @@ class ThreadCaller(Caller):
 
     @property
     def can_rdpmc(self) -> bool:
-        return self.thread.runner is not None  # the engine answers it
+        """The engine answers the instruction, and so does identity/processor.py for a tracee."""
+        return self.thread.runner is not None or (HOST.name == "x86_64" and self.thread.traced)
 
     def allocate_ring(self, size: int) -> mmap.mmap:
         return SharedRing.allocate(size)

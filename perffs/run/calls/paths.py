@@ -156,6 +156,20 @@ def _given(tid: int, form: _Form, args: Sequence[int]) -> tuple[str, bytes]:
     return f"{tid}/cwd" if fd == _AT_FDCWD else f"{tid}/fd/{fd}", given
 
 
+def named_by(call: Call) -> tuple[str, bytes]:
+    """As `_given`."""
+    return _given(call.tid, _FORMS[call.name], call.args)
+
+
+def serve_from(call: Call, real: str) -> Answer:
+    """Answer an open or a stat from a read-only file of ours."""
+    form = _FORMS[call.name]
+    try:
+        return form.serve(call, form, real)
+    except OSError as error:
+        return -(error.errno or errno.EIO)
+
+
 def _serve(form: _Form, session: Session, call: Call) -> Answer:
     start, given = _given(call.tid, form, call.args)
     directory = procfs.link(start) if start else "/"

@@ -14,6 +14,7 @@ from perffs.run.calls import (
     dumpable,
     engine,
     file,
+    identity,
     ioctl,
     namespaces,
     passing,
@@ -41,6 +42,7 @@ _MODULES = (
     dumpable,
     task,
     namespaces,
+    identity,
 )
 
 

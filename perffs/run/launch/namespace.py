@@ -61,6 +61,7 @@ class Stage:
         for parent, _, names in os.walk(f"{_STAGE}/proc"):
             for name in names:
                 self._cover(f"{parent}/{name}".removeprefix(_STAGE))
+        self._cover("/sys/kernel/notes")
         os.mkdir(f"{_STAGE}/empty")
         for path in layout.EMPTIED:
             self._cover(path, "/empty")

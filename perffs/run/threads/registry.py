@@ -10,6 +10,7 @@ from perffs.kernel import EventFile, EventView
 from perffs.machine.daemon import Daemon
 from perffs.run import abilities
 from perffs.run.family import Family
+from perffs.run.identity import cgroups
 from perffs.run.threads.alarms import Alarms
 from perffs.run.threads.mappings import mappings_of
 from perffs.run.threads.modes import WaitCost
@@ -90,6 +91,8 @@ class ThreadRegistry:
         else:
             task.memory = AddressSpace(mappings_of(tid))
         _describe(task)
+        if cgroup_id := cgroups.id_on_host(task.cgroup):
+            self.system.kernel.name_cgroup(task.cgroup, cgroup_id)
         self.world.start(task, runnable=False)
         thread = self.by_tid[tid] = Thread(self._shared, task, family, tracee, newborn=False)
         thread.image = procfs.image(tid)

@@ -11,6 +11,8 @@ class FilterOptions(NamedTuple):
     detour: bool = False  # an outer filter refuses perf_event_open; see calls/detour.py
     overlay: bool = False  # there is no mount namespace; see calls/paths.py
     executed: bool = False  # programs run under the instruction engine
+    own_release: bool = False  # uname reports the simulated release
+    own_cgroups: bool = False  # simulated tasks are in cgroups, which need directories
 
     def if_event(self, argument: int) -> seccomp.Rule:
         """A filter cannot tell what a descriptor is, so it goes by the number."""

@@ -22,6 +22,10 @@ static const struct kind { const char *name; unsigned call, action, argument, ma
 	{"pidfd_getfd", SYS_pidfd_getfd, FAIL, 0, 0, 1},
 	{"process_vm", SYS_process_vm_readv, FAIL, 0, 0, 1},
 	{"process_vm", SYS_process_vm_writev, FAIL, 0, 0, 1},
+#ifdef SYS_arch_prctl
+	/* Of its requests, only ARCH_GET_CPUID and ARCH_SET_CPUID have this bit. */
+	{"cpuid-faulting", SYS_arch_prctl, SECCOMP_RET_ERRNO | ENODEV, 0, 0x10, 0},
+#endif
 	/* Linux before 5.19 */
 	{"killable-waits", SYS_seccomp, SECCOMP_RET_ERRNO | EINVAL, 1, WAIT_KILLABLE_RECV, 0},
 };

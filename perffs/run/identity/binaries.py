@@ -1,0 +1,136 @@
+"""What an executable or a library will ask of the CPU, judged from its file."""
+
+import bisect
+import mmap
+import os
+import re
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from perffs.host import fuse_files
+from perffs.host.fuse_files import Version
+
+CPUID = b"\x0f\xa2"
+
+_ELF_X86_64 = re.compile(rb"\x7fELF\x02\x01.{12}\x3e\x00", re.DOTALL)
+_PROGRAM_HEADERS = struct.Struct("32xQ16xH")  # in the ELF header: their offset and their number
+_PROGRAM_HEADER = struct.Struct("IIQQ8xQ16x")
+_PT_LOAD, _PT_INTERP = 1, 3
+_PF_X, _PF_R = 1, 4
+# The variables by which libpfm4 and perf can be told the model. Each names its own.
+_LIBPFM, _PERF = b"LIBPFM_FORCE_PMU\0", b"PERF_CPUID\0"
+_PAPI = b"PAPI_CSV_EVENT_FILE\0"
+_C_LIBRARY = re.compile(r"lib[cm](-[\d.]+)?\.so")
+
+
+class Segment(NamedTuple):
+    offset: int
+    address: int
+    size: int
+
+
+class Binary(NamedTuple):
+    may_ask: bool = False  # its code has the bytes of a cpuid, though maybe not as an instruction
+    has_glibc_loader: bool = False
+    has_libpfm: bool = False
+    is_perf_tool: bool = False  # perf, PAPI or libpfm
+    code: tuple[Segment, ...] = ()
+
+
+UNKNOWN = Binary(may_ask=True)
+
+
+class Binaries:
+    """Each file is examined once, so that starting a process costs a stat for each."""
+
+    def __init__(self) -> None:
+        self._known: dict[Version, Binary] = {}
+        self._sites: dict[Version | None, list[int]] = {}
+
+    def at(self, tid: int, path: str) -> Binary:
+        """`path` leads through the thread's directory in /proc."""
+        try:
+            if not (version := fuse_files.version_of(path)):
+                return UNKNOWN
+            if version not in self._known:
+                is_safe = fuse_files.is_safe_to_read(tid, version)
+                self._known[version] = _examine(path) if is_safe else UNKNOWN
+        except (OSError, ValueError, struct.error):
+            return UNKNOWN
+        return self._known[version]
+
+    def cpuid_sites(self, path: str, binary: Binary) -> list[int]:
+        """The file offsets of its cpuid instructions."""
+        if (version := fuse_files.version_of(path)) not in self._sites:
+            with open(path, "rb") as file:
+                self._sites[version] = list(_cpuid_sites(file, binary.code))
+        return self._sites[version]
+
+
+def _examine(path: str) -> Binary:
+    if _C_LIBRARY.match(os.path.basename(os.readlink(path) if os.path.islink(path) else path)):
+        return Binary()  # it asks only to choose its own routines, which run on the host
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+        if not _ELF_X86_64.match(image):
+            return UNKNOWN
+        start, count = _PROGRAM_HEADERS.unpack_from(image)
+        table = image[start : start + count * _PROGRAM_HEADER.size]
+        code, constants, loader = [], [], b""
+        for kind, flags, offset, address, size in _PROGRAM_HEADER.iter_unpack(table):
+            if kind == _PT_LOAD and flags & _PF_X:
+                code.append(Segment(offset, address, size))
+            elif kind == _PT_LOAD and flags == _PF_R:
+                constants.append(Segment(offset, address, size))
+            elif kind == _PT_INTERP:
+                loader = image[offset : offset + size]
+        may_ask = _has(image, code, CPUID)
+        strings = (constants or code) if may_ask else []  # older linkers put them with the code
+        has_libpfm = _has(image, strings, _LIBPFM)
+        is_tool = has_libpfm or _has(image, strings, _PERF) or _has(image, strings, _PAPI)
+        return Binary(may_ask, b"ld-linux" in loader, has_libpfm, is_tool, tuple(code))
+
+
+def _has(image: mmap.mmap, segments: list[Segment], wanted: bytes) -> bool:
+    return any(image.find(wanted, one.offset, one.offset + one.size) >= 0 for one in segments)
+
+
+def _cpuid_sites(file: BinaryIO, code: tuple[Segment, ...]) -> Iterator[int]:
+    """The same two bytes occur inside other instructions, so decode each function that has them."""
+    from iced_x86 import Decoder, Mnemonic
+
+    functions = sorted(_functions(file))
+    for segment in code:
+        file.seek(segment.offset)
+        text = file.read(segment.size)
+        found = (segment.address + match.start() for match in re.finditer(CPUID, text))
+        places = {bisect.bisect_right(functions, at, key=lambda one: one[0]) - 1 for at in found}
+        for start, size in (functions[place] for place in sorted(places - {-1})):
+            if (at := start - segment.address) < 0:
+                continue
+            for instruction in Decoder(64, text[at : at + size], ip=segment.offset + at):
+                if instruction.mnemonic == Mnemonic.CPUID and instruction.len == len(CPUID):
+                    yield instruction.ip
+
+
+def _functions(file: BinaryIO) -> Iterator[tuple[int, int]]:
+    """Each one's address and size, from .eh_frame, which even a stripped file has.
+
+    pyelftools would parse the unwinding rules too, which takes seconds for perf.
+    """
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    try:
+        section = ELFFile(file).get_section_by_name(".eh_frame")
+    except ELFError:  # a program runs without its sections
+        return
+    if not section:
+        return
+    data, at = section.data(), 0
+    head = struct.Struct("IIiI")  # length, the way back to a CIE, a relative address, a size
+    while at + head.size <= len(data):
+        length, cie, start, size = head.unpack_from(data, at)
+        if cie:
+            yield section["sh_addr"] + at + 8 + start, size
+        at += 4 + length
