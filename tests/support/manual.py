@@ -1,8 +1,8 @@
 """Running the examples of a Markdown page.
 
 A page's `console` blocks share one shell, which starts in an empty directory. In the expected
-output, `...` stands for any text, and runs of spaces are alike. Its `python` blocks are run
-together, as a user's file of tests.
+output, `...` stands for any text, runs of spaces are alike, and so are the wall times that perf
+takes from the host. Its `python` blocks are run together, as a user's file of tests.
 """
 
 import re
@@ -28,6 +28,7 @@ def examples(page):
 
 
 def squeezed(text):
+    text = re.sub(r"\d+\.\d{9}(?= seconds (time elapsed|user|sys))", "HOST", text)
     return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
 
 
@@ -38,7 +39,8 @@ def matches(expected, printed):
 
 def check_console(page, directory):
     commands, outputs = zip(*examples(page), strict=True)
-    (directory / "scripts").symlink_to(REPO / "scripts")
+    for folder in ("scripts", "docs"):
+        (directory / folder).symlink_to(REPO / folder)
     script = "exec 2>&1\n" + "".join(f"{command}echo '{MARK}'\n" for command in commands)
 
     shell = run("bash", "-c", script, cwd=directory, check=False, timeout=100, input="")
