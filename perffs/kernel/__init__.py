@@ -17,6 +17,7 @@ from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import Piece, RingReader
 from perffs.kernel.ring.wakeups import Band, Fasync, Owner, Signaller
 from perffs.kernel.sched.rivals import Rival
+from perffs.kernel.syscalls.forecast import Forecast
 from perffs.kernel.time.measured import NextOverflow, Outlook
 from perffs.kernel.views import CpuStatus, EventStatus, EventView, TaskStatus
 
@@ -35,6 +36,7 @@ __all__ = [
     "Fasync",
     "Fault",
     "Faults",
+    "Forecast",
     "Kernel",
     "NextOverflow",
     "NotFound",

@@ -29,6 +29,7 @@ from perffs.kernel.ring.wakeups import Signaller, Waiter
 from perffs.kernel.syscalls import rdpmc
 from perffs.kernel.syscalls import read as reading
 from perffs.kernel.syscalls.fcntl import FLAG_IOCTLS, FileControl
+from perffs.kernel.syscalls.forecast import Forecast, forecast
 from perffs.kernel.syscalls.ioctl import Ioctl
 from perffs.kernel.syscalls.mmap import Vma
 from perffs.kernel.views import EventView
@@ -77,6 +78,10 @@ class EventFile(EventView):
             return self.read_into(memory, buffer, room)
 
         return reading.readv(memory, address, count, read_one)
+
+    def forecast(self) -> Forecast | None:
+        """Of the reads to come, for an event on a task that runs out of turn."""
+        return forecast(self._core, self._present())
 
     def read_value(self) -> Reading:
         """A read that gives the count and both times, whatever the read_format and the state."""

@@ -106,3 +106,30 @@ def test_a_picture_shows_every_stretch_in_which_it_held_a_counter(box, uses):
 
     spans = box.kernel.counter_spans()[1]
     assert [(span.start // MS, span.end // MS) for span in spans] == [(8, 10), (18, 20), (28, 30)]
+
+
+def test_a_forecast_is_what_the_read_then_gives(box, uses):
+    box.write("tasks/200/rates", "cycles 1234567.891")
+    leader = box.open("cycles pid=200 read_format=group,id,lost,total_time_enabled")
+    box.open(f"instructions pid=200 group={leader.name}")
+    uses(1, within_ms=1)
+
+    foreseen = leader.file.forecast().after(2 * MS, 1 * MS)
+    uses(3, within_ms=5)
+
+    assert foreseen == leader.file.read()
+
+
+@pytest.mark.parametrize(
+    "rivals",
+    [["cycles pid=200 sample_period=1e6"], ["branches pid=200"] * 6, ["cycles cpu=1"]],
+    ids=["sampled", "rotated", "watched by its CPU"],
+)
+def test_there_is_no_forecast_if_time_does_more_than_count(box, uses, rivals):
+    event = box.open("cycles pid=200")
+    for request in rivals:
+        box.open(request)
+
+    uses(1, within_ms=1)
+
+    assert event.file.forecast() is None

@@ -112,3 +112,44 @@ def test_a_nested_pid_namespace_has_its_own_ids(me):
     assert not [outcome for outcome in expected.values() if outcome.startswith(("raised", "kill"))]
 
     assert outcomes(me.run("--", *command).stdout) == expected
+
+
+def test_a_counter_that_is_polled_keeps_step_with_its_thread(me):
+    source = """
+        EXCLUDE_USER = 1 << 4
+        def cycles(bits, group=-1):
+            times = FORMAT_ENABLED | FORMAT_RUNNING
+            attr = Attr(type=0, config=0, read_format=FORMAT_GROUP | times)
+            struct.pack_into("Q", attr.buffer, ATTR_FIELDS["bits"][1], bits)
+            return attr.open(group=group)
+        leader = cycles(DISABLED)
+        cycles(EXCLUDE_KERNEL, leader), cycles(EXCLUDE_USER, leader)
+        ioctl(leader, IOC_ENABLE)
+        readings = [words(leader)[1:] for _ in range(1000)]
+        ioctl(leader, IOC_DISABLE)
+        readings.append(words(leader)[1:])
+        print(all(list(column) == sorted(column) for column in zip(*readings)))
+        print({(running - enabled, both - enabled) for enabled, running, both, _, _ in readings})
+        print({both - user - kernel for _, _, both, user, kernel in readings} <= {0, 1})
+        print(min(readings[-1]) > 0, readings[-1][0] <= time.thread_time_ns())
+    """
+
+    printed = me.script(source, "--uid", 0, "--rate", "cycles=1e9")
+
+    assert printed == ["True", "{(0, 0)}", "True", "True True"]
+
+
+def test_a_polled_descriptor_can_become_another_file(me):
+    source = """
+        fd, zero, read = event(), os.open("/dev/zero", os.O_RDONLY), set()
+        kept = os.dup(fd)
+        for _ in range(20):
+            os.dup2(kept, fd)
+            for _ in range(10):
+                os.read(fd, 8)
+            os.dup2(zero, fd)
+            read.add(os.read(fd, 9))
+        print(read == {bytes(9)})
+    """
+
+    assert me.script(source) == ["True"]

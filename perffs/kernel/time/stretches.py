@@ -48,6 +48,11 @@ class Stretches:
                 with self.arrears.over(task, stretch):
                     self._run(task, stretch)
 
+    def only_counting(self, task: Task) -> list[Event]:
+        """The events that a stretch would make count, if it is known that it would do no more."""
+        known = self._known_at == self._time.generation and task not in self.arrears.owed
+        return self._only_counting.get(task, []) if known else []
+
     def _follow_shares(self, events: Iterable[Event]) -> None:
         """A CPU's events need no such help: they look their rates up at each switch."""
         for event in events:

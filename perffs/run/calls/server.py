@@ -8,6 +8,7 @@ from functools import partial
 
 from perffs.errors import PerfError
 from perffs.host import fd_limit, memory
+from perffs.run.calls.polling import serve_repeats
 from perffs.run.calls.table import handlers_for
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
@@ -24,17 +25,30 @@ class CallServer:
         # Otherwise a signal can make a caller miss its answer, and make the call a second time.
         self._answers_arrive = seccomp.can_wait_killably()
         self._log = session.log
+        self._last_read: tuple[int, int] | None = None  # the previous call's thread and descriptor
 
     def serve_next(self, poll_bits: int) -> None:
         if poll_bits & select.POLLHUP:  # no process is left
             self._session.dispatcher.remove(self._listener.fd)
         elif call := self._listener.receive():
-            call.tracee = self._tracees.get(call.tid)
-            if thread := self._session.threads.by_tid.get(call.tid):
-                thread.meter.note_call()
             self._serve(call)
+            if self._repeats_a_read(call) and (
+                other := serve_repeats(self._session, self._listener, call)
+            ):
+                self._serve(other)
+
+    def _repeats_a_read(self, call: Call) -> bool:
+        """Whether it is worth waiting for more of the same, and they can take the short cut."""
+        read = (call.tid, call.args[0]) if call.name == "read" and call.data else None
+        before, self._last_read = self._last_read, read
+        if read is None or read != before or self._log:
+            return False
+        return self._answers_arrive and self._session.dispatcher.in_a_burst
 
     def _serve(self, call: Call) -> None:
+        call.tracee = self._tracees.get(call.tid)
+        if thread := self._session.threads.by_tid.get(call.tid):
+            thread.meter.note_call()
         refusal = None
         try:
             result = self._ask_handlers(call)

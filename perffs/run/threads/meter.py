@@ -258,6 +258,22 @@ class HostMeter:
             self._account(used, occurrences, overhead, share, self._world.now)
         return True
 
+    @property
+    def only_times(self) -> bool:
+        """Whether CPU time, from /proc, is all that there is to credit."""
+        watched = self._sensing != _NOTHING or self._faults or self._own_clock
+        return self._clock.realtime and not watched
+
+    @property
+    def credited(self) -> int:
+        return self._cpu_time
+
+    def credit_plainly(self, cpu_time: int, share: int, turns: int | None = None) -> None:
+        """For a caller that has measured the time itself. With none, only the share changes."""
+        self._cpu_time += cpu_time
+        self._turns = turns or self._turns
+        self._account(cpu_time, (), 0, share, self._world.now)
+
     def _take_waits(self, used: int, turns: int) -> tuple[int, list[Occurrence]]:
         """The time that went on waiting for us, and the switches that were not for that."""
         calls = waits = self._calls

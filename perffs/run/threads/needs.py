@@ -7,6 +7,7 @@ from perffs.abi import constants as c
 from perffs.kernel import EventView
 
 FAULTS = ("page-faults", "minor-faults", "major-faults")
+_COUNT_IN_EVERY_MODE = ("cpu-clock", "task-clock")
 _FINEST_NS, _COARSEST_NS = 250_000, 1_000_000
 
 
@@ -40,6 +41,7 @@ def needs_of(events: Sequence[EventView], true_faults: Sequence[str], *, realtim
     samplers = [event for event in events if event.sampling and event.source != "dummy"]
     timed = [event for event in samplers if event.source not in true_faults]
     sampling = [event.attr for event in samplers]
+    by_mode = [event for event in events if event.source not in _COUNT_IN_EVERY_MODE]
     attrs = [event.attr for event in events if event.makes_records]
 
     intervals = [interval for event in timed if (interval := event.sample_interval) is not None]
@@ -59,7 +61,7 @@ def needs_of(events: Sequence[EventView], true_faults: Sequence[str], *, realtim
         wants,
         build_ids=any(attr.build_id for attr in attrs),
         namespaces=any(attr.namespaces for attr in attrs),
-        modes=bool(samplers) or any(event.tells_modes_apart for event in events),
+        modes=bool(samplers) or any(event.tells_modes_apart for event in by_mode),
         faults=tuple({event.source: None for event in faults}),
         fault_modes=any(event.tells_modes_apart for event in faults),
         kernel_faults=any(event.attr.exclude_user for event in faults),

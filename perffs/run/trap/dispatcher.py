@@ -22,7 +22,7 @@ class Dispatcher:
         self._callbacks: dict[int, Callable[[int], None]] = {}
         # trio waits on the first of these; during a burst, the second is quicker.
         self._epoll, self._poller = select.epoll(), select.poll()
-        self._served_at = -math.inf
+        self._served_at = self._turn_ends = -math.inf
 
     def add(self, fd: int, callback: Callable[[int], None]) -> None:
         """Call back, with poll's bits, while `fd` is readable. The newest is served first."""
@@ -35,6 +35,16 @@ class Dispatcher:
             self._epoll.unregister(fd)
             self._poller.unregister(fd)
 
+    @property
+    def in_a_burst(self) -> bool:
+        return time.monotonic() - self._served_at < _BURST_SECONDS
+
+    def next_is_only(self, fd: int) -> bool:
+        """For a callback that serves a burst itself: wait, and say whether it may go on."""
+        if time.monotonic() > self._turn_ends:
+            return False
+        return self._poller.poll(_LINGER_MS) == [(fd, select.POLLIN)]
+
     async def run(self, after_turn: Callable[[], None]) -> None:
         while True:
             await trio.lowlevel.wait_readable(self._epoll.fileno())
@@ -45,7 +55,7 @@ class Dispatcher:
             after_turn()
 
     def _turn(self) -> None:
-        patience, ends = 0, time.monotonic() + _TURN_SECONDS
+        patience, self._turn_ends = 0, time.monotonic() + _TURN_SECONDS
         while ready := self._poller.poll(patience):
             for fd, bits in reversed(ready):
                 if callback := self._callbacks.get(fd):
@@ -53,5 +63,5 @@ class Dispatcher:
             now = time.monotonic()
             patience = _LINGER_MS if now - self._served_at < _BURST_SECONDS else 0
             self._served_at = now
-            if now > ends:
+            if now > self._turn_ends:
                 return
