@@ -43,6 +43,7 @@ class PmuStrings(NamedTuple):
     core: bool = False  # takes generic event names
     extended: bool = False  # one of several core PMUs
     max_precise: int = 0
+    tracepoints: Mapping[str, int] = {}  # their ids, by a name such as sched:sched_switch
 
     def aliases(self) -> list[str]:
         return [name for name in self.events if not name.endswith(SIDE_FILES)]
@@ -100,6 +101,9 @@ def parse_event(text: str, pmus: Mapping[str, PmuStrings]) -> Attr:
                 _apply_term(attr, name, PmuStrings(attr.type, {}, {}), term, value or "1")
         else:
             raise unknown("PMU", name, pmus, errno.ENOENT)
+    elif (name := ":".join(text.split(":")[:2])) in (tracepoints := _tracepoints(pmus)):
+        attr = Attr(type=c.TYPE_TRACEPOINT, config=tracepoints[name])
+        modifiers = text.removeprefix(name)
     else:
         name, _, modifiers = text.partition(":")
         attr = _named_event(name, modifiers, pmus)
@@ -107,6 +111,10 @@ def parse_event(text: str, pmus: Mapping[str, PmuStrings]) -> Attr:
     precise = max((p.max_precise for p in own or pmus.values()), default=0)
     _apply_modifiers(attr, modifiers.replace(":", ""), precise)
     return attr
+
+
+def _tracepoints(pmus: Mapping[str, PmuStrings]) -> dict[str, int]:
+    return {name: number for pmu in pmus.values() for name, number in pmu.tracepoints.items()}
 
 
 def _named_event(name: str, modifiers: str, pmus: Mapping[str, PmuStrings]) -> Attr:
@@ -120,7 +128,10 @@ def _named_event(name: str, modifiers: str, pmus: Mapping[str, PmuStrings]) -> A
     if owners:
         raise invalid(f"{len(owners)} PMUs have {name}; name one, as in {owners[0]}/{name}/")
     if modifiers.strip(_MODIFIERS):
-        raise PerfError(errno.ENOENT, f"tracepoints such as {quoted(name)} are not simulated")
+        if known := _tracepoints(pmus):
+            raise unknown("tracepoint", f"{name}:{modifiers}", known, errno.ENOENT)
+        reason = f"tracepoints such as {quoted(name)} are not simulated without --tracepoints"
+        raise PerfError(errno.ENOENT, reason)
     aliases = [alias for strings in pmus.values() for alias in strings.aliases()]
     raise unknown("event", name, [*GENERIC, *aliases], errno.ENOENT)
 

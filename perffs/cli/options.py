@@ -82,6 +82,9 @@ _OPTIONS = (
         default=None,
         help="Whether the NMI watchdog holds a counter. Default: as the machine has it.",
     ),
+    click.option(
+        "--tracepoints", is_flag=True, help="Simulated tasks fire the scheduler's tracepoints."
+    ),
     click.option("--seed", type=int, metavar="N", help="Of every random choice. Default: 0."),
 )
 

@@ -31,6 +31,7 @@ class BootOptions(TypedDict, total=False):
     paranoid: int | None
     offline: str | int | Iterable[int] | None
     watchdog: bool | None
+    tracepoints: bool
     counts: Literal["rates", "executed"]
     executed_in: File | Iterable[File]
     mount: bool | File | None

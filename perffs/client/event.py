@@ -144,6 +144,11 @@ class BaseEvent(Directory):
         await self._write("ctl/pause_output", paused)
 
     @operation
+    async def set_filter(self, expression: str) -> None:
+        """PERF_EVENT_IOC_SET_FILTER"""
+        await self._write("ctl/filter", spelling.one_line(expression))
+
+    @operation
     async def emit_sideband(
         self,
         pid: int | BaseTask,

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from perffs.abi.constants import ByteOrder
+from perffs.abi.constants import TYPE_TRACEPOINT, ByteOrder
 from perffs.abi.releases import DEFAULT_RELEASE
 from perffs.config import machine as machines
 from perffs.config import scenario as scenarios
 from perffs.config.machine import Machine
-from perffs.config.pmus import CoreSpec
+from perffs.config.pmus import CoreSpec, TracepointSpec
 from perffs.config.scenario import Scenario
 from perffs.config.schema import located
 from perffs.errors import BadSetting, StartError, invalid, quoted
@@ -59,6 +59,7 @@ class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
     offline: str | None = None
     watchdog: bool | None = None
     counters: int | None = None
+    tracepoints: bool = False
     # For real programs.
     counts: Literal["rates", "executed"] = "rates"
     executed_in: tuple[str, ...] = ()
@@ -131,7 +132,20 @@ def load(options: Options) -> Setup:
     if options.counters is not None:
         with located(BAD_OPTION, "--counters"):
             _set_counters(machine, options.counters)
+    if options.tracepoints:
+        with located(BAD_OPTION, "--tracepoints"):
+            _add_tracepoints(machine)
     return Setup(options, machine, str(path), scenario)
+
+
+def _add_tracepoints(machine: Machine) -> None:
+    """In the place of a captured machine's tracepoint PMU, which refuses every event."""
+    if not machine.perf_event:
+        raise invalid(f"{machine.name} has no perf_event")
+    others = [
+        pmu for pmu in machine.pmu if pmu.type != TYPE_TRACEPOINT and pmu.name != "tracepoint"
+    ]
+    machine.pmu = [*others, TracepointSpec(name="tracepoint", type=TYPE_TRACEPOINT)]
 
 
 def _set_counters(machine: Machine, counters: int) -> None:

@@ -123,6 +123,10 @@ class SoftwareSpec(PmuSpec, tag="software", kw_only=True):
     pass
 
 
+class TracepointSpec(PmuSpec, tag="tracepoint", kw_only=True):
+    pass
+
+
 class CoreSpec(CountersSpec, kw_only=True):
     cpus: str | None = None
     generic: Strings = field(default_factory=Strings)  # generic event name -> config, or terms
@@ -241,6 +245,7 @@ class CpumSfSpec(CpuMfSpec, tag="cpum_sf", kw_only=True):
 
 AnyPmuSpec = (
     SoftwareSpec
+    | TracepointSpec
     | CpuSpec
     | IbsSpec
     | IntelPtSpec

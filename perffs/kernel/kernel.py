@@ -21,6 +21,7 @@ from perffs.kernel.invariants import check_invariants
 from perffs.kernel.platform import Platform, Sysctls
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.ring import wakeups
+from perffs.kernel.sched import tracepoints
 from perffs.kernel.sched.lifecycle import Lifecycle
 from perffs.kernel.sched.rivals import Rival, Rivals, has_counters
 from perffs.kernel.sched.timeline import Span, Timeline, chrome_trace
@@ -192,6 +193,9 @@ class Kernel:
     def register_pmu(self, pmu: Pmu) -> None:
         """perf_pmu_register."""
         self._core.pmus[pmu.name] = pmu
+        if pmu.traces_scheduler:
+            self.world.observers.insert(0, tracepoints.BeforeEvents(self._core))
+            self.world.observers.append(tracepoints.AfterEvents(self._core))
 
     def source_of(self, attr: Attr, spelling: str) -> str:
         """The key of the rate at which such an event would count."""

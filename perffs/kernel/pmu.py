@@ -40,6 +40,7 @@ class Pmu:
     self_counting = False  # its counts come from `update`, not from rates
     reads_matter = False  # a read changes later counts, so the journal must note it
     attr_rdpmc = 0  # x86's sysfs file: 0 never, 1 while a process has an event mapped, 2 always
+    traces_scheduler = False  # its events are those of `sched/tracepoints.py`
     aux: AuxDriver | None = None  # if its events write to an AUX area
 
     def __init__(self, name: str, type_: int, mux_interval: int, max_precise: int) -> None:
@@ -163,6 +164,14 @@ class Pmu:
     def sample_fields(self, event: Event, task: Task, location: Location) -> Mapping[str, object]:
         """What the driver puts in the event's sample of this location."""
         return {}
+
+    def set_filter(self, event: Event, text: str) -> None:
+        reason = "filters are for tracepoints, and for PMUs with address filters"
+        raise PerfError(errno.EINVAL, reason, rule="perf_event_set_filter")
+
+    def passes_filter(self, event: Event, values: Mapping[str, int | str]) -> bool:
+        """perf_tp_filter_match, for the fields of a tracepoint."""
+        return True
 
     def has_exact_ip(self, event: Event) -> bool:
         return bool(event.attr.precise_ip and self.max_precise)

@@ -22,6 +22,7 @@ class _Entry(NamedTuple):
 
 _DRIVERS: dict[type[PmuSpec], _Entry] = {
     specs.SoftwareSpec: _Entry("software:SoftwarePmu"),
+    specs.TracepointSpec: _Entry("recorders.tracepoint:TracepointPmu"),
     specs.CpuSpec: _Entry(
         "x86:X86Pmu",
         by_rules={

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from perffs.abi import constants as c
 from perffs.errors import invalid, quoted
-from perffs.text import U32, parse_bits, parse_bool, parse_int, parse_pairs, split_words
+from perffs.text import U32, encode, parse_bits, parse_bool, parse_int, parse_pairs, split_words
 from perffs.tree.caller import TreeCaller
 from perffs.tree.nodes import File, Node, Work
 from perffs.tree.tree import Slot
@@ -42,6 +42,10 @@ def _output(slot: Slot, text: str) -> Arguments:
 
 def _paused(slot: Slot, text: str) -> Arguments:
     return Arguments(TreeCaller(slot.tree), parse_bool(text, "pause_output"))
+
+
+def _filter(slot: Slot, text: str) -> Arguments:
+    return Arguments(TreeCaller(slot.tree, encode(text) + b"\0"))
 
 
 def _usual_caller(slot: Slot, cpu: Cpu) -> Task:
@@ -82,6 +86,7 @@ _REQUESTS: dict[str, tuple[int, Parser]] = {
     "period": (c.IOC_PERIOD, _period),
     "set_output": (c.IOC_SET_OUTPUT, _output),
     "pause_output": (c.IOC_PAUSE_OUTPUT, _paused),
+    "filter": (c.IOC_SET_FILTER, _filter),
     "emit_sideband": (c.IOC_EMIT_SIDEBAND, _sideband),
 }
 

@@ -37,7 +37,8 @@ perffs: a simulated Linux perf core. Try this, here:
                   fork clone exec exit mmap sleep wake unshare
   events/NAME/    open error attr id status count truth read records perf.data inject,
                   ring and aux (reading them consumes), and in ctl/: enable disable reset
-                  refresh period set_output pause_output emit_sideband straddle trace
+                  refresh period set_output pause_output emit_sideband straddle
+                  trace filter
   hw/             who holds each counter, and other device state
   perfmon/        on ia64 alone, in place of events/: create, contexts/PID/, sessions, buffers
   symfs/          for: perf report --symfs symfs -i events/NAME/perf.data

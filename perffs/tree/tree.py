@@ -156,8 +156,8 @@ class Tree(Scope):
             raise invalid(f"{spelling} has a modifier, but a rate is that of the whole event")
         generic = attr.type in (c.TYPE_HARDWARE, c.TYPE_HW_CACHE, c.TYPE_SOFTWARE)
         name = GENERIC_NAMES.get((attr.type, attr.config)) if generic else None
-        if name in _HAVE_NO_RATE:
-            raise invalid(f"{name} has no rate to set")
+        if name in _HAVE_NO_RATE or attr.type == c.TYPE_TRACEPOINT:
+            raise invalid(f"{name or spelling} has no rate to set")
         try:
             return self.kernel.source_of(attr, spelling)
         except PerfError:

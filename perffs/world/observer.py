@@ -18,6 +18,12 @@ class Observer:
     def switched_in(self, task: Task, previous: Task) -> None:
         """`task` has become its CPU's current one."""
 
+    def waking(self, task: Task) -> None:
+        """The task is about to join its CPU's run queue."""
+
+    def migrating(self, task: Task, cpu: Cpu) -> None:
+        """The task has stopped running, and is about to leave its CPU for this one."""
+
     def before_fork(self, parent: Task) -> None:
         """Raise PerfError to refuse the fork. Nothing has changed yet."""
 

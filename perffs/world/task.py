@@ -87,6 +87,7 @@ class Task:
         self.workload: Workload = self.model
         self.wakes_at: int | None = None
         self.pinned_by = ""  # what keeps it on its CPU, if anything does
+        self.tid_before_exec = tid  # a thread that execs takes its leader's
         self.migrated = False  # since it last ran
         self.real = False  # a thread of a program under `perffs run`
         self._image: Image | None = None

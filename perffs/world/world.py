@@ -142,6 +142,7 @@ class World:
         memory.build_ids = task.memory.build_ids if task.memory else {}
         for other in [other for other in self._alive(task).threads.values() if other is not task]:
             self.reap(other)
+        task.tid_before_exec = task.tid
         if task.tid != task.pid:
             # A thread that execs takes over the id of its leader.
             if task.pid in self.tasks:
@@ -199,6 +200,8 @@ class World:
     def wake(self, task: Task) -> None:
         if self._alive(task).state is TaskState.SLEEPING:
             self._before_change(task.cpu)
+            for observer in self.observers:
+                observer.waking(task)
             task.state = TaskState.RUNNABLE
             task.cpu.queue.append(task)
             self.dispatch(task.cpu)
@@ -233,6 +236,8 @@ class World:
         if runnable:
             task.cpu.queue.remove(task)
             self.dispatch(task.cpu)
+        for observer in self.observers:
+            observer.migrating(task, cpu)
         task.cpu, task.migrated = cpu, True
         self._changed(task)
         if runnable:

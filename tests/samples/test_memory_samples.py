@@ -210,10 +210,11 @@ def test_the_raw_data_of_ibs_op_agrees_with_the_fields(on):
     )
 
 
-def test_ibs_fetch_reports_the_address_of_the_fetch(on):
-    sample = samples(on("amd-zen4"), "ibs_fetch// sample_type=ip,raw", 1)[0]
+@pytest.mark.parametrize(("order", "layout"), [("little", "<I4Q"), ("big", ">I4Q")])
+def test_ibs_fetch_reports_the_address_of_the_fetch(on, order, layout):
+    sample = samples(on("amd-zen4", byte_order=order), "ibs_fetch// sample_type=ip,raw", 1)[0]
 
-    _, control, linear, physical, _ = struct.unpack("<I4Q", bytes.fromhex(sample["raw"]))
+    _, control, linear, physical, _ = struct.unpack(layout, bytes.fromhex(sample["raw"]))
 
     assert (control >> 48 & 7, linear, physical % 4096) == (7, sample["ip"], sample["ip"] % 4096)
 

@@ -115,3 +115,38 @@ def test_the_report_says_what_a_real_task_on_rates_lacks(record, options, said):
     findings = record("-m intel-skylake --cpus 2", *options.split(), *SPIN)
 
     assert said in findings["invented"]
+
+
+@pytest.mark.parametrize("order", ["little", "big"])
+def test_perf_sched_reads_a_ring_of_tracepoints(on, read, order):
+    box = on("generic", tracepoints=True, byte_order=order)
+    fields = "cpu=0 sample_period=1 sample_type=identifier,tid,time,cpu,period,raw sample_id_all"
+    event = box.open(f"sched:sched_switch {fields}")
+    for name in ("stat_runtime", "wakeup", "wakeup_new"):
+        box.open(f"sched:sched_{name} {fields} output={event}")
+    box.advance("1ms")
+    box.spawn(101, cpu=0, comm="other")
+    box.advance("39ms")
+
+    text = read(event, "sched latency")
+
+    assert latencies(text) == {"app:100": (20, 4), "other:101": (20, 4)}
+
+
+def latencies(text):
+    """Each task's runtime and longest wait, in ms."""
+    rows = re.findall(r"^ +(\S+:\d+) +\| +([\d.]+) ms \|.*?max: +([\d.]+) ms", text, re.M)
+    return {task: (float(runtime), float(wait)) for task, runtime, wait in rows}
+
+
+def test_perf_sched_records_a_scenarios_switches(tmp_path):
+    scenario = tmp_path / "two.toml"
+    task = '[[task]]\npid = {}\ncomm = "{}"\ncpu = 1\n'
+    scenario.write_text(task.format(100, "ping") + task.format(101, "pong"))
+    flags = ("--tracepoints", "--uid", 0, "--cpus", 2, "--scenario", scenario)
+    perf = ("perf", "sched", "record", "--no-bpf-event", "-No", "perf.data", "-m64", "sleep", 0.1)
+
+    run(*PERFFS, "run", *flags, "--", *perf, cwd=tmp_path)
+
+    found = latencies(run("perf", "sched", "latency", cwd=tmp_path).stdout)
+    assert {task[-3:]: wait for task, (_, wait) in found.items()} == {"100": 4, "101": 4}

@@ -24,6 +24,8 @@ _DRIVERS = (
     ("cpu", "cpus", ["cpu", "cpu_core", "cpu_atom", "cpu_lowpower"]),
     ("arm_pmuv3", "cpus", ["armv[89]_*"]),
     ("ibs", "", ["ibs_op", "ibs_fetch"]),
+    ("intel_pt", "", ["intel_pt"]),
+    ("arm_spe", "cpumask", ["arm_spe_*"]),
     ("cpum_cf", "", ["cpum_cf"]),
     ("cpum_sf", "", ["cpum_sf"]),
     ("nest", "cpumask", ["[Nn]est_*"]),
@@ -37,7 +39,7 @@ _PROBES = ("tracepoint", "breakpoint", "kprobe", "uprobe")
 _BORROWED = (
     *("rules", "counters", "fixed_counters", "constraints", "extra_registers"),
     *("precise_aliases", "min_periods", "extended_registers", "alternatives", "task_alternatives"),
-    "memory_events",
+    *("memory_events", "with_branch_stack"),
     *("energy_unit", "ram_energy_unit", "scope"),
 )
 
@@ -66,7 +68,9 @@ def _section(folder: Folder, like: Data) -> Section:
     for driver, mask, patterns in _DRIVERS:
         if masks <= {mask} and any(fnmatchcase(folder.name, pattern) for pattern in patterns):
             table["driver"] = driver
-            if mask == "cpumask" and not masks:
+            if driver == "arm_spe" and not masks:
+                section.notes.append("Inferred: a cpumask of every CPU.")
+            elif mask == "cpumask" and not masks:
                 section.notes.append("Inferred: a cpumask of the first CPU of each socket.")
                 if driver == "counting":  # the other drivers have that default
                     table["cpumask"] = "0"

@@ -129,15 +129,20 @@ class AuxArea:
         length = min(length, self.size)
         return self._peek(self._written - length, length)
 
-    def take(self, most: int) -> bytes:
-        """Consume the oldest unread bytes, for a reader who cannot map the area."""
+    def unread(self, most: int = U64) -> tuple[int, bytes]:
+        """The position of the oldest unread bytes, and those bytes."""
         if self.snapshot:
-            start = max(self._taken, self._written - self.size)
-            data = self._peek(start, min(most, self._written - start))
+            start, end = max(self._taken, self._written - self.size), self._written
+        else:
+            end = self.head
+            start = end - min(end - self.tail & U64, self.size, end)
+        return start, self._peek(start, min(most, end - start))
+
+    def take(self, most: int) -> bytes:
+        """Consume them, for a reader who cannot map the area."""
+        start, data = self.unread(most)
+        if self.snapshot:
             self._taken = start + len(data)
-            return data
-        start = self.head - min(self.head - self.tail & U64, self.size, self.head)
-        data = self._peek(start, min(most, self.head - start))
-        if data:
+        elif data:
             self._ring.show_word(c.PAGE_AUX_TAIL, start + len(data))
         return data

@@ -42,8 +42,13 @@ class Profile:
         if not size:
             self._added = [(0, perfdata.filler(event.layout.byte_order))]
         size += sum(len(data) for _, data in self._added)
-        self._header = perfdata.header(list(events.items()), size, event.layout.byte_order)
-        self.size = len(self._header) + size
+        order = event.layout.byte_order
+        features: perfdata.Features = {}
+        if event.pmu.traces_scheduler or (ring and ring.provenance.has_tracepoints):
+            features = perfdata.tracepoint_features(len(world.cpus), world.machine.page_size, order)
+        self._header = perfdata.header(list(events.items()), size, order, features)
+        self._trailer = perfdata.trailer(features, len(self._header) + size, order)
+        self.size = len(self._header) + size + len(self._trailer)
 
     def content(self) -> bytes:
         records = memoryview(RingReader(self._ring).unread() if self._ring else b"")
@@ -52,7 +57,7 @@ class Profile:
         for offset, data in self._added:
             parts += [records[done:offset], data]
             done = offset
-        return b"".join([*parts, records[done:]])
+        return b"".join([*parts, records[done:], self._trailer])
 
 
 def _read_with(event: Event) -> dict[int, Attr]:

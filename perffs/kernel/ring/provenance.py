@@ -29,10 +29,12 @@ class Provenance:
         # Each value ends with the position after its latest record.
         self.events: dict[int, tuple[Attr, int]] = {}
         self.sightings: dict[int, tuple[Sighting, int]] = {}
+        self.has_tracepoints = False  # simulated ones, whose formats are known
         self._latest_start = 0
 
     def note_event(self, event: Event, start: int, end: int, oldest: int) -> None:
         self._latest_start = start
+        self.has_tracepoints |= event.pmu.traces_scheduler
         if not self.layouts or self.layouts[-1][1] is not event.layout:
             self.layouts.append((start, event.layout))
             while len(self.layouts) > 1 and self.layouts[1][0] <= oldest:

@@ -70,7 +70,9 @@ class RingReader:
         ring = self._ring
         for start, end in self._spans():
             header = ring.peek(end - 8, end) if ring.backward else ring.peek(start, start + 8)
-            length = min(end - start, max(wanted, records.record_size(header, 0, ring.order)))
+            size = max(records.HEADER_BYTES, records.record_size(header, 0, ring.order))
+            # Records are mostly of one size. Then the copy ends with one, and is not cut again.
+            length = min(end - start, max(size, wanted - wanted % size))
             first, last = (end - length, end) if ring.backward else (start, start + length)
             if data := self._whole_records(first, last):
                 return Piece(ring, first, last, data)

@@ -80,6 +80,13 @@ def check_open(
         raise denied(core, what, "lower it to 0", "perf_allow_cpu")
     if (term := event.pmu.sees_the_kernel(event)) and paranoia(core, caller) >= 2:
         raise denied(core, f"set {term}", "lower it to 1", "perf_allow_kernel")
+    if (
+        event.pmu.traces_scheduler
+        and attr.sample_type & c.SAMPLE_RAW
+        and paranoia(core, caller) >= 0
+    ):
+        refusal = denied(core, "sample a tracepoint's raw data", "lower it to -1", "")
+        raise PerfError(errno.EPERM, refusal.reason, rule="perf_allow_tracepoint")
     if is_cgroup:
         _cgroup_connect(event, caller, pid)
     _check_max_stack(core, attr)
@@ -174,7 +181,7 @@ def _event_alloc(
         reason = f"{event.pmu.name} counts for the machine, not for a task or a cgroup"
         raise _invalid(reason, rule)
     if attr.aux_output:
-        reason = f"{event.pmu.name} cannot put its samples in an AUX area"
+        reason = f"{event.pmu.name} cannot put its samples in an AUX area; that is not simulated"
         raise PerfError(errno.EOPNOTSUPP, reason, rule=rule)
     return event
 
@@ -244,7 +251,7 @@ def _apply_old_extended_type_rules(release: Release, attr: Attr) -> None:
 
 def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = None) -> Event:
     """perf_init_event: the first PMU that does not answer ENOENT has the last word."""
-    if attr.type in _NOT_SIMULATED:
+    if attr.type in _NOT_SIMULATED and not pmus_for(core.pmus.values(), attr):
         raise PerfError(errno.ENOENT, f"{_NOT_SIMULATED[attr.type]} are not simulated")
     if _extended_type(attr):
         _apply_old_extended_type_rules(core.release, attr)

@@ -198,6 +198,23 @@ class Engine:
             task, now = self.cpu.current, self.cpu.time.ns
             self._overflow(runs, Segment(task, now, now, task.runtime.ns, occurrence.location))
 
+    def count_hit(self, event: Event, task: Task, count: int, location: Location) -> None:
+        """perf_swevent_event for a tracepoint, which also reaches a waiting task's event."""
+        event.tally.count += count * UNIT
+        event.tally.truth += count * UNIT
+        sampler = event.sampler
+        if sampler is None:
+            return
+        in_one_sample = event.attr.sample_type & c.SAMPLE_PERIOD and not sampler.frequency
+        runs = sampler.advance(
+            self.work, UNIT * (1 if in_one_sample else count), 0, self.world.tick
+        )
+        if runs:
+            if in_one_sample:
+                runs[0].period = count
+            now = self.cpu.time.ns
+            self._overflow(runs, Segment(task, now, now, task.runtime.ns, location))
+
     def _overflow(self, runs: Sequence[Run], segment: Segment) -> None:
         self._delivery.deliver(runs, segment)
         self._after_overflows(runs)

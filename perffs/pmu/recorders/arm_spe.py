@@ -11,6 +11,7 @@ from perffs.pmu.recorders.trace import TracePmu
 from perffs.text import format_cpu_list, parse_cpu_list
 
 _RULE = "arm_spe_pmu_event_init"
+_PERF_AUXTRACE_ARM_SPE = 4
 _PRIVILEGED = {"pa_enable": 1 << 1, "pct_enable": 1 << 2}
 _RESERVED_EVENTS = 0xFFFF_00FF_0F55  # PMSEVFR_EL1_RES0_IMP
 
@@ -53,6 +54,10 @@ class ArmSpePmu(TracePmu):
         if pages < 2:
             reason = f"{self.name} needs an AUX area of at least two pages"
             raise PerfError(errno.ENOMEM, reason, rule="arm_spe_pmu_setup_aux")
+
+    def decoder_settings(self, event: Event, *, snapshot: bool) -> tuple[int, list[int]]:
+        """As arm_spe_info_fill writes them."""
+        return _PERF_AUXTRACE_ARM_SPE, [self.type, event.cpu >= 0]
 
     def window(self, handle: AuxHandle) -> AuxWindow:
         """__arm_spe_pmu_next_off: it writes up to a page boundary, and never round the end."""

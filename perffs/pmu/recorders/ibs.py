@@ -108,7 +108,7 @@ class IbsFetchPmu(IbsPmu):
         control = self._control(event.attr) | LATENCY[Level.L1] << 32
         control |= _FETCH_ENABLE | _FETCH_VALID | _FETCH_COMPLETE | _FETCH_PHYSICAL_VALID
         physical = physical_address(task.pid, location.ip, self.world.machine.page_size)
-        return {"raw": _raw(control, location.ip, physical, 0)}
+        return {"raw": _raw(event, control, location.ip, physical, 0)}
 
 
 class IbsOpPmu(IbsPmu):
@@ -155,12 +155,12 @@ class IbsOpPmu(IbsPmu):
         to_retire = memory.ISSUE_CYCLES + (access.latency if access else 1)
         data = min(to_retire, 0xFFFF) << 16 | 1
         if access is None:
-            return {"raw": _raw(control, location.ip, data, 0, 0, 0, 0, 0)}
+            return {"raw": _raw(event, control, location.ip, data, 0, 0, 0, 0, 0)}
         page_size = access.page_size or self.world.machine.page_size
         addresses = access.address, physical_address(task.pid, access.address, page_size)
         of_access = _data2(access), _data3(access), *addresses
         fields = {
-            "raw": _raw(control, location.ip, data, *of_access, 0),
+            "raw": _raw(event, control, location.ip, data, *of_access, 0),
             "addr": access.address,
             "data_src": self._data_source(access),
         }
@@ -176,8 +176,8 @@ class IbsOpPmu(IbsPmu):
         return memory.operation(access) | level | rest
 
 
-def _raw(*registers: int) -> str:
-    return struct.pack(f"<I{len(registers)}Q", _CAPS, *registers).hex()
+def _raw(event: Event[Need], *registers: int) -> str:
+    return struct.pack(f"{event.layout.order}I{len(registers)}Q", _CAPS, *registers).hex()
 
 
 def _data2(access: Access) -> int:

@@ -27,6 +27,7 @@ _NEEDS_CAP = {
 }
 _KNOWN_BITS = _PASSTHROUGH | _TSC | _NORETCOMP | _BRANCH | sum(_NEEDS_CAP.values())
 _MAX_PAGE_ORDER = 10
+_PERF_AUXTRACE_INTEL_PT = 1
 _PERIOD_CAPS = ("psb_periods", "cycle_thresholds", "mtc_periods")
 
 
@@ -87,6 +88,12 @@ class IntelPtPmu(TracePmu):
             raise invalid("fup_on_ptw needs ptw", rule=_RULE)
         if config & _BRANCH and not config & _PASSTHROUGH:
             raise invalid("branch can be chosen only together with pt", rule=_RULE)
+
+    def decoder_settings(self, event: Event, *, snapshot: bool) -> tuple[int, list[int]]:
+        """As intel_pt_info_fill writes them where the TSC cannot be turned into time."""
+        time_shift, time_mult, time_zero, has_time_zero, has_switches = 0, 0, 0, 0, 0
+        words = [self.type, time_shift, time_mult, time_zero, has_time_zero, _TSC, _NORETCOMP]
+        return _PERF_AUXTRACE_INTEL_PT, [*words, has_switches, snapshot, event.cpu >= 0]
 
     def window(self, handle: AuxHandle) -> AuxWindow:
         """pt_buffer_reset_markers: it interrupts and stops only where a region ends."""

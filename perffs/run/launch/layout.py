@@ -4,7 +4,8 @@ import os
 
 # Here the machine's directories stand beside the host's disks, network cards and the like.
 MERGED = ("/sys/devices", "/sys/devices/system", "/sys/bus")
-EMPTIED = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
+TRACEFS = "/sys/kernel/tracing"
+EMPTIED = (TRACEFS, "/sys/kernel/debug/tracing")
 REPLACED = ("/sys/devices", "/sys/bus", *EMPTIED)
 _PMUS = "/sys/bus/event_source/devices"
 

@@ -62,9 +62,9 @@ class Stage:
             for name in names:
                 self._cover(f"{parent}/{name}".removeprefix(_STAGE))
         self._cover("/sys/kernel/notes")
-        os.mkdir(f"{_STAGE}/empty")
+        os.makedirs(_STAGE + layout.TRACEFS, exist_ok=True)  # empty, without --tracepoints
         for path in layout.EMPTIED:
-            self._cover(path, "/empty")
+            self._cover(path, layout.TRACEFS)
         self._cover("/sys/devices")
         self._cover(_STAGE)
 
