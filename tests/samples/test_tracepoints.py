@@ -48,7 +48,7 @@ def columns(event, *names):
 def test_they_exist_only_on_request(on):
     box = on("generic")
 
-    assert "kernel" not in box.listdir("sys")
+    assert "tracing" not in box.listdir("sys/kernel")
     with fails_with(errno.ENOENT, "--tracepoints"):
         box.open("sched:sched_switch cpu=0")
 
