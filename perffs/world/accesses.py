@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from perffs.abi.elf import Symbol
 from perffs.errors import invalid, quoted, unknown
 from perffs.text import (
     ONE,
@@ -15,10 +16,12 @@ from perffs.text import (
     split_words,
 )
 from perffs.world.activity import Access, AccessFilter, Level
+from perffs.world.memory import AddressSpace
 from perffs.world.stacks import Weighted
+from perffs.world.symbols import Symbols
 from perffs.world.workload import Location, splitmix
 
-_KEYS = ("level", "latency", "page_size", "in", "weight")
+_KEYS = ("level", "latency", "page_size", "in", "name", "weight")
 _LEVELS = {level.value: level for level in Level}
 _MAX_LATENCY = 0xFFFF
 _WORD = 8
@@ -35,6 +38,7 @@ class AccessLine(NamedTuple):
     end: int
     weight: int = ONE
     function: str | None = None  # None: any
+    variable: str | None = None  # the name of its range
 
     def __str__(self) -> str:
         access = self.first
@@ -47,6 +51,8 @@ class AccessLine(NamedTuple):
             words.append(f"page_size={access.page_size}")
         if self.function:
             words.append(f"in={self.function}")
+        if self.variable:
+            words.append(f"name={self.variable}")
         return join_words([*words, f"weight={format_fixed(self.weight)}"])
 
     def spread(self, most: int) -> list[Access]:
@@ -77,7 +83,28 @@ def parse_access(line: str) -> AccessLine:
             raise invalid(f"page_size must be a power of two up to 64G, not {page_size}")
     access = Access(start, words[0] == "store", _LEVELS[level.upper()], cycles, page_size)
     weight = parse_fixed(options.get("weight", "1"), "weight")
-    return AccessLine(access, end, weight, options.get("in"))
+    return AccessLine(access, end, weight, options.get("in"), options.get("name"))
+
+
+def name_variables(
+    lines: Sequence[AccessLine], memory: AddressSpace | None, symbols: Symbols
+) -> None:
+    """Put their names in the symbol files. perf finds a name only through a mapped file."""
+    found = []
+    for line in lines:
+        if line.variable:
+            start = line.first.address
+            mapping = memory.find(start) if memory else None
+            if not mapping or not mapping.is_file or mapping.executable or line.end > mapping.end:
+                where = "one mapping of a file that is not executable"
+                raise invalid(
+                    f"to have the name {quoted(line.variable)}, a range must lie in {where}"
+                )
+            offset = start - mapping.start + mapping.offset
+            found.append((mapping.name, Symbol(line.variable, offset, line.end - start)))
+    symbols.check_room(len(found))
+    for path, symbol in found:
+        symbols.add_variable(path, symbol)
 
 
 # In the heap and the stack of `ordinary_mappings`.

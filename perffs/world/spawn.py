@@ -12,7 +12,7 @@ from perffs.config.scenario import OtherThread, TaskSpec, ThreadSpec
 from perffs.config.schema import located
 from perffs.errors import PerfError, invalid, quoted, unknown
 from perffs.text import ONE, encode
-from perffs.world.accesses import parse_access
+from perffs.world.accesses import name_variables, parse_access
 from perffs.world.branches import parse_branch
 from perffs.world.memory import AddressSpace, Mapping, ordinary_mappings, parse_mapping
 from perffs.world.s390_frames import Frames, parse_line
@@ -120,6 +120,7 @@ def _describe_thread(
         with located(source, f"{key}.accesses"):
             limits.check(len(spec.accesses), limits.ACTIVITY_LINES, "accesses")
             task.model.accesses = [parse_access(line) for line in spec.accesses]
+            name_variables(task.model.accesses, task.memory, world.symbols)
     if spec.frames is not None:
         with located(source, f"{key}.frames"):
             lines = [parse_line(world.symbols, line) for line in spec.frames]

@@ -86,5 +86,12 @@ class Symbols:
         taken[at] = self._placed.setdefault(key, {})[name] = Symbol(name, at, size)
         return taken[at]
 
+    def add_variable(self, path: str, symbol: Symbol) -> None:
+        """Its address is an offset in the file. It replaces whatever began there."""
+        if symbol.address + symbol.size < 2**63:  # as for functions, ELF has no room for the rest
+            taken = self.files.setdefault(path, {})
+            self._count += symbol.address not in taken
+            taken[symbol.address] = symbol
+
     def check_room(self, names: int) -> None:
         limits.check(self._count + names, limits.SYMBOLS, "function names")

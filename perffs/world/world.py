@@ -9,7 +9,7 @@ from perffs import limits
 from perffs.config.machine import Machine
 from perffs.errors import PerfError, invalid
 from perffs.text import NS_PER_S, ONE
-from perffs.world.accesses import AccessLine
+from perffs.world.accesses import AccessLine, name_variables
 from perffs.world.branches import BranchLine
 from perffs.world.log import Log
 from perffs.world.memory import AddressSpace, Mapping
@@ -327,6 +327,7 @@ class World:
         limits.check(len(lines), limits.ACTIVITY_LINES, "accesses")
         self.symbols.check_room(len(lines))
         self._before_change(self._alive(task).cpu)
+        name_variables(lines, None if task.real else task.memory, self.symbols)
         task.model.accesses = lines
         self._bind(task, ())
         self._changed(task)

@@ -92,8 +92,14 @@ def test_power_needs_no_precise_ip(on):
 
 
 def test_the_file_of_accesses_reads_back(on):
-    box = on("generic", task={"accesses": ["store 16-0x20 level=ram 'in=a b' page_size=2M"]})
+    box = on(
+        "generic",
+        task={
+            "accesses": ["store 16-0x20 level=ram 'in=a b' page_size=2M", "load 0x1401000 name=x"]
+        },
+    )
     shown = "store 0x10-0x20 level=RAM latency=250 page_size=2097152 'in=a b' weight=1\n"
+    shown += "load 0x1401000 level=L1 latency=5 name=x weight=1\n"
 
     assert box.text("tasks/100/accesses") == shown
     box.write("tasks/100/accesses", shown)
@@ -101,7 +107,11 @@ def test_the_file_of_accesses_reads_back(on):
 
 
 @pytest.mark.parametrize(
-    "line", ["load", "fetch 8", "load 9-8", "load 8 level=L9", "load 8 page_size=3", "load 8 x=1"]
+    "line",
+    [
+        *("load", "fetch 8", "load 9-8", "load 8 level=L9", "load 8 page_size=3", "load 8 x=1"),
+        *("load 0x2000000 name=on_the_heap", "load 0x1401000-0x1404000 name=too_long"),
+    ],
 )
 def test_a_bad_access_is_refused(on, line):
     box = on("generic")

@@ -76,8 +76,8 @@ def test_perf_finds_the_callers_in_a_call_stack(on, read):
 
 
 @pytest.mark.parametrize("order", ["little", "big"])
-def test_perf_mem_reads_the_address_the_level_and_the_latency(on, read, order):
-    accesses = ["load 0x2000040 level=L3 latency=77"]
+def test_perf_mem_names_the_variable_the_level_and_the_latency(on, read, order):
+    accesses = ["load 0x1401040-0x1401048 level=L3 latency=77 name=table"]
     box = on("intel-skylake", cpus=1, byte_order=order, task={"accesses": accesses})
     fields = "sample_type=ip,tid,addr,weight,data_src"
     event = box.open(f"cpu/mem-loads,ldlat=30/pp pid=100 sample_period=1000 {fields}")
@@ -85,7 +85,7 @@ def test_perf_mem_reads_the_address_the_level_and_the_latency(on, read, order):
 
     text = read(event, "mem report --symfs symfs --stdio -q -s mem,sym,symbol_daddr,local_weight")
 
-    assert re.search(r"L3.* hit +\[.\] dot +\[.\] 0x0*2000040 +77\b", text), text
+    assert re.search(r"L3.* hit +\[.\] dot +\[.\] table +77\b", text), text
 
 
 def test_perf_walks_a_trace_of_a_real_program(record, tmp_path):
