@@ -9,6 +9,7 @@ enum { AUX_END = 0, AUX_LOADER_BASE = 7, AUX_EXECVE_PATH = 31 };
 
 #define SET_NAME 15 /* of prctl */
 #define TRAP_PERF 6 /* an si_code */
+#define MOST_STACK_IN_ADVANCE (64UL << 20)
 #define PRELOAD "LD_PRELOAD="
 
 /* Valgrind answers the program's opening of /proc/self/cmdline and auxv with these files. */
@@ -29,6 +30,14 @@ static Bool remove_preload(HChar *variable)
     return True;
 }
 
+/* Valgrind grows the first stack when it faults, and a program's own tracer would see each
+ * SIGSEGV. Pages that are never touched cost nothing. */
+static void grow_stack(ThreadId tid)
+{
+    SizeT size = VG_MIN(VG_(thread_get_stack_size)(tid), MOST_STACK_IN_ADVANCE);
+    VG_(extend_stack)(tid, VG_(thread_get_stack_max)(tid) - size + 2 * VKI_PAGE_SIZE);
+}
+
 /* The stack has argc, the arguments, NULL, the environment, NULL, and the auxiliary vector. What
  * is kept moves down over what is not, so that the stack pointer stays aligned. */
 void disguise_start(ThreadId tid)
@@ -39,6 +48,7 @@ void disguise_start(ThreadId tid)
     HChar *execve_path = to[EXECVE_PATH];
 
     system_call(__NR_prctl, SET_NAME, (Long)to[THREAD_NAME], 0);
+    grow_stack(tid);
     first_stack = (Addr)argc;
     *argc -= OUR_ARGUMENTS;
 
