@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.engine.conftest import executed
-from tests.support.commands import run
+from tests.support.commands import require, run
 
 
 def numbers(done):
@@ -109,6 +109,13 @@ def test_a_period_can_change_while_the_thread_runs(program):
 def test_cpuid_names_the_machine(program):
     done = executed("--machine", "intel-skylake", "--", program("monitor.c"), "cpuid")
     assert numbers(done) == [[85, 4]]
+
+
+def test_papi_finds_the_model_by_cpuid_and_so_has_its_cache_presets(engine):
+    require("papi_command_line")
+    done = executed("--", "papi_command_line", "PAPI_L3_TCM")
+    assert "PAPI_L3_TCM :" in done.stdout
+    assert done.stderr == ""
 
 
 def test_rdpmc_is_exact(program):

@@ -23,6 +23,7 @@ SOURCE = Path(__file__).with_name("tool")
 _CORE_LIBRARY = "libcoregrind-amd64-linux.a"
 _LIBRARY_PLACES = ("lib/x86_64-linux-gnu/valgrind", "lib/valgrind", "lib64/valgrind")
 _WRAPPED = ("di_notify_mmap", "getenv", "mkstemp", "printf", "translate", "unlink")
+_MOST_LINES = 20  # of what the compiler says
 _INSTALL = "apt-get install valgrind gcc, or conda install -c conda-forge valgrind c-compiler"
 
 WARNINGS = ("-Wall", "-Wextra", "-Wno-unused-parameter", "-Wshadow", "-Wstrict-prototypes")
@@ -92,9 +93,10 @@ def compile_engine(valgrind: Valgrind, output: Path, flags: Sequence[str] = ()) 
     command += map(str, valgrind.libraries.glob("libgcc-sup-amd64-linux.a"))
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
+        first_errors = "\n".join(done.stderr.splitlines()[:_MOST_LINES])
         raise StartError(
             f"the engine does not compile against the Valgrind in {valgrind.libraries}; "
-            f"versions from 3.19 to 3.27 are known to work\n{done.stderr.strip()}"
+            f"versions from 3.19 to 3.27 are known to work\n{first_errors}"
         )
 
 

@@ -33,7 +33,8 @@ class Executor(Observer):
         self._session = session
         self._threads = session.threads.by_tid
         self._policy = Policy(session.system.options.executed_in)
-        self._processors = Processors(session.world)
+        forces_libpfm = "LIBPFM_FORCE_PMU" in session.program.env
+        self._processors = Processors(session.world, user_forces_libpfm=forces_libpfm)
         session.daemon.after_change.append(self._after_change)
 
     def close(self) -> None:

@@ -35,9 +35,17 @@ def _leaf(row: cpuid.Leaf) -> protocol.Leaf:
     return protocol.Leaf(row.leaf, subleaf, row.values, row.masks)
 
 
+def _leaves(rows: Sequence[cpuid.Leaf]) -> protocol.Leaves:
+    return protocol.Leaves(len(rows), tuple(map(_leaf, rows)))
+
+
 class Processors:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, *, user_forces_libpfm: bool) -> None:
         self._world = world
+        self._libpfm_model = cpuid.model_for_libpfm(world.machine)
+        self._libpfm_variable = b""
+        if self._libpfm_model and world.machine.cpu.libpfm_pmu and not user_forces_libpfm:
+            self._libpfm_variable = f"LIBPFM_FORCE_PMU={world.machine.cpu.libpfm_pmu}".encode()
         self._by_cpu: dict[Cpu, protocol.Processor] = {}
 
     def of(self, cpu: Cpu) -> protocol.Processor:
@@ -49,12 +57,12 @@ class Processors:
         machine, cpus = self._world.machine, self._world.cpus
         caches = _for_data(machine.caches_of(cpu.index, len(cpus))) or _for_data(caches_of((), 0))
         line_size = caches[0].line_size
-        leaves = tuple(map(_leaf, cpuid.leaves(machine, cpus, cpu)))
         return protocol.Processor(
             line_bits=line_size.bit_length() - 1,
             l1=_first_level(caches[0]),
             ll=_last_level(caches[-1], line_size),
             branch_miss_cycles=BRANCH_MISS_CYCLES,
-            leaf_count=len(leaves),
-            leaves=leaves,
+            cpuid=_leaves(cpuid.leaves(machine, cpus, cpu)),
+            cpuid_for_libpfm=_leaves(cpuid.leaves(machine, cpus, cpu, self._libpfm_model)),
+            libpfm_variable=self._libpfm_variable,
         )

@@ -126,6 +126,10 @@ class Leaf(ctypes.Structure):
     _fields_ = (("leaf", _Word), ("subleaf", _Word), ("values", _Word * 4), ("masks", _Word * 4))
 
 
+class Leaves(ctypes.Structure):
+    _fields_ = (("count", _Word), ("rows", Leaf * LEAVES))
+
+
 class Processor(ctypes.Structure):
     """The simulated CPU. A process keeps the caches of the one that it starts on."""
 
@@ -134,8 +138,11 @@ class Processor(ctypes.Structure):
         ("l1", Cache),  # its number of sets is a power of two
         ("ll", Cache),
         ("branch_miss_cycles", _Word),
-        ("leaf_count", _Word),
-        ("leaves", Leaf * LEAVES),
+        ("cpuid", Leaves),
+        # What libpfm's own code is told, and the variable that this replaces, as NAME=VALUE.
+        # identity/patches.py says why.
+        ("cpuid_for_libpfm", Leaves),
+        ("libpfm_variable", ctypes.c_char * 64),
     )
 
 
@@ -229,6 +236,7 @@ _NUMBERS = (
     "ANY_SUBLEAF",
     "KINDS",
 )
+_C_TYPES: dict[type, str] = {_Word: "ULong", ctypes.c_char: "HChar"}
 _ENUMS = {Call: "CALL_", Kind: "", Level: "LEVEL_", BranchKind: "BRANCH_"}
 _STRUCTURES = (
     Alarm,
@@ -236,6 +244,7 @@ _STRUCTURES = (
     Request,
     Cache,
     Leaf,
+    Leaves,
     Processor,
     Branch,
     Record,
@@ -263,4 +272,4 @@ def c_header() -> str:
 def _c_field(name: str, type_: type) -> str:
     if issubclass(type_, ctypes.Array):
         return _c_field(f"{name}[{type_._length_}]", type_._type_)  # type: ignore[arg-type]
-    return f"{'ULong' if type_ is _Word else type_.__name__} {name};"
+    return f"{_C_TYPES.get(type_, type_.__name__)} {name};"

@@ -12,6 +12,8 @@ enum { AUX_END = 0, AUX_LOADER_BASE = 7, AUX_EXECVE_PATH = 31 };
 #define MOST_STACK_IN_ADVANCE (64UL << 20)
 #define PRELOAD "LD_PRELOAD="
 
+static HChar **environment; /* the one that the program started with */
+
 /* Valgrind answers the program's opening of /proc/self/cmdline and auxv with these files. */
 static void empty_file(Int fd)
 {
@@ -59,6 +61,7 @@ void disguise_start(ThreadId tid)
     }
     *to++ = *from++;
 
+    environment = to;
     for (; *from; from++)
         if (!VG_STREQN(VG_(strlen)(PRELOAD), *from, PRELOAD) || remove_preload(*from))
             *to++ = *from;
@@ -75,6 +78,13 @@ void disguise_start(ThreadId tid)
         if (entry[0] == AUX_END)
             break;
     }
+}
+
+void disguise_rename_variable(const HChar *variable, const HChar *name)
+{
+    for (HChar **one = environment; *one; one++)
+        if (VG_(am_is_valid_for_client)((Addr)*one, 1, VKI_PROT_WRITE) && VG_STREQ(*one, variable))
+            VG_(memcpy)(*one, name, VG_(strlen)(name));
 }
 
 /* The thread whose registers are those of a SIGTRAP handler that has yet to start. */

@@ -16,6 +16,7 @@
 #include "instrument.h"
 #include "link.h"
 #include "maps.h"
+#include "special.h"
 #include "thread.h"
 
 /* Reading debug information would double the time to start, and we print no symbols. */
@@ -120,6 +121,7 @@ static void describe_tool(void)
     VG_(track_start_client_code)(before_code);
     VG_(track_stop_client_code)(thread_leaves_code);
     VG_(track_pre_deliver_signal)(disguise_before_signal);
+    VG_(track_new_mem_mmap)(special_after_mapping);
     VG_(atfork)(NULL, NULL, thread_forked);
 
     /* We must see each block as the CPU would run it. Chasing a branch speculates on

@@ -1,5 +1,6 @@
 #include "special.h"
 #include "counts.h"
+#include "disguise.h"
 #include "ir.h"
 #include "thread.h"
 
@@ -13,13 +14,14 @@ static IRDirty *with_first_registers(IRDirty *call)
     return uses_registers(call, PLACE_OF(RAX), PLACE_OF(RSP));
 }
 
-static void answer_cpuid(VexGuestAMD64State *state, ULong leaf, ULong subleaf)
+static void answer_cpuid(VexGuestAMD64State *state, ULong leaf, ULong subleaf, ULong for_libpfm)
 {
     ULong *answers[] = {&state->guest_RAX, &state->guest_RBX, &state->guest_RCX, &state->guest_RDX};
     const Processor *simulated = &current->slot->processor;
+    const Leaves *leaves = for_libpfm ? &simulated->cpuid_for_libpfm : &simulated->cpuid;
 
-    for (ULong i = 0; i < simulated->leaf_count; i++) {
-        const Leaf *row = &simulated->leaves[i];
+    for (ULong i = 0; i < leaves->count; i++) {
+        const Leaf *row = &leaves->rows[i];
         if (row->leaf != (UInt)leaf)
             continue;
         if (row->subleaf != ANY_SUBLEAF && row->subleaf != (UInt)subleaf)
@@ -38,6 +40,21 @@ static Bool is_in_loader(Addr ip)
            code->ino == loader->ino;
 }
 
+/* Some builds of PAPI have libpfm inside. */
+static Bool is_in_libpfm(Addr address)
+{
+    const NSegment *code = VG_(am_find_nsegment)(address);
+    const HChar *path = code && code->kind == SkFileC ? VG_(am_get_filename)(code) : NULL;
+    return path && (VG_(strstr)(path, "/libpfm.so") || VG_(strstr)(path, "/libpapi.so"));
+}
+
+void special_after_mapping(Addr start, SizeT length, Bool reads, Bool writes, Bool executes,
+                           ULong debug_info)
+{
+    if (executes && processor.libpfm_variable[0] && is_in_libpfm(start))
+        disguise_rename_variable(processor.libpfm_variable, "PERFFS_PFM_MODEL");
+}
+
 Question special_before_cpuid(IRSB *out)
 {
     return (Question){
@@ -50,7 +67,8 @@ void special_after_cpuid(IRSB *out, const Instruction *instruction, Question que
 {
     if (is_in_loader(instruction->ip))
         return;
-    IRExpr **arguments = mkIRExprVec_3(IRExpr_GSPTR(), question.leaf, question.subleaf);
+    IRExpr *for_libpfm = word(is_in_libpfm(instruction->ip));
+    IRExpr **arguments = mkIRExprVec_4(IRExpr_GSPTR(), question.leaf, question.subleaf, for_libpfm);
     with_first_registers(CALL(out, answer_cpuid, arguments));
 }
 

@@ -16,3 +16,7 @@ void special_after_cpuid(IRSB *out, const Instruction *instruction, Question que
 
 /* Ends a block whose last instruction VEX does not know. Returns whether that now completes. */
 Bool special_undecoded(IRSB *out, const Instruction *instruction);
+
+/* The core calls this. Once libpfm is mapped, cpuid tells it the model in place of a variable. */
+void special_after_mapping(Addr start, SizeT length, Bool reads, Bool writes, Bool executes,
+                           ULong debug_info);
