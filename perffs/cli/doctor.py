@@ -1,8 +1,10 @@
 """perffs doctor"""
 
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import click
@@ -83,6 +85,55 @@ def _for_run() -> Iterator[_Finding]:
         yield _trial_event()
 
 
+def _trial_count(directory: Path) -> int:
+    from perffs.client.booting import boot
+    from perffs.run.engine import selftest
+
+    with (
+        tempfile.TemporaryDirectory(dir=directory) as scratch,
+        warnings.catch_warnings(action="ignore"),
+        boot(counts="executed", mount=False) as box,
+    ):
+        event = box.open("instructions", cpu=0)
+        box.run([selftest.write_loop(Path(scratch))], timeout=_TRIAL_SECONDS)
+        return event.read().value
+
+
+def _for_executed() -> Iterator[_Finding]:
+    import subprocess
+
+    from perffs.run.engine import build, selftest
+
+    name = "the engine"
+    try:
+        engine = build.ensure_built()
+    except build.Missing as error:
+        yield _Finding("executed", name, "missing", error.problem, build.INSTALL)
+        return
+    except StartError as error:
+        yield _Finding("executed", name, "missing", str(error), "use rates, the default")
+        return
+    yield _Finding("executed", name, "ok", str(engine))
+
+    name, expected = "a trial count", selftest.LOOP_INSTRUCTIONS
+    try:
+        counted = _trial_count(engine.parent)
+        complaint = "" if counted == expected else f"it gave {counted}, not {expected}"
+    except (StartError, OSError, subprocess.TimeoutExpired) as error:
+        complaint = str(error)
+    if complaint:
+        yield _Finding("executed", name, "missing", complaint, "mend what perffs doctor run says")
+    else:
+        yield _Finding("executed", name, "ok", "is exact")
+
+
+def _for_all() -> Iterator[_Finding]:
+    yield from _for_mount()
+    yield from _for_run()
+    for one in _for_executed():  # nothing else needs the engine
+        yield one._replace(result="limited") if one.result == "missing" else one
+
+
 def _print_leaks() -> None:
     from perffs.run.identity.leaks import SHOWS_THROUGH
 
@@ -91,30 +142,32 @@ def _print_leaks() -> None:
         click.echo(f"  {styled(what, bold=True)}: {how}")
 
 
-_CHECKS = {"mount": _for_mount, "run": _for_run}
+_CHECKS = {"mount": _for_mount, "run": _for_run, "executed": _for_executed}
 
 
 @click.command("doctor")
-@click.argument("only", metavar="[mount|run]", required=False, type=click.Choice(list(_CHECKS)))
+@click.argument(
+    "only", metavar="[mount|run|executed]", required=False, type=click.Choice(list(_CHECKS))
+)
 @json_option
 def command(only: str | None, as_json: bool) -> None:
     """Try what mount and run need of this host, and give the remedies.
 
-    Each ends with a real trial: a mount, and a program that opens, maps and reads an event.
-    Exits with 1 if something is missing. Where a result is "limited", run works but loses
-    something.
+    Each ends with a real trial: a mount, a program that opens, maps and reads an event, and
+    one whose instructions are counted. Exits with 1 if something is missing. Where a result is
+    "limited", run works but loses something.
 
     \b
     Examples:
       perffs doctor
       perffs doctor run --json
     """
-    findings = [one for name in ([only] if only else _CHECKS) for one in _CHECKS[name]()]
+    findings = list(_CHECKS[only]() if only else _for_all())
     if as_json:
         print_json([one._asdict() for one in findings])
     else:
         print_table([{"for": f.command, "need": f.need, "result": f.result} for f in findings])
-        if only != "mount":
+        if only in (None, "run"):
             _print_leaks()
         for one in findings:
             if one.remedy:

@@ -39,7 +39,7 @@ def test_a_host_that_lacks_nothing_passes(fuse):
 
     results = {(one["command"], one["need"]): one["result"] for one in findings}
     assert results["mount", "a trial mount"] == results["run", "seccomp user notification"] == "ok"
-    assert list(results.items())[-1] == (("run", "a trial event"), "ok")
+    assert results["run", "a trial event"] == "ok"
 
 
 def test_doctor_and_a_failed_mount_give_the_same_remedy(lack, tmp_path):

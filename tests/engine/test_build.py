@@ -1,3 +1,4 @@
+import json
 import shutil
 import stat
 
@@ -6,6 +7,7 @@ import pytest
 from perffs.errors import StartError
 from perffs.run.engine import build, selftest
 from perffs.run.engine.protocol import Kind
+from tests.support.commands import perffs
 
 
 @pytest.fixture
@@ -64,3 +66,19 @@ def test_the_self_test_notices_a_wrong_count(engine, tmp_path, monkeypatch):
     monkeypatch.setitem(selftest._EXPECTED, Kind.LOADS, 999)
     with pytest.raises(StartError, match="counted 1000 LOADS, not 999"):
         selftest.check(shutil.copy(engine, tmp_path / "engine"))
+
+
+def doctor(*arguments):
+    done = perffs("doctor", "--json", *arguments, check=False)
+    findings = [one for one in json.loads(done.stdout) if one["command"] == "executed"]
+    return done.returncode, {one["need"]: (one["result"], one["remedy"]) for one in findings}
+
+
+def test_doctor_tries_it(engine):
+    assert doctor("executed") == (0, {"the engine": ("ok", ""), "a trial count": ("ok", "")})
+
+
+def test_doctor_misses_valgrind_only_when_asked_about_the_engine(fuse, path_with):
+    path_with("gcc", "fusermount3")
+    assert doctor("executed") == (1, {"the engine": ("missing", build.INSTALL)})
+    assert doctor() == (0, {"the engine": ("limited", build.INSTALL)})

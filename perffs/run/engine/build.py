@@ -24,7 +24,7 @@ _CORE_LIBRARY = "libcoregrind-amd64-linux.a"
 _LIBRARY_PLACES = ("lib/x86_64-linux-gnu/valgrind", "lib/valgrind", "lib64/valgrind")
 _WRAPPED = ("di_notify_mmap", "getenv", "mkstemp", "printf", "translate", "unlink")
 _MOST_LINES = 20  # of what the compiler says
-_INSTALL = "apt-get install valgrind gcc, or conda install -c conda-forge valgrind c-compiler"
+INSTALL = "apt-get install valgrind gcc, or conda install -c conda-forge valgrind c-compiler"
 
 WARNINGS = ("-Wall", "-Wextra", "-Wno-unused-parameter", "-Wshadow", "-Wstrict-prototypes")
 _COMPILE = (
@@ -56,30 +56,34 @@ class Valgrind(NamedTuple):
     libraries: Path
 
 
-def _missing(what: str) -> StartError:
-    return StartError(f"--counts executed needs {what}: {_INSTALL}")
+class Missing(StartError):
+    """Something that the user can install."""
+
+    def __init__(self, what: str) -> None:
+        self.problem = f"--counts executed needs {what}"
+        super().__init__(f"{self.problem}: {INSTALL}")
 
 
 def find_valgrind() -> Valgrind:
     """The installation that the `valgrind` on the path belongs to."""
     program = shutil.which("valgrind")
     if not program:
-        raise _missing("Valgrind, and there is no valgrind on the path")
+        raise Missing("Valgrind, and there is no valgrind on the path")
     prefix = Path(program).resolve().parent.parent
     headers = prefix / "include/valgrind"
     for place in _LIBRARY_PLACES:
         if (prefix / place / _CORE_LIBRARY).exists() and headers.is_dir():
             return Valgrind(headers, prefix / place)
-    raise _missing(f"Valgrind's headers and static libraries, which are not under {prefix}")
+    raise Missing(f"Valgrind's headers and static libraries, which are not under {prefix}")
 
 
 def _find_compiler() -> list[str]:
     chosen = shlex.split(os.environ.get("CC", ""))
     if chosen and not shutil.which(chosen[0]):
-        raise _missing(f"a C compiler, and $CC names {chosen[0]}, which is not on the path")
+        raise Missing(f"a C compiler, and $CC names {chosen[0]}, which is not on the path")
     found = chosen or [name for name in ("gcc", "cc", "clang") if shutil.which(name)][:1]
     if not found:
-        raise _missing("a C compiler, and there is no gcc, cc or clang on the path")
+        raise Missing("a C compiler, and there is no gcc, cc or clang on the path")
     return found
 
 
