@@ -121,7 +121,7 @@ class Pacer:
         try:
             self.sync()
             target = min(time.monotonic_ns() - self.origin, world.now + _LONGEST_JUMP_NS)
-            await self.drive(self._while_realtime(self.system.time.advance_to(target), began))
+            await self.drive(self._while_realtime(self.system.time.keep_up(target), began))
         except Exception as error:
             self.crashed(error)
         cost = self._cost_since(began)

@@ -88,14 +88,18 @@ class Timekeeper:
         effort = sum(after[work] - before[work] for work in ("steps", "records_offered"))
         return duration * 4 if effort < _EFFORT_PER_PIECE else duration
 
-    def _simulate_to(self, target: int) -> Work:
+    def keep_up(self, target: int) -> Work:
+        """An advance in real time, which leaves out the CPUs that can catch up later at no cost."""
+        return self._simulate_to(target, only_if_needed=True)
+
+    def _simulate_to(self, target: int, *, only_if_needed: bool = False) -> Work:
         world, pace = self.world, self._kernel.pace()
         while True:
             end = pace.next_end(target)
             if world.timers:  # what they do may make time costly
                 end = min(end, max(world.timers[0][0], world.now + world.tick))
             yield from self._run_timers(end)
-            yield from pace.simulate()
+            yield from pace.simulate(only_if_needed=only_if_needed)
             if world.now >= target:
                 return
             yield

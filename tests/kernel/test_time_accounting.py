@@ -5,6 +5,7 @@ import struct
 
 import pytest
 
+from perffs.tree.nodes import finish
 from tests.support.machine import MS, fails_with
 
 
@@ -240,3 +241,19 @@ def test_the_group_flag_reaches_the_whole_group_from_any_member(box):
     assert sibling.status["state"] == "ACTIVE"
     sibling.ctl("disable", "group")
     assert [leader.status["state"], sibling.status["state"]] == ["OFF", "OFF"]
+
+
+def test_real_time_leaves_a_cpu_that_only_rotates_until_it_is_looked_at(box):
+    events = [box.open("cycles pid=100") for _ in range(8)]
+    sampled = box.open("cpu-clock cpu=1 sample_period=4000000 pages=8")
+    world, kernel = box.system.world, box.kernel
+
+    for now in range(4 * MS, 3201 * MS, 4 * MS):
+        finish(box.system.time.keep_up(now))
+
+    assert world.cpus[0].time.ns < 200 * MS
+    assert world.cpus[1].time.ns == 3200 * MS, "its samples may be waited for"
+    steps = kernel.stats()["steps"]
+    assert [event.ms() for event in events] == [(3200, 1600)] * 8
+    assert kernel.stats()["steps"] - steps <= 16
+    assert len(sampled.records("SAMPLE")) == 800

@@ -76,6 +76,14 @@ class Leaper:
         steady = self._upsets == self._scheduler.upsets
         return steady and self._cycle is not None and self._most_periods(self._cycle) == NEVER
 
+    @property
+    def only_counts(self) -> bool:
+        """Whether the schedule repeats with no effect that can be seen without a call."""
+        if not self.unbounded or self._cycle is None or self._scheduler.tracers:
+            return False
+        gains = self._cycle.gains
+        return not gains.samplers and not any(event.mmap_count for event in gains.events)
+
     def at_tick(self, work: int, remaining: int) -> int:
         """Look for the cycle, and skip what fits in the remaining time. Returns how much."""
         if self._upsets != self._scheduler.upsets:

@@ -37,10 +37,16 @@ class Pace:
             return target
         return min(target, self._world.now + self._span)
 
-    def simulate(self) -> Iterator[None]:
-        """Bring every CPU up to now. Other calls may be made wherever this yields."""
+    def simulate(self, *, only_if_needed: bool = False) -> Iterator[None]:
+        """Bring every CPU up to now. Other calls may be made wherever this yields.
+
+        With `only_if_needed`, a CPU that only counts in a repeating schedule is left to lag. It
+        can leap when it is looked at, whereas short advances simulate each of its rotations.
+        """
         world, paused_at = self._world, self._effort_before
         for cpu in world.cpus:
+            if only_if_needed and self._time.engines[cpu.index].leaper.only_counts:
+                continue
             # In real time a CPU may lag by much more than one piece.
             span = self._span
             while lag := world.now - cpu.time.ns:
