@@ -100,6 +100,11 @@ def _finish_report(recorder: "Recorder", name: str | None, fd: int | None) -> No
     metavar="GLOB",
     help="Count only the programs whose path matches. Repeatable. Default: all but perf.",
 )
+@click.option(
+    "--host-events",
+    is_flag=True,
+    help="Give the program the host's tracepoints, breakpoints, probes and BPF.",
+)
 @click.argument("argv", metavar="-- COMMAND [ARGUMENT]...", nargs=-1, required=True)
 def command(
     options: Options,

@@ -34,6 +34,7 @@ class BootOptions(TypedDict, total=False):
     tracepoints: bool
     counts: Literal["rates", "executed"]
     executed_in: File | Iterable[File]
+    host_events: bool
     mount: bool | File | None
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from perffs.abi.constants import TYPE_TRACEPOINT, ByteOrder
 from perffs.abi.releases import DEFAULT_RELEASE
+from perffs.config import host_events
 from perffs.config import machine as machines
 from perffs.config import scenario as scenarios
 from perffs.config.machine import Machine
@@ -63,6 +64,7 @@ class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
     # For real programs.
     counts: Literal["rates", "executed"] = "rates"
     executed_in: tuple[str, ...] = ()
+    host_events: bool = False
 
     @property
     def release(self) -> str:
@@ -87,7 +89,7 @@ class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
         """The command-line flags that a journal of this run must be replayed with."""
         words = []
         for name, value in msgspec.to_builtins(self).items():
-            if name in ("counts", "executed_in", "scenario", "clock"):
+            if name in ("counts", "executed_in", "host_events", "scenario", "clock"):
                 continue
             if isinstance(value, bool):
                 words.append(f"--{name}" if value else f"--no-{name}")
@@ -135,6 +137,11 @@ def load(options: Options) -> Setup:
     if options.tracepoints:
         with located(BAD_OPTION, "--tracepoints"):
             _add_tracepoints(machine)
+    if options.host_events:
+        with located(BAD_OPTION, "--host-events"):
+            host_events.add_pmus(machine)
+            cpus = host_events.enough_cpus(machine, options.cpus)
+        options = msgspec.structs.replace(options, cpus=cpus)
     return Setup(options, machine, str(path), scenario)
 
 

@@ -12,6 +12,7 @@ from perffs.kernel.caller import Buffer, Caller, Capability, NotFound, OutOfReac
 from perffs.kernel.faults import COMPARISONS, EVENT_POINTS, Condition, Fault, Faults
 from perffs.kernel.file import EventFile
 from perffs.kernel.hindsight import Past, ShortRead
+from perffs.kernel.hosted import BpfOutput, Hits, needs_host
 from perffs.kernel.kernel import Kernel
 from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import Piece, RingReader
@@ -25,6 +26,7 @@ __all__ = [
     "COMPARISONS",
     "EVENT_POINTS",
     "Band",
+    "BpfOutput",
     "Buffer",
     "Caller",
     "Capability",
@@ -37,6 +39,7 @@ __all__ = [
     "Fault",
     "Faults",
     "Forecast",
+    "Hits",
     "Kernel",
     "NextOverflow",
     "NotFound",
@@ -52,4 +55,5 @@ __all__ = [
     "Signaller",
     "TaskStatus",
     "UserMemory",
+    "needs_host",
 ]

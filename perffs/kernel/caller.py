@@ -24,6 +24,7 @@ from perffs.world.world import World
 if TYPE_CHECKING:
     from perffs.kernel.event import Event
     from perffs.kernel.file import EventFile
+    from perffs.kernel.hosted import Host
     from perffs.kernel.ring.wakeups import Owner
 
 _HUGE_PAGE = 2 * limits.MIB
@@ -107,6 +108,11 @@ class Caller:
     def own_registers(self) -> int:
         """Those that a real program's CPU has, which it may sample whatever the machine has."""
         return 0
+
+    @property
+    def host(self) -> Host | None:
+        """Only a real program has one, with --host-events."""
+        return None
 
     # What its numbers mean
 

@@ -2,6 +2,7 @@
 
 from perffs.kernel.arithmetic import NEVER
 from perffs.kernel.event import ACTIVE, OFF, UNIT, Event
+from perffs.kernel.hosted import BpfOutput
 from perffs.kernel.platform import Platform
 from perffs.kernel.pmu import Overflow, Pmu, not_mine
 from perffs.kernel.ring.aux_area import AuxHandle, AuxWindow
@@ -13,6 +14,7 @@ __all__ = [
     "UNIT",
     "AuxHandle",
     "AuxWindow",
+    "BpfOutput",
     "Event",
     "Overflow",
     "Platform",

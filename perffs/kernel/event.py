@@ -197,6 +197,8 @@ class Event(Generic[Hw]):
         self.counter: str | None = None
         self.tally = Tally()
         self.sampler: Sampler | None = None
+        self.has_program = False  # a root's: BPF runs at its overflows, which the host then finds
+        self.asked_for_frequency = bool(attr.freq)  # a clock's driver makes a period of it
         self.tracer: Tracer | None = None  # if it writes to an AUX area
 
         # Output. A copy's records go to its root's ring, and are counted there when lost.

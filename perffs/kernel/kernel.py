@@ -13,6 +13,7 @@ from perffs.abi.attr import Attr
 from perffs.abi.constants import ByteOrder
 from perffs.abi.releases import Release
 from perffs.errors import PerfError
+from perffs.kernel import hosted
 from perffs.kernel.caller import Caller
 from perffs.kernel.core import Core
 from perffs.kernel.faults import Fault, Faults
@@ -134,6 +135,18 @@ class Kernel:
     def account(self, task: Task) -> None:
         """Count the stretches that the task's workload has to report."""
         self._core.stretches.account(task)
+
+    def report_hits(self, task: Task, reports: Sequence[tuple[EventView, hosted.Hits]]) -> None:
+        """What the host has seen a real thread do, in order."""
+        hosted.report(self._core, task, [(view._event, hits) for view, hits in reports])
+
+    def set_has_program(self, view: EventView, has_program: bool) -> None:
+        """While a BPF program runs at an event's overflows, they come by `report_hits`."""
+        self._core.time.before_changing(view._event)
+        view._event.has_program = has_program
+        for event in view._event.family():
+            if not event.detached:
+                self._core.membership.update_rate(event)
 
     def run_alone(self, task: Task, cpu_time: int) -> None:
         """Give a task that is not on the run queue one turn of this length, which ends now."""

@@ -39,6 +39,7 @@ class Pmu:
     num_counters = 0  # general and fixed, if events compete for them
     self_counting = False  # its counts come from `update`, not from rates
     reads_matter = False  # a read changes later counts, so the journal must note it
+    hosted = False  # the host finds its events' hits; see `hosted`
     attr_rdpmc = 0  # x86's sysfs file: 0 never, 1 while a process has an event mapped, 2 always
     traces_scheduler = False  # its events are those of `sched/tracepoints.py`
     aux: AuxDriver | None = None  # if its events write to an AUX area

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from perffs.abi.attr import Attr
 from perffs.abi.readformat import Reading
 from perffs.kernel.core import Core
-from perffs.kernel.event import UNIT, Event
+from perffs.kernel.event import INACTIVE, UNIT, Event
 from perffs.kernel.explain import why_not_counting
 from perffs.kernel.ring.user_counter import PMC_MASK
 from perffs.kernel.sideband.records import tracks_mappings, wants_sideband
@@ -100,6 +100,11 @@ class EventView:
         return self._event.root is not self._event
 
     @property
+    def root_id(self) -> int:
+        """That of the event that was opened."""
+        return self._event.root.id
+
+    @property
     def leader(self) -> "EventView":
         return EventView(self._core, self._event.leader)
 
@@ -147,6 +152,20 @@ class EventView:
     def sampling(self) -> bool:
         return self._event.sampler is not None
 
+    @property
+    def hosted(self) -> bool:
+        """Whether the host counts it."""
+        return self._event.pmu.hosted
+
+    @property
+    def asked_for_frequency(self) -> bool:
+        return self._event.asked_for_frequency
+
+    @property
+    def overflows_itself(self) -> bool:
+        """Whether it samples, at overflows that are simulated and not found by the host."""
+        return self.sampling and not (self.hosted or self._event.root.has_program)
+
     def counted_tasks(self) -> list[Task]:
         """The tasks that its group counts, through inherited copies too. Empty if CPU-wide."""
         event = self._event
@@ -167,6 +186,21 @@ class EventView:
         if sampler and sampler.frequency:
             return NS_PER_S // sampler.frequency
         return sampler.stride // sampler.rate if sampler and sampler.rate else None
+
+    def overflow_interval(self, task: Task) -> int | None:
+        """As `sample_interval`, while this task runs, whoever finds the overflows."""
+        event, sampler = self._event, self._event.sampler
+        rate = event.pmu.rate(event, task) if event.pmu_ctx.pmu.covers(task.cpu.index) else 0
+        if not sampler or not rate:
+            return None
+        return NS_PER_S // sampler.frequency if sampler.frequency else sampler.stride // rate + 1
+
+    @property
+    def awaits_exec(self) -> bool:
+        """Whether it is off, and an exec will turn it on."""
+        event = self._event
+        will_be_on = (one.enable_on_exec or one.state >= INACTIVE for one in (event, event.leader))
+        return not event.enabled and all(will_be_on)
 
     @property
     def ever_enabled(self) -> bool:

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import NamedTuple
 
 from perffs.config import pmus as specs
+from perffs.config.host_events import HostSpec
 from perffs.config.pmus import PmuSpec
 from perffs.errors import PerfError
 from perffs.kernel import Kernel
@@ -23,6 +24,7 @@ class _Entry(NamedTuple):
 _DRIVERS: dict[type[PmuSpec], _Entry] = {
     specs.SoftwareSpec: _Entry("software:SoftwarePmu"),
     specs.TracepointSpec: _Entry("recorders.tracepoint:TracepointPmu"),
+    HostSpec: _Entry("host:HostPmu"),
     specs.CpuSpec: _Entry(
         "x86:X86Pmu",
         by_rules={

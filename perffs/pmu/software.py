@@ -3,7 +3,7 @@
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.abi.names import GENERIC_NAMES
-from perffs.kernel.driver import UNIT, Event, Overflow, not_mine
+from perffs.kernel.driver import UNIT, BpfOutput, Event, Overflow, not_mine
 from perffs.pmu.base import Driver
 from perffs.text import NS_PER_S, ONE
 from perffs.world.task import Task
@@ -22,8 +22,6 @@ class SoftwarePmu(Driver):
         release = self.platform.release
         if name is None or name in release.lacks("software"):
             raise not_mine(f"Linux {release.name} has no software event {attr.config}")
-        if name == "bpf-output":
-            raise not_mine("BPF is not simulated")
         return name
 
     def event_init(self, event: Event) -> None:
@@ -31,6 +29,8 @@ class SoftwarePmu(Driver):
         attr = event.attr
         self.refuse_branch_stack(attr)
         event.source = self.source(attr)
+        if event.source == "bpf-output":
+            raise BpfOutput(attr, event.task)
         if event.source in _CLOCKS and attr.freq and attr.sample_period:
             # perf_swevent_init_hrtimer: a clock's frequency becomes a fixed period.
             attr.freq = 0

@@ -23,6 +23,7 @@ from perffs.run.calls.trap import FilterOptions
 from perffs.run.engine.executor import Executor
 from perffs.run.family import Family
 from perffs.run.identity.cgroups import cgroup_members
+from perffs.run.launch import layout
 from perffs.run.launch.environment import environment
 from perffs.run.launch.mirror import Mirror
 from perffs.run.launch.overlay import Overlay
@@ -145,6 +146,8 @@ class Runner:
         family.keeper = procfs.parent(process.pid)
         self._daemon.set_time()
         cleanup.enter_context(self._mirroring(directory))
+        if self._system.options.host_events:
+            os.close(os.open(layout.HOST_TRACEFS, os.O_CREAT, dir_fd=directory))
         traced = self._tracer.follow(process.pid, process.pid, family) is not None
         if not traced and self._engine:
             lack = abilities.PTRACE._replace(lost="--counts executed cannot work")

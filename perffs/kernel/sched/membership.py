@@ -185,7 +185,8 @@ class Membership:
         if event.tracer:
             event.tracer.rate = event.tracer.driver.trace_rate(event, task) if can_count else 0
         if event.sampler:
-            event.sampler.muted = self._platform.faults.would_fire("overflow", event)
+            silenced = self._platform.faults.would_fire("overflow", event)
+            event.sampler.muted = silenced or event.root.has_program
             event.sampler.set_rate(event.pmu.sample_rate(event, task) if can_count else 0)
 
     def mark_enabled(self, event: Event) -> bool:

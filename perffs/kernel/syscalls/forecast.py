@@ -57,6 +57,7 @@ def forecast(core: Core, event: Event) -> Forecast | None:
     members = event.group() if event.attr.read_format & c.FORMAT_GROUP else [event]
     for member in members:
         has_copies = member.children or any(member.exited)
-        if member not in counting or has_copies or member.tally.stopped or member.pmu.self_counting:
+        has_no_rate = member.pmu.self_counting or member.pmu.hosted
+        if member not in counting or has_copies or member.tally.stopped or has_no_rate:
             return None
     return Forecast(event, members)

@@ -26,13 +26,17 @@ from perffs.kernel.caller import (
 )
 from perffs.kernel.core import Core
 from perffs.kernel.event import EXIT, Event
+from perffs.kernel.hosted import needs_host
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.syscalls.attr import check_attr, denied, fetch_attr, paranoia
 from perffs.kernel.syscalls.mmap import clock_of
 from perffs.world.task import Task
 
 _MAX_GROUP_READ = 16 * 1024
-_NOT_SIMULATED = {c.TYPE_TRACEPOINT: "tracepoints", c.TYPE_BREAKPOINT: "breakpoints"}
+_OF_THE_HOST = {
+    c.TYPE_TRACEPOINT: "tracepoints are not simulated without --tracepoints",
+    c.TYPE_BREAKPOINT: "breakpoints are not simulated",
+}
 _GENERIC_TYPES = (c.TYPE_HARDWARE, c.TYPE_HW_CACHE)
 _NMI_SAFE_CLOCKS = (c.CLOCK_IDS["monotonic"], c.CLOCK_IDS["monotonic_raw"])
 
@@ -87,6 +91,9 @@ def check_open(
     ):
         refusal = denied(core, "sample a tracepoint's raw data", "lower it to -1", "")
         raise PerfError(errno.EPERM, refusal.reason, rule="perf_allow_tracepoint")
+    if event.pmu.hosted and not (caller.host and (task is None or task.real)):
+        reason = f"{event.pmu.name} is the host's, so it serves only a real program's own tasks"
+        raise PerfError(errno.ENOENT, reason)
     if is_cgroup:
         _cgroup_connect(event, caller, pid)
     _check_max_stack(core, attr)
@@ -251,8 +258,8 @@ def _apply_old_extended_type_rules(release: Release, attr: Attr) -> None:
 
 def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = None) -> Event:
     """perf_init_event: the first PMU that does not answer ENOENT has the last word."""
-    if attr.type in _NOT_SIMULATED and not pmus_for(core.pmus.values(), attr):
-        raise PerfError(errno.ENOENT, f"{_NOT_SIMULATED[attr.type]} are not simulated")
+    if attr.type in _OF_THE_HOST and not pmus_for(core.pmus.values(), attr):
+        raise needs_host(errno.ENOENT, _OF_THE_HOST[attr.type])
     if _extended_type(attr):
         _apply_old_extended_type_rules(core.release, attr)
     layout = layout_of(attr, core.byte_order)
@@ -262,7 +269,7 @@ def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = No
         try:
             pmu.event_init(event)
         except PerfError as error:
-            if error.code != errno.ENOENT:
+            if error.code != errno.ENOENT or error.option:
                 raise
             if attr.type != offered_as:  # the driver has forwarded it to another PMU
                 return init_event(core, attr, target, leader)

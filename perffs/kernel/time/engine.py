@@ -215,6 +215,10 @@ class Engine:
             now = self.cpu.time.ns
             self._overflow(runs, Segment(task, now, now, task.runtime.ns, location))
 
+    def overflow_now(self, run: Run, location: Location) -> None:
+        task, now = self.cpu.current, self.cpu.time.ns
+        self._overflow([run], Segment(task, now, now, task.runtime.ns, location))
+
     def _overflow(self, runs: Sequence[Run], segment: Segment) -> None:
         self._delivery.deliver(runs, segment)
         self._after_overflows(runs)

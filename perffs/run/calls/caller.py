@@ -14,6 +14,7 @@ from perffs.kernel import Caller, Capability, EventFile, NotFound, OutOfReach, O
 from perffs.run.calls import credentials
 from perffs.run.calls.dumpable import Dumpability
 from perffs.run.descriptors.shared_ring import SharedRing
+from perffs.run.host_events.requests import HostRequests
 from perffs.run.pid_namespaces import NO_THREAD
 from perffs.run.session import Session
 from perffs.run.threads.thread import Thread
@@ -73,6 +74,12 @@ class ThreadCaller(Caller):
     def own_registers(self) -> int:
         """On aarch64, perf record -g asks for the link register, on an x86 machine too."""
         return HOST.sampled_registers
+
+    @property
+    def host(self) -> HostRequests | None:
+        if not self._session.system.options.host_events:
+            return None
+        return HostRequests(self._session.threads, self._tid)
 
     # What its numbers mean
 

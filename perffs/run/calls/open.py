@@ -1,17 +1,19 @@
 """perf_event_open."""
 
 import contextlib
+import os
 import struct
 
 from perffs.abi import attr as attrs
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
-from perffs.errors import PerfError
+from perffs.errors import PerfError, invalid
 from perffs.host import memory
-from perffs.kernel import EventFile
+from perffs.kernel import BpfOutput, EventFile
 from perffs.run.calls.caller import ThreadCaller
 from perffs.run.calls.trap import FilterOptions, Trap
 from perffs.run.engine.executor import Executor
+from perffs.run.host_events.requests import HostRequests
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
 from perffs.run.trap.listener import Answer, Call
@@ -54,7 +56,32 @@ def open_event(session: Session, call: Call) -> Answer:
     session.table.sweep()
     if pid != -1 and not flags & c.FLAG_PID_CGROUP:
         _catch_up_with_target(session, call, session.pids.global_id(call.tid, pid), fields)
-    with session.kernel.perf_event_open(caller, call.args[0], pid, cpu, group_fd, flags) as file:
+    try:
+        return _open(session, call, caller, fields)
+    except BpfOutput as refusal:
+        if not caller.host:
+            raise
+        return _open_bpf_output(call, caller.host, refusal)
+
+
+def _open_bpf_output(call: Call, host: HostRequests, wanted: BpfOutput) -> int:
+    cpu, group_fd, flags = call.integer(2), call.integer(3), call.args[4]
+    if group_fd != -1 or flags & c.FLAG_PID_CGROUP:
+        raise invalid("a bpf-output event is the host's, and cannot have a group or a cgroup")
+    ours = host.open_bpf_output(wanted.attr, wanted.task.tid if wanted.task else -1, cpu)
+    try:
+        return call.install_lowest(ours, close_on_exec=bool(flags & c.FLAG_FD_CLOEXEC))
+    finally:
+        os.close(ours)
+
+
+def _open(session: Session, call: Call, caller: ThreadCaller, fields: dict[str, int]) -> Answer:
+    pid, cpu, group_fd, flags = call.integer(1), call.integer(2), call.integer(3), call.args[4]
+    opening = session.kernel.perf_event_open(caller, call.args[0], pid, cpu, group_fd, flags)
+    with contextlib.ExitStack() as on_failure, opening as file:
+        counterpart = caller.host.open(file) if caller.host and file.hosted else None
+        if counterpart:
+            on_failure.callback(counterpart.close)
         if file.task is None and file.counts_tasks:
             session.threads.follow_all(session.family)
             session.threads.credit(file)
@@ -67,12 +94,15 @@ def open_event(session: Session, call: Call) -> Answer:
         except OSError:
             session.table.remove(descriptor)
             raise
+        on_failure.pop_all()
+    if counterpart:
+        session.threads.counterparts[file.id] = counterpart
     session.threads.review(file)
     if recorder := session.program.recorder:
         recorder.opened(file)
-    call.details["event"] = descriptor.slot.name
+    call.note(event=descriptor.slot.name)
     if session.options.executed:
-        call.details["counts"] = session.family.observer(Executor).sources.origin(file.source)
+        call.note(counts=session.family.observer(Executor).sources.origin(file.source))
     return number
 
 

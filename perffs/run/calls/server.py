@@ -52,6 +52,8 @@ class CallServer:
         refusal = None
         try:
             result = self._ask_handlers(call)
+            if self._session.threads.counterparts:
+                self._session.threads.follow_with_taps()
         except ProcessLookupError:
             call.answer(-errno.ESRCH)  # most likely it was interrupted or killed, and will not hear
             return

@@ -8,6 +8,7 @@ traps, in the order of the list, until one gives an answer other than PASS.
 from collections import defaultdict
 
 from perffs.run.calls import (
+    bpf,
     control,
     debuggers,
     detour,
@@ -36,6 +37,7 @@ _MODULES = (
     open_,
     control,
     ioctl,
+    bpf,
     ring,
     wait,
     passing,

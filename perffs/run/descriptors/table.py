@@ -134,14 +134,14 @@ class EventTable:
         self._signals[descriptor].close()
         if self._log:
             self._log.closed(descriptor.slot.name)
-        if file.has_siblings or file.has_ring or not file.software:
+        if file.has_siblings or file.has_ring or file.hosted or not file.software:
             self._threads.credit(file)  # what others see of that time may depend on it
         if self._recorder:
             self._recorder.closing(file)
         self._forget(descriptor)
         self._tree.close_slot(descriptor.slot)
         file.release()
-        self._threads.review(file)
+        self._threads.closed(file)
 
     def remove(self, descriptor: Descriptor) -> None:
         """Undo `add`."""

@@ -6,8 +6,13 @@ import os
 MERGED = ("/sys/devices", "/sys/devices/system", "/sys/bus")
 TRACEFS = "/sys/kernel/tracing"
 EMPTIED = (TRACEFS, "/sys/kernel/debug/tracing")
-REPLACED = ("/sys/devices", "/sys/bus", *EMPTIED)
+REPLACED = ("/sys/devices", "/sys/bus")
+HOST_TRACEFS = "host-tracefs"  # a file of this name beside the mirror asks for the host's
 _PMUS = "/sys/bus/event_source/devices"
+
+
+def shows_host_tracefs(mirror: str) -> bool:
+    return os.path.exists(f"{mirror}/{HOST_TRACEFS}")
 
 
 def host_directories() -> list[str]:

@@ -31,6 +31,12 @@ def _unshare() -> None:
     _mount("none", "/", _RECURSIVE | _SLAVE)
 
 
+def _mount_tracefs() -> None:
+    """Where the host has not, and lets us. With no options, this changes nothing outside."""
+    if not os.path.ismount(layout.TRACEFS):
+        syscalls.libc.mount(b"tracefs", layout.TRACEFS.encode(), b"tracefs", 0, None)
+
+
 def check() -> None:
     """Raise unless `Stage` would work. A failure halfway cannot be undone, so a child tries."""
     if not (child := os.fork()):
@@ -62,9 +68,12 @@ class Stage:
             for name in names:
                 self._cover(f"{parent}/{name}".removeprefix(_STAGE))
         self._cover("/sys/kernel/notes")
-        os.makedirs(_STAGE + layout.TRACEFS, exist_ok=True)  # empty, without --tracepoints
-        for path in layout.EMPTIED:
-            self._cover(path, layout.TRACEFS)
+        if layout.shows_host_tracefs(_STAGE):
+            _mount_tracefs()
+        else:
+            os.makedirs(_STAGE + layout.TRACEFS, exist_ok=True)  # empty, without --tracepoints
+            for path in layout.EMPTIED:
+                self._cover(path, layout.TRACEFS)
         self._cover("/sys/devices")
         self._cover(_STAGE)
 

@@ -25,7 +25,8 @@ class Overlay:
     def __init__(self, root: str) -> None:
         """`root` already holds the mirror."""
         self.root = root
-        self._replaced = [path for path in layout.REPLACED if os.path.exists(path)]
+        emptied = () if layout.shows_host_tracefs(root) else layout.EMPTIED
+        self._replaced = [path for path in (*layout.REPLACED, *emptied) if os.path.exists(path)]
         kept = [path for path in layout.host_directories() if not os.path.lexists(root + path)]
         self._kept = tuple(f"{path}/" for path in kept)
         for path in (*self._replaced, *kept):  # a kept one is there only to be listed

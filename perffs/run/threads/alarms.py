@@ -111,7 +111,7 @@ class OverflowAlarm:
         if cpu_time is not None and thread.traced and not self._has_asked_host:
             self._has_asked_host = True
             with contextlib.suppress(OSError):
-                self._tripwire = Tripwire(thread.task.tid)
+                self._tripwire = Tripwire(thread)
         due = None if cpu_time is None else thread.task.runtime.ns + cpu_time
         # While the thread runs, /proc lags. To set the same moment again would put it off.
         if self._tripwire and due != self._trips_at:

@@ -51,6 +51,9 @@ class TaskFollower(Observer):
 
     def at_call_exit(self, tracee: Tracee) -> None:
         self._only_waits(tracee)
+        if (thread := self._threads.by_tid.get(tracee.tid)) and thread.taps.stop_at_calls:
+            self._session.daemon.set_time()
+            thread.credit()
 
     def at_exit(self, tracee: Tracee) -> None:
         if thread := self._thread(tracee.tid):

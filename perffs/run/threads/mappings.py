@@ -138,7 +138,7 @@ def _made_by_mmap(tid: int, start: int, args: Sequence[int]) -> Mapping:
         return mapping
     fd = as_int(fd)
     mapping = mapping._replace(offset=offset, name=procfs.fd_link(tid, fd))
-    if _is_in_our_tree(mapping.name):
+    if is_in_our_tree(mapping.name):
         return mapping
     try:
         file = procfs.access(os.stat, f"{tid}/fd/{fd}")
@@ -149,14 +149,14 @@ def _made_by_mmap(tid: int, start: int, args: Sequence[int]) -> Mapping:
 
 
 @functools.lru_cache(maxsize=_MOST_BUILD_IDS)
-def _is_in_our_tree(path: str) -> bool:
+def is_in_our_tree(path: str) -> bool:
     """Then to look at the file would be to wait for ourselves."""
     ours = [mount.path for mount in procfs.mounts(os.getpid()) if mount.type == mounts.FS_TYPE]
     return any(path.startswith(f"{directory}/") for directory in ours)
 
 
 def _build_id(pid: int, mapping: Mapping) -> bytes:
-    if _is_in_our_tree(mapping.name):
+    if is_in_our_tree(mapping.name):
         return b""
     try:
         root = procfs.access(lambda link: os.open(link, portable.O_PATH), f"{pid}/root")

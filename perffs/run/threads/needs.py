@@ -38,10 +38,11 @@ class Needs(NamedTuple):
 def needs_of(events: Sequence[EventView], true_faults: Sequence[str], *, realtime: bool) -> Needs:
     """`true_faults` are the sources of faults that have no rate."""
     faults = [event for event in events if event.source in true_faults]
-    samplers = [event for event in events if event.sampling and event.source != "dummy"]
+    # The host finds the overflows of the rest, with their locations: see host_events.
+    samplers = [event for event in events if event.overflows_itself and event.source != "dummy"]
     timed = [event for event in samplers if event.source not in true_faults]
     sampling = [event.attr for event in samplers]
-    by_mode = [event for event in events if event.source not in _COUNT_IN_EVERY_MODE]
+    by_mode = [one for one in events if one.source not in _COUNT_IN_EVERY_MODE and not one.hosted]
     attrs = [event.attr for event in events if event.makes_records]
 
     intervals = [interval for event in timed if (interval := event.sample_interval) is not None]
@@ -51,7 +52,7 @@ def needs_of(events: Sequence[EventView], true_faults: Sequence[str], *, realtim
         interval=max(_FINEST_NS, min([_COARSEST_NS, *intervals])) if samplers else 0,
         registers=any(attr.sample_type & any_registers for attr in sampling),
         stack_bytes=max(stacks, default=0),
-        faults=any(event.sampling for event in faults),
+        faults=any(event.overflows_itself for event in faults),
         switches=realtime and any(attr.context_switch for attr in attrs),
         names=any(attr.comm for attr in attrs),
         code=any(attr.mmap or attr.mmap2 for attr in attrs),

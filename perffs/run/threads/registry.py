@@ -10,6 +10,7 @@ from perffs.kernel import EventFile, EventView
 from perffs.machine.daemon import Daemon
 from perffs.run import abilities
 from perffs.run.family import Family
+from perffs.run.host_events.counterpart import Counterpart
 from perffs.run.identity import cgroups
 from perffs.run.threads.alarms import Alarms
 from perffs.run.threads.mappings import mappings_of
@@ -30,9 +31,18 @@ class ThreadRegistry:
         self.alarms = Alarms(dispatcher)
         self.watched: set[Thread] = set()
         self.sampled_by_ptrace: set[Thread] = set()
+        self.kernel = daemon.system.kernel
+        self.counterparts: dict[int, Counterpart] = {}  # by the event's id; see host_events
+        self._followed_generation = -1
         self._tracer = tracer
         self._shared = Shared(
-            daemon, self.alarms, WaitCost(), self.watched, self.sampled_by_ptrace, WeakSet()
+            daemon,
+            self.alarms,
+            WaitCost(),
+            self.watched,
+            self.sampled_by_ptrace,
+            WeakSet(),
+            self.counterparts,
         )
 
     # Finding them
@@ -134,6 +144,7 @@ class ThreadRegistry:
         tracee = self._tracer.tracees.get(tid)
         child = self.by_tid[tid] = Thread(self._shared, task, parent.family, tracee, newborn=True)
         child.affinity, child.image = parent.affinity, parent.image
+        child.stop_signal = parent.stop_signal
         if tracee:
             child.review()
         else:
@@ -184,9 +195,9 @@ class ThreadRegistry:
             return [thread for thread in by_tid.values() if thread.task.cpu.index == event.cpu]
         return [by_tid[task.tid] for task in tasks if task.alive and task.tid in by_tid]
 
-    def review(self, event: EventFile) -> None:
+    def review(self, event: EventView) -> None:
         """An event has come or gone, or has another period."""
-        if event.owner and event.owner.memory:
+        if isinstance(event, EventFile) and event.owner and event.owner.memory:
             self._shared.with_events.add(event.owner.memory)
         for thread in self._seen_by(event):
             thread.review()
@@ -202,7 +213,28 @@ class ThreadRegistry:
             else:
                 thread.review()  # on a manual clock, it may now take turns
 
+    def closed(self, event: EventFile) -> None:
+        counterpart = self.counterparts.pop(event.id, None)
+        self.review(event)
+        if counterpart:
+            for thread in self.watched:  # its inherited copies are gone, and no longer say whose
+                thread.taps.forget(counterpart)
+            counterpart.close()
+
+    def follow_with_taps(self) -> None:
+        """Before a call returns, the host's events must have the state that it gave ours."""
+        if self._followed_generation != self.kernel.event_generation:
+            self._followed_generation = self.kernel.event_generation
+            for thread in self.watched:
+                thread.taps.follow()
+            for counterpart in self.counterparts.values():
+                counterpart.follow()
+
     def look(self) -> None:
+        for counterpart in self.counterparts.values():
+            if counterpart.link_has_closed():
+                self.credit(counterpart.event)
+                self.kernel.set_has_program(counterpart.event, False)
         for thread in list(self.by_tid.values()):
             thread.look()
 

@@ -7,11 +7,11 @@ decides who hears of it. Times here are the host's CLOCK_MONOTONIC.
 import ctypes
 import errno
 import fcntl
-import mmap
 import os
 import struct
 import sys
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from perffs.abi import constants as c
@@ -19,22 +19,21 @@ from perffs.abi.attr import Attr
 from perffs.abi.constants import RecordType
 from perffs.host import fd_limit, memory, ptrace, syscalls
 from perffs.host.arch import HOST
-from perffs.host.barrier import barrier
+from perffs.run.threads.host_ring import LARGE, SMALL, HostRing
 from perffs.run.threads.needs import Wants
 from perffs.text import decode
 from perffs.world.memory import Mapping, permissions
 from perffs.world.workload import KERNEL, USER, Location
 
-TASK_CLOCK, PAGE_FAULTS, _MINOR_FAULTS, _MAJOR_FAULTS, _DUMMY = 1, 2, 5, 6, 9
+TASK_CLOCK, PAGE_FAULTS, _MINOR_FAULTS, _MAJOR_FAULTS, DUMMY = 1, 2, 5, 6, 9
+NEVER_NS = 2**62  # as a clock's period
 
 _FIRST_CONTEXT_MARK = 2**64 - 4095
-_PAGES, _PAGES_FOR_BURSTS, _FEWEST_PAGES = 16, 128, 2
 _MOST_FRAMES = 127
-_REGISTERS = [bit for bit in range(64) if HOST.sampled_registers >> bit & 1]
-_CPUMODE_MASK = 7
+REGISTERS = [bit for bit in range(64) if HOST.sampled_registers >> bit & 1]
+CPUMODE_MASK = 7
 
 # The records that `_attr` selects. Each other one ends with its time and its event's id.
-_HEADER = struct.Struct("IHH")
 _SAMPLE = struct.Struct("8xQQQQ")  # id, time, addr, depth of the callchain
 _MMAP2 = struct.Struct("16xQQQIIQ8xII")
 _COMM = struct.Struct("12xI")
@@ -77,11 +76,15 @@ News = Switch | Mapped | Named | Lost
 Item = Sighting | Fault | News
 
 
-def open_event(attr: Attr, tid: int) -> int:
+def open_event(attr: Attr, tid: int, cpu: int = -1) -> int:
     if not fd_limit.has_room():
         raise OSError(errno.EMFILE, "perffs is short of descriptors; raise ulimit -Hn")
     packed = ctypes.create_string_buffer(attr.pack(sys.byteorder))
-    return syscalls.syscall("perf_event_open", packed, tid, -1, -1, c.FLAG_FD_CLOEXEC)
+    return syscalls.syscall("perf_event_open", packed, tid, cpu, -1, c.FLAG_FD_CLOEXEC)
+
+
+def without_marks(callchain: Sequence[int]) -> tuple[int, ...]:
+    return tuple([address for address in callchain if address < _FIRST_CONTEXT_MARK])
 
 
 class Counter:
@@ -122,17 +125,6 @@ def _attr(config: int, period: int, wants: Wants) -> Attr:
     return attr
 
 
-def _map_ring(fd: int, pages: int) -> mmap.mmap:
-    """A smaller one will do when the user's locked memory runs short."""
-    while True:
-        try:
-            return mmap.mmap(fd, (1 + pages) * syscalls.PAGE)
-        except PermissionError:
-            if pages == _FEWEST_PAGES:
-                raise
-            pages //= 2
-
-
 class Sensor:
     """Events of the host on one thread, with one ring. Raises OSError where that is forbidden."""
 
@@ -141,7 +133,7 @@ class Sensor:
         self.sees_kernel = True
         self._fault_events: list[int] = []
         self._is_major: dict[int, bool] = {}  # by event id
-        attr = _attr(TASK_CLOCK if wants.interval else _DUMMY, wants.interval, wants)
+        attr = _attr(TASK_CLOCK if wants.interval else DUMMY, wants.interval, wants)
         attr.context_switch, attr.mmap_data = int(wants.switches), int(wants.data)
         attr.mmap = attr.mmap2 = int(wants.code or wants.data)
         attr.comm = int(wants.names or attr.mmap)  # it also tells which mappings an exec made
@@ -150,15 +142,11 @@ class Sensor:
         except PermissionError:
             self.sees_kernel = False
             fd = open_event(attr.copy(exclude_kernel=1), tid)
-        try:
-            bursts = wants.stack_bytes or wants.faults or wants.switches or wants.data
-            self._ring = _map_ring(fd, _PAGES_FOR_BURSTS if bursts else _PAGES)
-            self._size = len(self._ring) - syscalls.PAGE
-            self._words = memoryview(self._ring).cast("Q")
-            if wants.faults:
-                self._add_faults(tid, fd)
-        finally:
-            os.close(fd)
+        bursts = wants.stack_bytes or wants.faults or wants.switches or wants.data
+        self._ring = HostRing(fd, LARGE if bursts else SMALL)
+        if wants.faults:
+            self._add_faults(tid, fd)
+        self._ring.close_descriptor()
 
     def _add_faults(self, tid: int, output: int) -> None:
         try:
@@ -175,40 +163,26 @@ class Sensor:
     def close(self) -> None:
         for fd in self._fault_events:
             os.close(fd)
-        self._words.release()
         self._ring.close()
 
     @property
     def fill(self) -> float:
         """How much of the ring is unread."""
-        words = self._words
-        return (words[c.PAGE_DATA_HEAD // 8] - words[c.PAGE_DATA_TAIL // 8]) / self._size
+        return self._ring.fill
 
     def drain(self) -> list[Item]:
-        head, tail = self._words[c.PAGE_DATA_HEAD // 8], self._words[c.PAGE_DATA_TAIL // 8]
-        if head == tail:
-            return []
-        barrier()
-        start = syscalls.PAGE + tail % self._size
-        data = self._ring[start : start + head - tail]
-        data += self._ring[syscalls.PAGE : syscalls.PAGE + head - tail - len(data)]
-        barrier()
-        self._words[c.PAGE_DATA_TAIL // 8] = head
-        items, at = [], 0
-        while at < len(data):
-            kind, misc, size = _HEADER.unpack_from(data, at)
-            record = data[at : at + size]
+        items = []
+        for kind, misc, record in self._ring.drain():
             is_sample = kind == RecordType.SAMPLE
             if item := self._sample(misc, record) if is_sample else _news(kind, misc, record):
                 items.append(item)
-            at += size
         return items
 
     def _sample(self, misc: int, record: bytes) -> Item | None:
         """In the kernel, a thread is at the address that it will return to."""
         event_id, when, addr, depth = _SAMPLE.unpack_from(record)
         chain = struct.unpack_from(f"{depth}Q", record, _SAMPLE.size)
-        frames = tuple([address for address in chain if address < _FIRST_CONTEXT_MARK])
+        frames = without_marks(chain)
         if not frames:
             return None
         at = _SAMPLE.size + 8 * depth
@@ -216,13 +190,13 @@ class Sensor:
         if self.wants.registers:
             at += 8
             if any(record[at - 8 : at]):
-                values = struct.unpack_from(f"{len(_REGISTERS)}Q", record, at)
-                registers = dict(zip(_REGISTERS, values, strict=True))
-                at += 8 * len(_REGISTERS)
+                values = struct.unpack_from(f"{len(REGISTERS)}Q", record, at)
+                registers = dict(zip(REGISTERS, values, strict=True))
+                at += 8 * len(REGISTERS)
         if self.wants.stack_bytes and (size := struct.unpack_from("Q", record, at)[0]):
             (used,) = struct.unpack_from("Q", record, at + 8 + size)
             stack = record[at + 8 : at + 8 + used]
-        mode = KERNEL if misc & _CPUMODE_MASK == KERNEL else USER
+        mode = KERNEL if misc & CPUMODE_MASK == KERNEL else USER
         location = Location(mode, frames[0], (), frames, None, registers, stack)
         if event_id in self._is_major:
             return Fault(when, self._is_major[event_id], location._replace(addr=addr))

@@ -13,11 +13,14 @@ from perffs.config.machine import default_rates
 from perffs.host import procfs
 from perffs.machine.daemon import Daemon
 from perffs.run.family import Family
+from perffs.run.host_events.counterpart import Counterpart
+from perffs.run.host_events.taps import Taps
 from perffs.run.threads.alarms import Alarms, OverflowAlarm
 from perffs.run.threads.mappings import Mappings
 from perffs.run.threads.meter import HostMeter
 from perffs.run.threads.modes import WaitCost
 from perffs.run.threads.needs import FAULTS, Needs, Wants, needs_of
+from perffs.run.threads.tripwire import SIGNALS
 from perffs.run.trap.tracee import Tracee
 from perffs.world.memory import AddressSpace, Mapping
 from perffs.world.task import Task, TaskState
@@ -62,6 +65,7 @@ class Shared(NamedTuple):
     watched: set[Thread]
     sampled_by_ptrace: set[Thread]
     with_events: WeakSet[AddressSpace]  # the processes that have opened one
+    counterparts: dict[int, Counterpart]
 
 
 class Thread:
@@ -82,12 +86,14 @@ class Thread:
         self.affinity: frozenset[int] | None = None  # simulated CPUs, if it has chosen some
         self.awaited: list[Descriptor] = []  # the events in its latest poll
         self.host_comm = task.comm  # as last seen
+        self.stop_signal = SIGNALS[0]  # see `tripwire`
 
         self.needs = Needs()
         self.mappings = Mappings(self)
         self.meter = HostMeter(self, newborn=newborn)
         self.runner: Runner | None = None  # in place of the meter
         self.alarm = OverflowAlarm(self, shared.alarms)
+        self.taps = Taps(self)
         self._shared = shared
         self._true_faults: list[str] = []
         self._names_told: deque[str] = deque(maxlen=16)  # which its sensor will report as well
@@ -122,6 +128,7 @@ class Thread:
         self.alarm.close()
         self.needs = Needs()
         self.meter.close()
+        self.taps.close()
         self.files.close()
         self._shared.watched.discard(self)
         self._shared.sampled_by_ptrace.discard(self)
@@ -135,7 +142,8 @@ class Thread:
 
     def credit(self) -> bool:
         """Tell the kernel what the thread has done since the last time. False if nothing."""
-        return self.runner.credit() if self.runner else self.meter.credit()
+        credit = self.runner.credit if self.runner else self.meter.credit
+        return self.taps.report_with(credit) if self.taps else credit()
 
     def look(self) -> None:
         """Catch up with what no trapped call and no ptrace stop reports."""
@@ -144,7 +152,8 @@ class Thread:
             self.review()
         if self.mappings.stale:
             self.mappings.read()
-        if not (self.runner.look() if self.runner else self.meter.look()):
+        look = self.runner.look if self.runner else self.meter.look
+        if not (self.taps.report_with(look, periodic=True) if self.taps else look()):
             return
         needs = self.needs
         if needs.wants.data and not self.meter.senses_mappings:
@@ -227,9 +236,11 @@ class Thread:
             self.runner.review()
             if needs.wants.switches:
                 self.family.warn("a task whose instructions are counted has no SWITCH records")
+        if self._shared.counterparts or self.taps:
+            self.taps.review(events, self._shared.counterparts)
         self.alarm.set()
         wanted = needs.wants != Wants() or (self.runner is not None and self.runner.samples)
-        _include(self._shared.watched, self, wanted or not self.traced)
+        _include(self._shared.watched, self, wanted or bool(self.taps) or not self.traced)
         _include(self._shared.sampled_by_ptrace, self, self.meter.samples_by_ptrace)
         self._reviewed_for = self._circumstances()
 
