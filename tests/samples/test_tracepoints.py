@@ -154,6 +154,37 @@ def test_refusals(on, request_, code):
         on("generic", tracepoints=True, task={"uid": 1000}).open(request_)
 
 
+@pytest.mark.parametrize(
+    ("expression", "count"),
+    [
+        ("prev_pid == 100", 3),
+        ("prev_pid > 0x64", 2),
+        ('next_comm ~ "oth*"', 3),
+        ("!(prev_pid & 1) && prev_comm != 'app'", 0),
+        ('prev_pid == 101 || prev_pid == 100 && next_comm == "app"', 2),
+    ],
+)
+def test_a_filter_chooses_the_hits(box, expression, count):
+    event = box.open("sched:sched_switch cpu=0")
+    event.ctl("filter", expression)
+    box.spawn(101, cpu=0, comm="other")
+
+    box.advance("21ms")
+
+    assert event.value == count
+    with fails_with(errno.EEXIST):
+        event.ctl("filter", expression)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["pid == 1", "prev_pid", "prev_pid ~ 1", "prev_comm == app", "(prev_pid == 1", "(" * 999],
+)
+def test_a_bad_filter_is_refused(box, expression):
+    with fails_with(errno.EINVAL, "filter"):
+        box.open("sched:sched_switch cpu=0").ctl("filter", expression)
+
+
 _STEPS = st.tuples(
     st.sampled_from(["ctl/sleep 3ms", "ctl/wake 1", "cpu 0", "cpu 1"]),
     st.sampled_from([100, 101, 102]),

@@ -88,6 +88,22 @@ def test_perf_mem_names_the_variable_the_level_and_the_latency(on, read, order):
     assert re.search(r"L3.* hit +\[.\] dot +\[.\] table +77\b", text), text
 
 
+@pytest.mark.parametrize("order", ["little", "big"])
+@pytest.mark.parametrize(
+    ("machine", "pmu", "packet", "decoded"),
+    [("intel-skylake", "intel_pt", "0223", "PSBEND"), ("arm-neoverse", "arm_spe_0", "01", "END")],
+)
+def test_perf_decodes_the_bytes_that_were_written(on, read, order, machine, pmu, packet, decoded):
+    box = on(machine, cpus=1, byte_order=order)
+    event = box.open(f"{pmu}// pid=100 sample_type=ip,tid,time sample_id_all")
+    box.advance("1us")
+    event.ctl("trace", packet)
+
+    text = read(event, "report -D")
+
+    assert re.search(rf"00000001: .* {decoded}$", text, re.M), text
+
+
 def test_perf_walks_a_trace_of_a_real_program(record, tmp_path):
     findings = record("-m intel-skylake --cpus 2", "-e", "intel_pt//u", *SPIN)
 

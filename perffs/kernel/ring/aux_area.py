@@ -53,6 +53,9 @@ class AuxDriver(Protocol):
 
     def window(self, handle: AuxHandle) -> AuxWindow: ...
 
+    def decoder_settings(self, event: Event, *, snapshot: bool) -> tuple[int, list[int]]:
+        """The kind and the private words of a perf.data file's AUXTRACE_INFO record."""
+
     def trace_rate(self, event: Event, task: Task) -> int:
         """Bytes, in UNIT parts per nanosecond while `task` runs."""
 

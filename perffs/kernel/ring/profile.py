@@ -41,6 +41,8 @@ class Profile:
         size = RingReader(ring).unread_length() if ring else 0
         if not size:
             self._added = [(0, perfdata.filler(event.layout.byte_order))]
+        if trace := _trace(event):
+            self._added.insert(0, (0, trace))
         size += sum(len(data) for _, data in self._added)
         order = event.layout.byte_order
         features: perfdata.Features = {}
@@ -68,6 +70,18 @@ def _read_with(event: Event) -> dict[int, Attr]:
         return {}
     alike = {name: getattr(attr, name) for name in ("sample_type", "read_format", "sample_id_all")}
     return {member.id: member.attr.copy(**alike) for member in event.group()}
+
+
+def _trace(event: Event) -> bytes:
+    """What is unread in a tracing event's AUX area, as perf record would have saved it."""
+    area = event.ring and event.ring.aux
+    if not area or not event.pmu.aux:
+        return b""
+    order, tid = event.layout.byte_order, event.task.tid if event.task else -1
+    settings = event.pmu.aux.decoder_settings(event, snapshot=area.snapshot)
+    offset, trace = area.unread()
+    piece = perfdata.auxtrace(trace, offset, tid, event.cpu, order) if trace else b""
+    return perfdata.auxtrace_info(*settings, order) + piece
 
 
 def _trailer(event: Event, pid: int, tid: int, time: int) -> dict[str, int]:

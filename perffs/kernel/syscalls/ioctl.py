@@ -146,9 +146,9 @@ class Ioctl:
 
     def set_filter(self) -> None:
         page_size = self._caller.page_size or self._core.world.machine.page_size
-        strndup_user(self._caller.memory, self._argument, page_size, "the filter")
-        reason = "filters are for tracepoints, and for PMUs with address filters"
-        raise PerfError(errno.EINVAL, reason, rule="perf_event_set_filter")
+        text = strndup_user(self._caller.memory, self._argument, page_size, "the filter")
+        self._begin()
+        self._event.pmu.set_filter(self._event, text.decode(errors="replace"))
 
     def set_bpf(self) -> None:
         code = errno.EINVAL if self._caller.is_open(as_int(self._argument)) else errno.EBADF

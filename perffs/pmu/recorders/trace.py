@@ -60,5 +60,8 @@ class TracePmu(Driver):
     def check_area(self, pages: int, *, snapshot: bool) -> None:
         pass
 
+    def decoder_settings(self, event: Event, *, snapshot: bool) -> tuple[int, list[int]]:
+        raise NotImplementedError
+
     def window(self, handle: AuxHandle) -> AuxWindow:
         raise NotImplementedError
