@@ -10,13 +10,13 @@ from perffs import limits
 _SAMPLES_AN_UPDATE = 2000
 
 
-def _from_file(file: Path) -> str:
+def _from_file(file: Path, symfs: Path | None) -> str:
     from rich.console import Console
 
     from perffs.config.importing import profile
     from perffs.config.importing.perf_data import PerfData
 
-    data = PerfData(file)
+    data = PerfData(file, symfs)
     samples = itertools.count(1)
     with Console(stderr=True).status("Reading samples") as status:
 
@@ -32,7 +32,13 @@ def _from_file(file: Path) -> str:
 @click.option(
     "--pid", type=click.IntRange(1, limits.PID), metavar="N", help="A running process instead."
 )
-def command(file: Path | None, pid: int | None) -> None:
+@click.option(
+    "--symfs",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Look for the recorded programs below this directory, as perf's option does.",
+)
+def command(file: Path | None, pid: int | None, symfs: Path | None) -> None:
     """Print a scenario from a perf.data, or from a running process.
 
     A perf.data gives its tasks, mappings, stacks and rates, and needs perf. A process gives its
@@ -45,8 +51,10 @@ def command(file: Path | None, pid: int | None) -> None:
     """
     from perffs.config.importing import process
 
+    if symfs and pid is not None:
+        raise click.UsageError("--symfs goes with a FILE, not with --pid")
     if file is not None and pid is None:
-        text = _from_file(file)
+        text = _from_file(file, symfs)
     elif pid is not None and file is None:
         text = process.scenario_of(pid)
     else:

@@ -79,6 +79,18 @@ def test_samples_without_times_or_callchains_are_enough(recorded, boot, tmp_path
     assert box.text(f"tasks/{tid}/stacks").startswith("big ")
 
 
+def test_symfs_names_the_functions_of_a_program_that_is_not_installed(mount, tmp_path):
+    tree = mount()
+    event = tree.open(f"cycles pid=4242 {SAMPLING}")
+    tree.advance("10ms")
+    (tmp_path / "perf.data").write_bytes(tree.bytes(f"{event.path}/perf.data"))
+
+    text = perffs("import", "--symfs", tree.path / "symfs", tmp_path / "perf.data").stdout
+
+    (task,) = tomli.loads(text)["task"]
+    assert {line.split()[0] for line in task["stacks"]} == {"main;parse", "main;solve;dot"}
+
+
 def test_lines_with_awkward_names_are_understood():
     text = (
         "my 1/2 app  7/8   1.000000002:    100 cpu_core/cycles/u: \n"

@@ -74,8 +74,9 @@ Record = Sample | Mmap | Fork | Exec
 class PerfData:
     """Raises StartError if the file, or perf, is not fit for use."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, symfs: Path | None = None) -> None:
         self.path = path
+        self._symfs = symfs
         _check_whole(path)
         if not shutil.which("perf"):
             raise StartError("import needs perf to read the file; on Debian, install linux-perf")
@@ -92,7 +93,9 @@ class PerfData:
             sample_types = re.findall(r"sample_type: ([\w|]+)", "".join(lines))
         if all("TIME" in one.split("|") for one in sample_types):
             fields += ",time"  # perf refuses a field that the samples lack
-        options = ("--ns", "--no-inline", "--show-mmap-events", "--show-task-events")
+        options = ["--ns", "--no-inline", "--show-mmap-events", "--show-task-events"]
+        if self._symfs:
+            options += ["--symfs", os.path.abspath(self._symfs)]
         with self._perf("script", "--fields", fields, *options) as lines:
             yield from _parse(lines)
 
