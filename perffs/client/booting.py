@@ -3,11 +3,12 @@
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
+from pathlib import Path
 from typing import Any, Literal, Protocol, TypedDict, Unpack
 
 from perffs.client import spelling
 from perffs.client.box import AsyncBox, Box
-from perffs.client.link import BlockingLink, TrioLink
+from perffs.client.link import BlockingLink, Link, TrioLink
 from perffs.client.spelling import Duration
 from perffs.errors import StartError, did_you_mean
 from perffs.host.channel import finished
@@ -35,6 +36,7 @@ class BootOptions(TypedDict, total=False):
     counts: Literal["rates", "executed"]
     executed_in: File | Iterable[File]
     host_events: bool
+    report: File | None
     mount: bool | File | None
 
 
@@ -66,6 +68,7 @@ def _request(
         raise TypeError(f"there is no option {name!r}{did_you_mean(name, known)}")
     given = {"machine": machine, "scenario": "idle", "clock": "manual", **options}
     given = {name: _file(value) for name, value in given.items() if value is not None}
+    given.pop("report", None)  # the box itself writes that
     if "step" in given:
         if given["clock"] == "realtime":
             raise StartError("step is a manual clock, so it cannot go with clock='realtime'")
@@ -98,6 +101,29 @@ def _title(options: dict[str, Any]) -> str:
     return str(options.get("machine", "generic" if scenario in ("idle", "demo") else scenario))
 
 
+def _report_file(file: File | None) -> str | None:
+    """It is made now, so that a wrong name fails before the work and not after."""
+    if file is None or file == "-":
+        return None if file is None else "-"
+    try:
+        Path(file).write_bytes(b"")
+    except OSError as error:
+        raise StartError(f"cannot write the report to {file}: {error.strerror}") from None
+    return os.path.abspath(file)
+
+
+async def _start(
+    link_class: type[Link], machine: File | None, options: BootOptions
+) -> tuple[Link, str, str | None]:
+    """The arguments of a box."""
+    given, mount = _request(machine, options)
+    report_file, link = _report_file(options.get("report")), link_class()
+    await link.boot(given, mount)
+    if report_file:
+        await link.ask("record_all", _title(given), report_file)
+    return link, _title(given), report_file
+
+
 def boot(machine: File | None = None, **options: Unpack[BootOptions]) -> Box:
     """Start a machine, with a manual clock and no tasks unless the options say otherwise.
 
@@ -105,10 +131,7 @@ def boot(machine: File | None = None, **options: Unpack[BootOptions]) -> Box:
     directory of your choice, False, or None to mount only if the host can. Close the box, or use
     it in a `with` statement.
     """
-    given, mount = _request(machine, options)
-    link = BlockingLink()
-    finished(link.boot(given, mount))
-    return Box(link, _title(given))
+    return Box(*finished(_start(BlockingLink, machine, options)))
 
 
 @contextlib.asynccontextmanager
@@ -116,10 +139,7 @@ async def boot_async(
     machine: File | None = None, **options: Unpack[BootOptions]
 ) -> AsyncIterator[AsyncBox]:
     """`boot` for trio: `async with perffs.boot_async() as box`."""
-    given, mount = _request(machine, options)
-    link = TrioLink()
-    await link.boot(given, mount)
-    box = AsyncBox(link, _title(given))
+    box = AsyncBox(*await _start(TrioLink, machine, options))
     try:
         yield box
     finally:

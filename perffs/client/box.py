@@ -1,9 +1,12 @@
 """A booted machine."""
 
+import contextlib
 import itertools
 import operator
+import sys
 import textwrap
 from collections.abc import Iterable
+from pathlib import Path
 from subprocess import Popen
 from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, Unpack, cast
 
@@ -32,6 +35,7 @@ T = TypeVar("T", bound=BaseTask)
 R = TypeVar("R", bound=BaseOccupation)
 
 _REPORT_SECONDS = 5
+_WHOLE_REPORT_SECONDS = 60
 _REPORT_LINES = 50
 _REPORT_PROGRAMS = 5
 
@@ -50,8 +54,9 @@ class BaseBox(Directory, Generic[E, T, R]):
     _task: type[T]
     _occupation: type[R]
 
-    def __init__(self, link: Link, machine: str) -> None:
+    def __init__(self, link: Link, machine: str, report_file: str | None = None) -> None:
         super().__init__(link, "")
+        self._report_file = report_file
         self._machine = machine
         self._serial = itertools.count(1)
         self._last_report: str | None = None
@@ -230,8 +235,20 @@ class BaseBox(Directory, Generic[E, T, R]):
     async def _close(self) -> None:
         try:
             self._last_report = self._last_report or await self._report()
+            with contextlib.suppress(DaemonError):  # `report` tells of that
+                await self._write_report_file()
         finally:
             await self._link.stop()
+
+    async def _write_report_file(self) -> None:
+        name, self._report_file = self._report_file, None
+        if name is None:
+            return
+        content = await self._link.ask("whole_report", name, seconds=_WHOLE_REPORT_SECONDS)
+        if name == "-":
+            sys.stderr.write(content.decode())
+        else:
+            Path(name).write_bytes(content)
 
 
 class Box(BaseBox[Event, Task, Occupation], Blocking):

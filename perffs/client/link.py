@@ -21,6 +21,7 @@ __tracebackhide__ = True
 
 _STOP_SECONDS = 10
 _LAST_WORDS_BYTES = 4000
+_WAITS = ("poll", "wait_for_event", "wait_drained")
 _MOST_IN_FLIGHT = 64
 
 
@@ -160,7 +161,7 @@ class Link:
             self.daemon.mount, self.daemon.why_unmounted, doubts = answer
             self.daemon.temporary = mount is True or mount is None
             for doubt in doubts:
-                warnings.warn(doubt, stacklevel=4)
+                warnings.warn(doubt, stacklevel=5)
         except BaseException:
             await self.stop()
             raise
@@ -183,8 +184,8 @@ class TrioLink(Link):
         self._in_flight = trio.Semaphore(_MOST_IN_FLIGHT)
 
     async def ask(self, *request: object, seconds: float = math.inf) -> Any:
-        """Each request takes a descriptor, so a crowd takes turns. A poll may be waiting for it."""
-        async with contextlib.nullcontext() if request[0] == "poll" else self._in_flight:
+        """Each request takes a descriptor, so a crowd takes turns. A wait may depend on it."""
+        async with contextlib.nullcontext() if request[0] in _WAITS else self._in_flight:
             return await super().ask(*request, seconds=seconds)
 
     async def _wait(self, seconds: float, connection: socket.socket, writing: bool) -> None:

@@ -16,6 +16,8 @@ from perffs.daemon.launcher import Launcher
 from perffs.daemon.pacer import Pacer
 from perffs.errors import PerfError, StartError, unknown
 from perffs.host import channel
+from perffs.report import writing
+from perffs.report.recorder import Recorder
 from perffs.run.program import CannotExecute
 
 
@@ -89,6 +91,8 @@ class ClientRequest(Request):
         "adopt",
         "keep_closed",
         "reports",
+        "record_all",
+        "whole_report",
         "wait_for_event",
         "wait_drained",
     )
@@ -138,6 +142,14 @@ class ClientRequest(Request):
 
     async def reports(self, pids: list[int] | None, last: int | None) -> list[tuple[str, bytes]]:
         return self.launcher.reports(pids, last)
+
+    async def record_all(self, title: str, file_name: str) -> None:
+        kernel, wants_picture = self.pacer.system.kernel, writing.wants_picture(file_name)
+        self.launcher.recorder = Recorder(kernel, title, wants_picture=wants_picture)
+
+    async def whole_report(self, file_name: str) -> bytes:
+        assert self.launcher.recorder is not None
+        return writing.content(self.launcher.recorder, file_name)
 
     async def wait_for_event(self, wanted: dict[str, Any], seconds: float | None) -> str | None:
         found = partial(waits.program_event, self.pacer.system.tree, **wanted)

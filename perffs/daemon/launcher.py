@@ -34,6 +34,7 @@ class Launcher:
         self._serve_control = serve_control
         # By pid, oldest first. The report of a program that has ended is kept as JSON.
         self._reports: dict[int, tuple[str, Recorder | bytes]] = {}
+        self.recorder: Recorder | None = None  # of all programs together, if that is wanted
 
     @cached_property
     def _runner(self) -> "Runner":
@@ -87,7 +88,9 @@ class Launcher:
         self, connection: socket.socket, program: Program, lent: contextlib.ExitStack
     ) -> int:
         lacks: list[str] = []
-        recorder = Recorder(self._pacer.system.kernel, shlex.join(program.argv))
+        recorder = Recorder(
+            self._pacer.system.kernel, shlex.join(program.argv), parent=self.recorder
+        )
         program = program._replace(recorder=recorder, serve_control=self._serve_control)
 
         async def until_abandoned() -> None:

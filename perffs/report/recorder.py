@@ -11,10 +11,21 @@ from perffs.report.picture import Mark, Picture, Span
 
 
 class Recorder:
-    """It can report at any time, on the events that are still open too."""
+    """It can report at any time, on the events that are still open too.
 
-    def __init__(self, kernel: Kernel, title: str, *, wants_picture: bool = False) -> None:
+    A `parent` is told all that this one is told, and so can report on several programs.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        title: str,
+        *,
+        wants_picture: bool = False,
+        parent: "Recorder | None" = None,
+    ) -> None:
         self.title = title
+        self._parent = parent
         self._kernel = kernel
         self._wants_picture = wants_picture
         self._began = kernel.world.now
@@ -23,6 +34,8 @@ class Recorder:
         self._refusals: Counter[tuple[int, str, str | None]] = Counter()
 
     def opened(self, file: EventFile) -> None:
+        if self._parent:
+            self._parent.opened(file)
         if len(self._events) >= limits.REPORTED_EVENTS:
             self._left_out += 1
             return
@@ -32,10 +45,14 @@ class Recorder:
 
     def closing(self, file: EventFile) -> None:
         """Comes before the release, which takes the inherited copies and their counts away."""
+        if self._parent:
+            self._parent.closing(file)
         if file.id in self._events:
             self._events[file.id] = file.past()
 
     def refused(self, error: PerfError) -> None:
+        if self._parent:
+            self._parent.refused(error)
         key = (error.code, error.reason, error.option)
         if key not in self._refusals and len(self._refusals) >= limits.REFUSALS:
             key = (error.code, "other reasons, past the limit of those that are kept", error.option)

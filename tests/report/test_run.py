@@ -4,6 +4,9 @@ import json
 import os
 import pty
 
+import pytest
+
+from perffs import StartError
 from tests.support.commands import PERFFS, perffs, require, run
 
 STAT = ("perf", "stat", "-x,", "-e")
@@ -64,3 +67,14 @@ def test_box_run_has_a_report_that_outlives_the_box(perffs_boot, client):
     ]
     assert [error.kind for error in report.errors] == ["never-ran"]
     assert "error: never-ran: cycles:u" in box.report()
+
+
+def test_a_box_writes_one_file_for_all_its_programs_when_it_closes(perffs_boot, client, tmp_path):
+    with perffs_boot(mount=False, step="8ms", report=tmp_path / "box.json") as box:
+        for name in ("no_scaling", "oversized_group"):
+            box.run([client(name)], capture_output=True)
+
+    events = json.loads((tmp_path / "box.json").read_text())["events"]
+    assert [event["event"] for event in events[:3]] == ["cycles:u", "cycles:u", "instructions:u"]
+    with pytest.raises(StartError, match=r"cannot write the report to .*: Is a directory"):
+        perffs_boot(report=tmp_path)
