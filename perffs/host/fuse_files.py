@@ -26,10 +26,14 @@ class Version(NamedTuple):
 
 
 def version_of(path: str) -> Version | None:
-    """From the kernel's cache. None unless it is a regular file."""
+    """Of a path through /proc, from the kernel's cache. None unless it is a regular file."""
     found = ctypes.create_string_buffer(_STATX_BYTES)
     flags, wanted = _AT_STATX_DONT_SYNC, _STATX_BASIC_STATS
-    syscalls.syscall("statx", _AT_FDCWD, os.fsencode(path), flags, wanted, found)
+
+    def statx(whole: str) -> None:
+        syscalls.syscall("statx", _AT_FDCWD, os.fsencode(whole), flags, wanted, found)
+
+    procfs.access(statx, path)
     mode, inode, seconds, ns, major, minor = _STATX.unpack_from(found)
     return Version(f"{major}:{minor}", inode, (seconds, ns)) if stat.S_ISREG(mode) else None
 

@@ -1,5 +1,6 @@
 """What the host's /proc says of real processes. One that has gone gives empty answers."""
 
+import contextlib
 import errno
 import os
 from collections import namedtuple
@@ -16,7 +17,8 @@ _NS_PER_CLOCK_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
 def access(function: Callable[[str], _T], path: str) -> _T:
-    """Apply a function such as os.stat to a path below /proc. This alone raises OSError."""
+    """Apply a function such as os.stat to a path in /proc, relative or whole. Raises OSError."""
+    path = path.removeprefix("/proc/")
     try:
         return function(f"/proc/{path}")
     except PermissionError:
@@ -25,6 +27,11 @@ def access(function: Callable[[str], _T], path: str) -> _T:
             raise
     with owner.acting_as(user):
         return function(f"/proc/{path}")
+
+
+def opener(path: str, flags: int) -> int:
+    """os.open by way of `access`. It suits the built-in open too."""
+    return access(lambda whole: os.open(whole, flags), path)
 
 
 def _contents(path: str) -> bytes:
@@ -41,6 +48,15 @@ def data(path: str) -> bytes:
 
 def text(path: str) -> str:
     return data(path).decode(errors="surrogateescape")
+
+
+def text_as_its_user(tid: int, name: str) -> str:
+    """For a file that shows zeros to others instead of refusing them, as stat does."""
+    if user := owner.other_user(tid):
+        with contextlib.suppress(PermissionError), owner.acting_as(user):
+            if found := text(f"{tid}/{name}"):
+                return found
+    return text(f"{tid}/{name}")
 
 
 def link(path: str) -> str:

@@ -23,7 +23,7 @@ def _ids(tid: int) -> list[int]:
 
 
 def _inode_of_ancestor(tid: int, levels_up: int) -> int:
-    fd = os.open(f"/proc/{tid}/ns/pid", os.O_RDONLY)
+    fd = procfs.opener(f"{tid}/ns/pid", os.O_RDONLY)
     try:
         for _ in range(levels_up):
             child, fd = fd, fcntl.ioctl(fd, _NS_GET_PARENT)
@@ -68,7 +68,7 @@ class PidNamespaces(Observer):
     def of(self, tid: int) -> _Namespace | None:
         """None for a thread that shares ours."""
         try:
-            inode = os.stat(f"/proc/{tid}/ns/pid").st_ino
+            inode = procfs.access(os.stat, f"{tid}/ns/pid").st_ino
         except OSError:
             return None
         if inode == self._ours:

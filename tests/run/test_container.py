@@ -3,8 +3,10 @@
 import copy
 import json
 import os
+import platform
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +14,7 @@ from tests.run.conftest import NOBODY
 from tests.run.reports import profile, record_counts, values
 from tests.run.test_against_linux import outcomes, probe_as_expected
 from tests.run.test_other_clients import papi_cycles, scrapes_of_node_exporter
-from tests.support.commands import REPO, require
+from tests.support.commands import REPO, require, run
 from tests.support.manual import check_python
 
 EXACT = ("--step", "1s", "--rate", "cycles=1e9", "--")
@@ -65,6 +67,7 @@ def test_perf_record_finds_true_addresses_and_callers(anyone):
 
 
 AS_NOBODY = ("setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups")
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it uses x86's instructions")
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
 
 
@@ -77,17 +80,53 @@ def test_a_program_that_changes_its_user_is_served_as_before(me, public_python):
     assert (outcomes(done.stdout), done.stderr) == (probe_as_expected(me.public), "0-3\n")
 
 
-def test_a_process_that_is_not_dumpable_is_told_why_it_can_open_no_event(me):
-    source = """from probe import *
+@on_x86
+@pytest.mark.parametrize("who", ["me", "nobody", pytest.param("changing", marks=as_root)])
+def test_the_program_learns_of_its_machine_as_anywhere_else(me, who, request):
+    flags = ("-m", "intel-skylake", "--cpus", 8, "-s", "idle", "--kernel", "5.15", "--step", "1ms")
+    script = f"""
+        uname -r; grep -c ^cpu /proc/stat
+        taskset -c 5 sh -c '{me.public}/identity where; grep Cpus_allowed /proc/self/status'
+        {me.public}/identity everywhere
+        {me.public}/self_read 1 3
+        /usr/bin/python3 {me.public}/pfm.py INST_RETIRED CYCLES
+    """
+    user = request.getfixturevalue("nobody") if who == "nobody" else me
+    changing = AS_NOBODY if who == "changing" else ()
+
+    found = confined(user).run(*flags, "--", *changing, "sh", "-ec", script)
+
+    assert (found.stdout, found.stderr) == (me.run(*flags, "sh", "-ec", script).stdout, "")
+    assert found.stdout.startswith("5.15.0\n9\n5 5 ") and "skx" in found.stdout
+
+
+@on_x86
+@as_root
+def test_executed_counts_are_exact_after_a_change_of_user(me):
+    require("valgrind")
+    million = me.public / "million"
+    run("cc", "-nostdlib", "-static", REPO / "tests/engine/programs/million.S", "-o", million)
+    stat = ("perf", "stat", "-x,", "-e", "instructions:u", million)
+    with_the_built_engine = {"HOME": Path.home()}
+
+    done = confined(me).run("--counts", "executed", *AS_NOBODY, *stat, env=with_the_built_engine)
+
+    assert done.stderr.splitlines()[-1].startswith("1000000,")
+
+
+@pytest.mark.parametrize("call", ["event", "words, earlier"])
+def test_a_process_that_is_not_dumpable_is_told_why_its_perf_calls_fail(me, call):
+    source = f"""from probe import *
+earlier = event()
 libc("prctl", 4, 0, 0, 0, 0)  # PR_SET_DUMPABLE
 rename("hidden")
 print(Path("/proc/self/comm").read_text().strip(), bool(os.sched_getaffinity(0)), flush=True)
-print(attempt(event), attempt(event))
+print(attempt({call}) != "ok", attempt({call}) != "ok")
 """
 
     done = confined(me).run(me.perffs[0], "-c", source)
 
-    assert done.stdout == "hidden True\nEPERM EPERM\n"
+    assert done.stdout == "hidden True\nTrue True\n"
     assert done.stderr.count("not dumpable") == 1 and "--cap-add SYS_PTRACE" in done.stderr
 
 

@@ -2,7 +2,7 @@
 
 import select
 
-from perffs.host import procfs
+from perffs.host import memory, procfs
 from perffs.kernel import EventFile
 from perffs.report.recorder import Recorder
 from perffs.run.calls.log import CallLog
@@ -47,6 +47,8 @@ class EventTable:
         link = thread.files.fd_link(fd) if thread else procfs.fd_link(tid, fd)
         if link == shared_ring.LINK:
             return self._mapped.get(int(procfs.fd_info(tid, fd).get("pos", 0)))
+        if link == procfs.HIDDEN and self.by_link:
+            self._family.warn(memory.OUT_OF_REACH)
         return self.by_link.get(link)
 
     def tended_files(self) -> list[EventFile]:

@@ -50,20 +50,13 @@ class Program(NamedTuple):
     @classmethod
     def of(cls, tracee: Tracee) -> "Program":
         """A privileged program's /proc is closed to us, and a 32-bit one's has another layout."""
-        path, cwd = (_link(tracee.tid, name) for name in ("exe", "cwd"))
+        path, cwd = (procfs.link(f"{tracee.tid}/{name}") for name in ("exe", "cwd"))
         address = (
             procfs.auxiliary_vector(tracee.tid).get(_AT_EXECFN, 0) if _is_64_bit(tracee) else 0
         )
         given = memory.read_some(tracee.tid, address, _MOST_PATH).partition(b"\0")[0]
         path = path or procfs.comm(tracee.tid)
         return cls(path, os.fsdecode(given) or path, cwd)
-
-
-def _link(tid: int, name: str) -> str:
-    try:
-        return os.readlink(f"/proc/{tid}/{name}")
-    except OSError:
-        return ""
 
 
 def _is_64_bit(tracee: Tracee) -> bool:
@@ -77,7 +70,7 @@ def obstacle_to(tracee: Tracee, program: Program) -> str | None:
     if not os.path.isabs(program.path):
         return "it is privileged, or its file cannot be read"
     try:
-        with open(f"/proc/{tracee.tid}/root{program.path}", "rb") as file:
+        with open(f"/proc/{tracee.tid}/root{program.path}", "rb", opener=procfs.opener) as file:
             mode, attributes = os.fstat(file.fileno()).st_mode, _attributes(file.fileno())
     except OSError as error:
         return f"its file cannot be opened again ({error.strerror})"
@@ -144,5 +137,5 @@ def divert(tracee: Tracee, program: Program) -> None:
 
 def _write(tid: int, address: int, data: bytes) -> None:
     """Unlike process_vm_writev, this can write to code."""
-    with open(f"/proc/{tid}/mem", "r+b", buffering=0) as file:
+    with open(f"/proc/{tid}/mem", "r+b", buffering=0, opener=procfs.opener) as file:
         os.pwrite(file.fileno(), data, address)

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from perffs.host import fuse_files
+from perffs.host import fuse_files, procfs
 from perffs.host.fuse_files import Version
 
 CPUID = b"\x0f\xa2"
@@ -63,15 +63,18 @@ class Binaries:
     def cpuid_sites(self, path: str, binary: Binary) -> list[int]:
         """The file offsets of its cpuid instructions."""
         if (version := fuse_files.version_of(path)) not in self._sites:
-            with open(path, "rb") as file:
+            with open(path, "rb", opener=procfs.opener) as file:
                 self._sites[version] = list(_cpuid_sites(file, binary.code))
         return self._sites[version]
 
 
 def _examine(path: str) -> Binary:
-    if _C_LIBRARY.match(os.path.basename(os.readlink(path) if os.path.islink(path) else path)):
+    if _C_LIBRARY.match(os.path.basename(procfs.link(path) or path)):
         return Binary()  # it asks only to choose its own routines, which run on the host
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+    with (
+        open(path, "rb", opener=procfs.opener) as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image,
+    ):
         if not _ELF_X86_64.match(image):
             return UNKNOWN
         start, count = _PROGRAM_HEADERS.unpack_from(image)

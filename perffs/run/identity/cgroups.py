@@ -77,7 +77,7 @@ class SimulatedCgroups:
         """The cgroup whose stand-in a descriptor is."""
         if self._by_inode and "/cgroups/" in procfs.fd_link(tid, fd):
             with contextlib.suppress(OSError):
-                status = os.stat(f"/proc/{tid}/fd/{fd}")
+                status = procfs.access(os.stat, f"{tid}/fd/{fd}")
                 return self._by_inode.get((status.st_dev, status.st_ino))
         return None
 

@@ -57,7 +57,7 @@ class Patches:
             _rename(tid, self._setting, _HARMLESS)
 
     def apply_to_executable(self, tid: int) -> None:
-        name = os.readlink(path := f"/proc/{tid}/exe")
+        name = procfs.link(path := f"/proc/{tid}/exe")
         for mapping, _ in _code_of(tid):
             if mapping.name == name:
                 self.apply(tid, path, mapping.start, mapping.offset, mapping.end - mapping.start)

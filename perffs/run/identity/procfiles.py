@@ -152,6 +152,6 @@ def _is_open(pid: int, number: int, copy: _Copy) -> bool:
     if not procfs.fd_link(pid, number).startswith("/memfd:"):
         return False
     try:
-        return os.path.samestat(os.stat(f"/proc/{pid}/fd/{number}"), os.fstat(copy.fd))
+        return os.path.samestat(procfs.access(os.stat, f"{pid}/fd/{number}"), os.fstat(copy.fd))
     except OSError:
         return False
