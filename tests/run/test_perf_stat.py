@@ -103,8 +103,9 @@ def test_the_list_has_the_machines_events_and_none_of_the_hosts(anyone):
 
 def test_in_real_time_counts_follow_the_cpu_time_used(anyone):
     job = f"sleep 0.3; {anyone.public}/split 200"
+    in_both_modes = ("--uid", 0, "--rate", "cycles=1e9")  # or perf would fall back to cycles:u
 
-    done = anyone.run("--rate", "cycles=1e9", *STAT, "-e", "cycles,task-clock", "sh", "-c", job)
+    done = anyone.run(*in_both_modes, *STAT, "-e", "cycles,task-clock", "sh", "-c", job)
 
     cycles, milliseconds = map(float, values(done))
     assert 200 <= milliseconds < 290

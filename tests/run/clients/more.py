@@ -98,8 +98,11 @@ def readv_and_writev():
 
 @case
 def preadv2_with_and_without_an_offset():
-    fd, parts = event(), [bytearray(8)]
-    return show(plain=os.preadv(fd, parts, -1), at_0=attempt(os.preadv, fd, parts, 0))
+    # In a Python built for an old glibc, os.preadv never makes this call.
+    fd, buffer = event(), ctypes.create_string_buffer(8)
+    parts = (ctypes.c_long * 2)(ctypes.addressof(buffer), len(buffer))
+    call = ("preadv2", fd, ctypes.addressof(parts), 1)
+    return show(plain=p.libc(*call, -1, 0), at_0=attempt(p.libc, *call, 0, 0))
 
 
 @case
