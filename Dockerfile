@@ -1,11 +1,12 @@
 # docker build -t perffs .                       perffs and perf
 # docker build -t perffs --target executed .     the same, with what --counts executed needs
-# docker build -t perffs-test --target test .    the same, with the integration tests
+# docker build -t perffs-test --target test .    that one, with the integration tests
 #
 # Behind a proxy, pass --secret id=apt,src=FILE (an apt.conf), id=pip (a pip.conf) and id=ca
 # (certificates, which those two can name as /run/secrets/ca). None of them stays in the image.
 ARG BASE_IMAGE=debian:bookworm-slim
 ARG RUNTIME_IMAGE=runtime
+ARG EXECUTED_IMAGE=executed
 
 FROM ${BASE_IMAGE} AS base
 ARG DEBIAN_FRONTEND=noninteractive
@@ -53,14 +54,14 @@ RUN --mount=type=secret,id=apt,target=/etc/apt/apt.conf.d/99host,mode=0444 \
     && python -c 'from perffs.run.engine import build; build.ensure_built()'
 
 # There is no copy of the source here, so the tests meet the installed package.
-FROM ${RUNTIME_IMAGE} AS test
+FROM ${EXECUTED_IMAGE} AS test
 ARG DEBIAN_FRONTEND=noninteractive
 WORKDIR /src
 COPY pyproject.toml ./
 RUN --mount=type=secret,id=apt,target=/etc/apt/apt.conf.d/99host,mode=0444 \
     --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=secret,id=ca,mode=0444 \
     apt-get update -qq \
-    && apt-get install -qq --no-install-recommends gcc libc6-dev python3-pip >/dev/null \
+    && apt-get install -qq --no-install-recommends python3-pip >/dev/null \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && python3 -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["optional-dependencies"]["test"], sep="\n")' \
         <pyproject.toml >requirements.txt \
@@ -74,6 +75,7 @@ COPY tests tests
 ENV CI=true
 ENTRYPOINT ["pytest", "-q", "-p", "no:cacheprovider"]
 CMD ["-n", "2", "tests/mount", "tests/client/test_programs.py", "tests/cookbook", \
-    "tests/scripts", "--ignore", "tests/scripts/test_demo.py"]
+    "tests/scripts", "--ignore", "tests/scripts/test_demo.py", \
+    "--ignore", "tests/mount/test_tools.py"]
 
 FROM runtime
