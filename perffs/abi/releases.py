@@ -75,6 +75,7 @@ FEATURES: dict[str, Version] = {
     "open.software_in_idr": (6, 5),
     "open.inherit_with_sample_read": (6, 12),
     "open.exited_group_fd": (6, 12, 108),
+    "period.immediate": (3, 14),
     "period.asks_driver": (5, 0),
     "period.exempts_frequency": (6, 14),
     "read.echild": (6, 6),
@@ -103,7 +104,10 @@ FEATURES: dict[str, Version] = {
     "amd.uncore_no_interrupt": (5, 6),
     "amd.uncore_validates_groups": (6, 12, 110),
     "ibs.per_task": (6, 2),
+    "driver.rapl": (3, 14),
     "driver.intel_pt": (4, 1),
+    "driver.msr": (4, 3),
+    "driver.cstate": (4, 4),
     "driver.arm_spe": (4, 15),
 }
 

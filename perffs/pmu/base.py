@@ -36,6 +36,7 @@ def raw_source(name: str, attr: Attr) -> str:
 
 
 class Driver(Pmu):
+    feature: str | None = None  # of the releases that have this driver, if not all do
     has_rdpmc_file = False  # in sysfs, for `attr_rdpmc`
 
     def __init__(self, spec: PmuSpec, platform: Platform) -> None:
@@ -53,6 +54,8 @@ class Driver(Pmu):
 
     def register(self, others: Sequence["Driver"]) -> None:
         """Join the machine, after these drivers. A refusal leaves this one out."""
+        if self.feature and not self.release.has(self.feature):
+            raise PerfError(errno.ENODEV, f"Linux {self.release.name} has no driver for it")
 
     # Checks that many drivers make
 

@@ -18,6 +18,7 @@ _TSC = 0
 class MsrPmu(Driver):
     """It needs no counter, so Linux treats it as software: its events may join any group."""
 
+    feature = "driver.msr"
     software = True
     unlimited = True
 
@@ -42,6 +43,7 @@ class MsrPmu(Driver):
 
 
 class CstatePmu(DevicePmu):
+    feature = "driver.cstate"
     init_rule = "cstate_pmu_event_init"
     unlimited = True
 

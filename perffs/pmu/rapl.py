@@ -18,6 +18,7 @@ class RaplPmu(WordPmu):
     """The kernel's timer reads a register before it can wrap twice, so no tick is ever lost."""
 
     spec: RaplSpec
+    feature = "driver.rapl"
     init_rule = "rapl_pmu_event_init"
 
     def __init__(self, spec: RaplSpec, platform: Platform) -> None:

@@ -162,6 +162,27 @@ def test_the_period_ioctl_did_not_ask_the_driver_before_5_0(release):
     assert event.attr["sample_period"] == 100
 
 
+@pytest.mark.parametrize(("kernel", "times_ms"), [("3.10", [10, 12, 14]), ("4.18", [9, 11, 13])])
+def test_a_new_period_once_waited_for_the_next_overflow(release, kernel, times_ms):
+    box = release(kernel)
+    event = box.open("task-clock pid=100 sample_period=10000000 sample_type=time")
+    box.advance("7ms")
+
+    event.ctl("period", 2_000_000)
+    box.advance("7500us")
+
+    assert [sample["time"] / 10**6 for sample in event.records("SAMPLE")] == times_ms
+
+
+def test_3_10_lacks_the_drivers_that_came_later(release):
+    later = {"power", "msr", "cstate_core", "cstate_pkg"}
+
+    def pmus(kernel):
+        return set(release(kernel, machine="intel-skylake").listdir("sys/devices"))
+
+    assert later <= pmus("4.18") - pmus("3.10")
+
+
 def test_3_10_lacks_the_files_that_came_later(release):
     box = release("3.10")
 

@@ -115,6 +115,7 @@ class Sampler:
         self._last_overflow = -NEVER
         self._progress_at_tick = 0
         self._old_period = 0  # see `change_period`
+        self._next_period = 0  # see `change_period_later`
         self._use(event.pmu.first_period(event) if attr.freq else attr.sample_period)
         self.due = self.stride
 
@@ -143,7 +144,7 @@ class Sampler:
     def inherit_from(self, other: Sampler) -> None:
         """inherit_event: a copy starts with the period that its parent has reached."""
         self.frequency = other.frequency
-        self._use(other.period)
+        self._use(other._next_period or other.period)
         self.due = self.stride
 
     def change_period(self, value: int) -> None:
@@ -161,6 +162,13 @@ class Sampler:
         else:
             self._reload()
 
+    def change_period_later(self, value: int) -> None:
+        """As the oldest release does it: the period that is under way runs to its end."""
+        if self.frequency:
+            self.frequency = value
+        else:
+            self._next_period = value
+
     def set_rate(self, rate: int) -> None:
         self.rate = 0 if self.muted else rate
         self.peak_rate = max(self.peak_rate, self.rate)
@@ -170,7 +178,7 @@ class Sampler:
     @property
     def uneven(self) -> bool:
         """Whether the next overflow may change the period."""
-        return bool(self.frequency or self._old_period)
+        return bool(self.frequency or self._old_period or self._next_period)
 
     @property
     def needs_tick(self) -> bool:
@@ -247,6 +255,9 @@ class Sampler:
         self.due += (run.count - 1) * self.stride
         if self.frequency:
             self._adjust_at_overflow(start + run.delay(0), tick)
+        elif self._next_period:
+            self._use(self._next_period)
+            self._next_period = 0
         # After a new period, the occurrence that was just sampled is part of one more old one.
         self.due += (self._old_period - 1) * UNIT if self._old_period > 1 else self.stride
         self._old_period = 0

@@ -111,6 +111,9 @@ class Ioctl:
         check_period(self._core, event.attr, value, rule)
         value = event.pmu.checked_period(event, value)
         event.attr.sample_period = value
+        if not self._core.release.has("period.immediate"):
+            event.sampler.change_period_later(value)
+            return
         event.sampler.change_period(value)
         if event.state is ACTIVE:
             self._core.time.scheduler_of(event).restart(event.sampler)

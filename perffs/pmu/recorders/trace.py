@@ -1,7 +1,6 @@
 """What the PMUs that write to an AUX area have in common."""
 
 import errno
-from collections.abc import Sequence
 
 from perffs.abi.attr import Attr
 from perffs.config.pmus import PmuSpec
@@ -16,7 +15,6 @@ class TracePmu(Driver):
 
     software = True  # perf_sw_context: it may lead a group of hardware events
     unlimited = True  # `check_exclusive` lets no two of its events meet on a CPU
-    feature: str  # of the releases that have the driver
     announces_once = False
     can_sample = False
 
@@ -24,10 +22,6 @@ class TracePmu(Driver):
         super().__init__(spec, platform)
         self.aux = self
         self.events: dict[Event, None] = {}
-
-    def register(self, others: Sequence[Driver]) -> None:
-        if not self.release.has(self.feature):
-            raise PerfError(errno.ENODEV, f"Linux {self.release.name} has no driver for it")
 
     def source(self, attr: Attr) -> str:
         return f"{self.name}//"
