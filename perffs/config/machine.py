@@ -9,7 +9,7 @@ from perffs import limits
 from perffs.abi import arch as architectures
 from perffs.abi.constants import TYPE_MAX, TYPE_SOFTWARE
 from perffs.abi.releases import FEATURES
-from perffs.config import caches, pmu_files, schema
+from perffs.config import caches, model_rules, pmu_files, schema
 from perffs.config.caches import Cache
 from perffs.config.pmus import AnyPmuSpec, PmuSpec, SoftwareSpec, family_of
 from perffs.config.schema import Rates, Table, located
@@ -91,10 +91,13 @@ class Machine(Table):
 
     def warnings(self) -> list[str]:
         """What is doubtful about it, though it can be booted."""
-        if self.arch in architectures.BY_NAME:
-            return []
-        hint = did_you_mean(self.arch, architectures.BY_NAME)
-        return [f"arch: {quoted(self.arch)} is unknown, and gets the rules of x86_64{hint}"]
+        doubts = [doubt for pmu in self.pmu for doubt in model_rules.warnings(pmu)]
+        if self.arch not in architectures.BY_NAME:
+            hint = did_you_mean(self.arch, architectures.BY_NAME)
+            doubts.append(
+                f"arch: {quoted(self.arch)} is unknown, and gets the rules of x86_64{hint}"
+            )
+        return doubts
 
     def counts_tasks(self, source: str) -> bool:
         """Whether a task can have a rate of its own for this event."""
@@ -202,6 +205,7 @@ def _convert(data: dict[str, Any], source: str) -> Machine:
 
 def _check_pmu(pmu: PmuSpec, cpus: int, source: str, key: str) -> None:
     pmu_files.check(pmu, source, key)
+    model_rules.check(pmu, source, key)
     for mask in ("cpus", "cpumask"):
         with located(source, f"{key}.{mask}"):
             last = max(parse_cpu_list(getattr(pmu, mask, None) or ""), default=0)

@@ -110,6 +110,8 @@ def _expectation(value: object, alternatives: list[Any]) -> str:
             nearest = did_you_mean(str(value), map(str, info.values))
             hint = nearest if nearest.endswith("?") else ""
             return f"expected one of {choices}, got {value!r}{hint}"
+        if isinstance(info, inspect.ListType) and value == []:
+            return "expected an array that is not empty"
         if isinstance(info, inspect.IntType) and _is_whole(value):
             return f"expected int{_bounds(info)}, got {value}"
     names = ("int" if isinstance(i, inspect.IntType) else _EXPECTED.get(type(i)) for i in infos)

@@ -43,11 +43,11 @@ def _condition_text(condition: Condition) -> str:
 def _parse_condition(text: str) -> Condition:
     """A field by itself means that it is not 0."""
     if not (parts := _CONDITION.fullmatch(text)):
-        examples = "exclude_idle, sample_period<128 or sample_type&callchain"
+        examples = "exclude_idle, freq==0, sample_period<128 or sample_type&ip|tid"
         raise invalid(f"if: {quoted(text)} is not a condition such as {examples}")
     name, comparison, value = parts.groups()
     if name not in _FIELDS:
-        raise unknown("condition", name, [*_FIELDS, *_REQUESTS])
+        raise unknown("condition", name, _FIELDS if comparison else [*_FIELDS, *_REQUESTS])
     field = UNION_NAMES.get(name, name)
     if comparison is None:
         return Condition(field, "!=", 0)

@@ -93,6 +93,7 @@ def test_an_overflow_fault_reaches_later_events_and_their_copies(box):
     ("rule", "reason"),
     [
         ("call=open if=exclude_idel", "did you mean 'exclude_idle'"),
+        ("call=open if=period<128", "did you mean 'sample_period'"),
         ("call=ioctl if=perod", "did you mean 'period'"),
         ("call=open if=sample_period<", "is not a condition"),
         ("call=open if=sample_period<lots", "sample_period"),

@@ -12,6 +12,7 @@ from tests.support.commands import missing, perffs
 
 BUS = "sys/bus/event_source/devices"
 COUNTING = 'driver = "counting"'
+CPU = '[[pmu]]\nname = "cpu"\n'
 
 
 def test_a_users_pmu_replaces_an_optional_one_of_its_name(changed):
@@ -41,10 +42,13 @@ def test_an_optional_pmu_can_be_changed_like_any_other(changed):
     [
         ('features = { "attr.buildid" = true }', "features: .*did you mean 'attr.build_id'"),
         ('features = { attr.build_id = "yes" }', "features: attr.build_id: expected true or false"),
-        ('[[pmu]]\nname = "cpu"\nrules = "intl"', r"pmu\[0\].rules: .*did you mean 'intel'"),
-        ('[[pmu]]\nname = "cpu"\nmin_period = []', "did you mean 'min_periods'"),
-        ('[[pmu]]\nname = "cpu"\nmin_periods = [{ perod = 1 }]', "did you mean 'period'"),
-        ('[[pmu]]\nname = "cpu"\nrates = { cycels = 1 }', r"pmu\[0\].*cycels.*did you mean"),
+        (CPU + 'rules = "intl"', r"pmu\[0\].rules: .*did you mean 'intel'"),
+        (CPU + "min_period = []", "did you mean 'min_periods'"),
+        (CPU + "min_periods = [{ perod = 1 }]", "did you mean 'period'"),
+        (CPU + "rates = { cycels = 1 }", r"pmu\[0\].*cycels.*did you mean"),
+        (CPU + "helpers = [{ helper = 1 }]", r'pmu\[0\].helpers: it needs rules = "intel"'),
+        (CPU + "alternatives = [[1, 2]]", 'it needs rules = "power8" or "power9", but cpu has'),
+        (CPU + "extra_registers = [{ registers = [] }]", "registers: .* that is not empty"),
     ],
 )
 def test_a_mistake_names_the_file_the_key_and_the_nearest_name(boot, machine_file, text, message):
@@ -52,6 +56,13 @@ def test_a_mistake_names_the_file_the_key_and_the_nearest_name(boot, machine_fil
 
     with pytest.raises(StartError, match=f"{path.name}: .*{message}"):
         boot(machine=path)
+
+
+def test_a_code_that_its_mask_hides_gets_a_warning(changed):
+    box = changed("generic", cpu="constraints = [{ mask = 0xff, codes = [0x1c0], general = [1] }]")
+
+    (warning,) = box.system.warnings
+    assert "cpu: constraints[0]: the code 0x1c0 has bits outside the mask 0xff" in warning
 
 
 def test_the_frozen_sample_of_model_rules_keeps_its_meaning(boot):
