@@ -19,12 +19,15 @@ from perffs.kernel.caller import (
 )
 from perffs.kernel.core import Core
 from perffs.kernel.event import ACTIVE, Event
+from perffs.kernel.hosted import Host, needs_host
 from perffs.kernel.sideband.emit import emit_sideband
 from perffs.kernel.syscalls.attr import fetch_attr
 from perffs.kernel.syscalls.open import check_period
+from perffs.kernel.views import EventView
 from perffs.text import U64
 
 _ARGUMENT = "the ioctl's argument"
+_MODIFIABLE = ("config1", "config2", "bp_type", "disabled", "sig_data")  # of a breakpoint
 
 
 class Ioctl:
@@ -145,31 +148,56 @@ class Ioctl:
         with core.stretches.borrow_cpu(borrower) if borrower else nullcontext():
             emit_sideband(core, self._event, caller, pid, flags)
 
-    # Requests for kinds of event that are not simulated
+    # Requests for tracepoints, breakpoints and BPF
 
     def set_filter(self) -> None:
         page_size = self._caller.page_size or self._core.world.machine.page_size
         text = strndup_user(self._caller.memory, self._argument, page_size, "the filter")
         self._begin()
-        self._event.pmu.set_filter(self._event, text.decode(errors="replace"))
+        if host := self._tracing_host():
+            host.set_filter(self._event.id, text)
+        else:
+            self._event.pmu.set_filter(self._event, text.decode(errors="replace"))
+
+    def _tracing_host(self) -> Host | None:
+        """perf_event_is_tracing, for an event of the host."""
+        event = self._event
+        is_tracing = event.pmu.hosted and event.attr.type != c.TYPE_BREAKPOINT
+        return self._caller.host if is_tracing else None
 
     def set_bpf(self) -> None:
-        code = errno.EINVAL if self._caller.is_open(as_int(self._argument)) else errno.EBADF
-        raise PerfError(code, "BPF is not simulated", rule="bpf_prog_get")
+        fd = as_int(self._argument)
+        if not self._caller.is_open(fd):
+            raise PerfError(errno.EBADF, f"descriptor {fd} is not open", rule="bpf_prog_get")
+        if not (host := self._caller.host):
+            raise needs_host(errno.EINVAL, "BPF is not simulated", "bpf_prog_get")
+        host.attach_bpf(EventView(self._core, self._event), fd)
 
     def query_bpf(self) -> None:
         rule = "perf_event_query_prog_array"
         if not perfmon_capable(self._caller, self._core.release):
             raise PerfError(errno.EPERM, "QUERY_BPF needs CAP_PERFMON", rule=rule)
-        reason = "QUERY_BPF is for tracepoints, which are not simulated"
-        raise PerfError(errno.EINVAL, reason, rule=rule)
+        if not (host := self._tracing_host()):
+            raise PerfError(errno.EINVAL, "QUERY_BPF is for the host's tracepoints", rule=rule)
+        host.query_bpf(self._event.id, self._argument)
 
     def modify_attributes(self) -> None:
-        rule = "perf_event_modify_attr"
-        if fetch_attr(self._core, self._caller, self._argument).type != self._event.attr.type:
+        rule, event, host = "perf_event_modify_attr", self._event, self._caller.host
+        new = fetch_attr(self._core, self._caller, self._argument)
+        if new.type != event.attr.type:
             raise PerfError(errno.EINVAL, "an event's type cannot be modified", rule=rule)
-        reason = "only breakpoints can be modified, and none is simulated"
-        raise PerfError(errno.EOPNOTSUPP, reason, rule=rule)
+        if new.type != c.TYPE_BREAKPOINT or not host:
+            raise PerfError(errno.EOPNOTSUPP, "only a breakpoint can be modified", rule=rule)
+        changes = {name: getattr(new, name) for name in _MODIFIABLE}
+        if event.attr.copy(**changes) != new:
+            reason = "only a breakpoint's address, length, type, disabled and sig_data can change"
+            raise PerfError(errno.EINVAL, reason, rule="modify_user_hw_breakpoint_check")
+        host.modify_breakpoint(event.id, new)
+        for name, value in changes.items():
+            setattr(event.attr, name, value)
+        membership = self._core.membership
+        for copy in event.family():
+            (membership.disable if new.disabled else membership.enable)(copy)
 
 
 _REQUESTS: dict[int, Callable[[Ioctl], None]] = {

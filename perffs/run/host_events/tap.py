@@ -32,7 +32,6 @@ class Tap:
         self.program = counterpart.program
         self.samples_reads = bool(event.sampling and event.attr.sample_type & c.SAMPLE_READ)
         self.needs_call_stops = False  # its hits must be reported before each call returns
-        # Then it may look in the ring straight after a hit.
         self._samples_itself = event.sampling and event.hosted and counterpart.is_own(thread.task)
         self._thread = thread
         self._period = self._wanted_period()
@@ -61,7 +60,9 @@ class Tap:
             fcntl.ioctl(self.fd, c.IOC_PERIOD, _WORD.pack(period))
             self._period = period
         enabled = event.enabled_since is not None
-        urgent = enabled and thread.traced and (event.signals_overflows or self._samples_itself)
+        # A process that samples itself may look in its ring straight after a hit.
+        may_look = self._samples_itself and self.counterpart.event.has_ring
+        urgent = enabled and thread.traced and (event.signals_overflows or may_look)
         # A signal would interrupt the call that hit a tracepoint, which would then hit it again.
         self.needs_call_stops = urgent and self.counterpart.is_in_kernel
         stops = urgent and not self.counterpart.is_in_kernel
