@@ -118,9 +118,9 @@ class Kernel:
             return None
         return next(file for file in self._files if file._event is counter.event)
 
-    def show_counters(self, task: Task) -> None:
-        """Renew the pages of a real thread that has been moved while off its simulated CPU."""
-        rdpmc.show_placement(self._core, task)
+    def follow_migrations(self) -> None:
+        """Renew the pages of real threads that have been moved while off their simulated CPUs."""
+        rdpmc.follow_migrations(self._core)
 
     def withdraw_rdpmc(self, task: Task) -> None:
         """Nobody will answer the instruction for the task's process any more."""

@@ -72,6 +72,7 @@ class Runner:
         self._engine: Path | None = None  # with executed counts, once a program has run
         self._shared_work = trio.Lock()  # held by the program whose nursery runs it
         daemon.after_change.append(self._refresh_mirrors)
+        daemon.after_change.append(self._system.kernel.follow_migrations)
         if step := self._system.step:
             step.after_step.append(self._refresh_mirrors)  # for the timed writes on the way
 

@@ -140,6 +140,29 @@ def test_a_real_threads_page_names_its_counter_while_it_is_off_its_cpu(start):
     assert indexes == [0, 1, 0]
 
 
+def test_the_page_of_another_process_shows_the_count(start):
+    box, reader = start(step="1ms")
+    box.spawn(200, cpu=1)
+    other = box.kernel.world.tasks[200]
+    other.real = True
+    box.kernel.world.sleep(other)
+    fd, memory = reader.mapped(config=BRANCHES, pid=200)
+
+    reader.ioctl(fd, c.IOC_ENABLE)
+
+    assert page_of(memory)[1:3] == (0, 0)
+
+
+def test_the_page_of_a_thread_that_has_exited_shows_the_count(start):
+    box, reader = start(real=True, step="1ms")
+    _, memory = reader.mapped(config=BRANCHES)
+    reader.read_self(memory)
+
+    box.kernel.world.reap(reader.task)
+
+    assert page_of(memory)[1:3] == (0, MS)
+
+
 def test_under_step_each_rdpmc_is_one_measurement(start):
     _, reader = start(real=True, step="1ms")
     _, memory = reader.mapped(config=BRANCHES)

@@ -153,6 +153,26 @@ def test_rdpmc_follows_multiplexing_in_real_time(me):
     assert 0 < running < enabled and count == pytest.approx(running, rel=0.3)
 
 
+def test_a_page_names_a_counter_only_on_the_kind_of_core_that_has_it(me, fuse):
+    lines = me.script(
+        """
+        import mmap, os, struct
+        attr = struct.pack("IIQ24xQ", 0, 128, 4, 0x20).ljust(128, bytes(1))
+        page = mmap.mmap(ctypes.CDLL(None).syscall(298, attr, 0, -1, -1, 0), 4096)
+        def move_by_file(cpu):
+            with open(f"{os.environ['PERFFS']}/tasks/{os.getpid()}/cpu", "w") as file:
+                file.write(str(cpu))
+        for move in (move_by_file, lambda cpu: os.sched_setaffinity(0, {cpu})):
+            for cpu in (20, 2):
+                move(cpu)
+                print(struct.unpack_from("12xI", page)[0])
+        """,
+        *("--machine", "intel-hybrid", "--clock", "manual", "--mount", "tree"),
+    )
+
+    assert lines == ["0", "1", "0", "1"]
+
+
 def test_rdpmc_is_withdrawn_when_a_debugger_comes(me, public):
     parent = "import os, sys; os.spawnv(os.P_WAIT, sys.argv[1], sys.argv[1:])"
 

@@ -9,6 +9,7 @@ PMU. So the offset changes only at a reset, and when the counter would overflow.
 
 A real thread can look at its page at any moment, but holds its simulated CPU only while its work
 is being accounted for. Its pages therefore go on naming the counters that it had when it left.
+A page that another process has mapped names none, as when a thread is asleep.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from perffs.kernel.event import ACTIVE, UNIT, Event
 from perffs.world.memory import AddressSpace
+from perffs.world.task import Cpu
 
 if TYPE_CHECKING:
     from perffs.kernel.ring.buffer import Ring
@@ -40,6 +42,7 @@ class UserCounter:
         self.event = event
         self.mm = mm  # the process that mapped the page
         self.shown = Page()
+        self.cpu: Cpu | None = None  # of a real thread, when its page last named a counter
         self.held = False  # the reader is stopped at its rdpmc, and `shown` must stay as it saw it
         self.rereading = False  # the last rdpmc made the reader start again
         self._ring = ring
@@ -62,8 +65,9 @@ class UserCounter:
 
     def note_placement(self) -> None:
         """perf_event_index."""
-        event = self.event
-        self._index = event.pmu.event_idx(event) if event.state is ACTIVE else 0
+        event, task = self.event, self.event.task
+        elsewhere = task is not None and task.real and task.memory is not self.mm
+        self._index = event.pmu.event_idx(event) if event.state is ACTIVE and not elsewhere else 0
 
     def _current(self) -> Page:
         event, count = self.event, self._count()

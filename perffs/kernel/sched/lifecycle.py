@@ -157,6 +157,8 @@ class Lifecycle(Observer):
             for event in events:
                 event.change(Cause.TASK_EXIT)
                 event.detached = True  # but its group stays whole, and readable
+                if event.user_counter:
+                    event.update_user_page()
             for event in events:
                 self._sync_child_event(event)
         announcer.announce(task, news)

@@ -40,7 +40,17 @@ def show_placement(core: Core, task: Task | None) -> None:
     """A real thread's pages must name its counters even though it is off its simulated CPU."""
     if core.user_counters and task and task.real and task.alive and _counters_of(core, task):
         with core.stretches.borrow_cpu(task):
-            pass
+            for counter in _counters_of(core, task):
+                if counter.cpu is not task.cpu:  # here its event may have no PMU to place it
+                    counter.cpu = task.cpu
+                    counter.note_placement()
+                    counter.publish()
+
+
+def follow_migrations(core: Core) -> None:
+    for event, counter in list(core.user_counters.items()):
+        if event.task and counter.cpu is not event.task.cpu:
+            show_placement(core, event.task)
 
 
 def counter_at(core: Core, task: Task, index: int) -> UserCounter | None:

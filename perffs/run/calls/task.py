@@ -83,6 +83,7 @@ def _set_affinity(session: Session, call: Call) -> Answer:
     preferred = (session.threads.home(), thread.task.cpu, *usable)
     world.migrate(thread.task, next(cpu for cpu in preferred if cpu in usable))
     thread.review()
+    session.kernel.follow_migrations()
     return 0
 
 
