@@ -6,6 +6,7 @@ from perffs.run.calls.dumpable import Dumpability
 from perffs.run.calls.interrupted import InterruptedSleeps, InterruptedTraps, PostponedSignals
 from perffs.run.calls.passing import EventsInFlight
 from perffs.run.calls.ring import DataPageFaults
+from perffs.run.calls.transfers import ShortTransfers
 from perffs.run.engine.executor import Executor, Heirs
 from perffs.run.identity.processor import Processor
 from perffs.run.identity.procfiles import ProcFiles
@@ -23,6 +24,7 @@ def observers_for(session: Session, executor: Executor | None) -> list[Observer]
         PostponedSignals(),
         InterruptedTraps(session),
         InterruptedSleeps(),
+        ShortTransfers(),
         EventsInFlight(session),
         DataPageFaults(session),
         session.pids,

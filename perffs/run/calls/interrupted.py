@@ -27,7 +27,8 @@ from perffs.run.trap.tracee import LastCall, Tracee
 from perffs.text import U64
 
 _TIMEOUT_AT = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}  # in milliseconds
-_WRITES = ("write", "writev", "pwrite64", "pwritev", "pwritev2", "sendmsg")
+_SENDS = ("sendmsg", "sendmmsg")  # trapped on any descriptor
+_WRITES = ("write", "writev", "pwrite64", "pwritev", "pwritev2", *_SENDS)
 _F_OFD_SETLKW = 38
 _PROMPT_IOCTLS = (termios.FIONREAD, termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX)
 
@@ -100,7 +101,7 @@ class InterruptedTraps(Observer):
             return command in (fcntl.F_SETLKW, _F_OFD_SETLKW)
         if name == "ioctl":
             return command not in _PROMPT_IOCTLS
-        if fd < self._first_fd and name != "sendmsg":
+        if fd < self._first_fd and name not in _SENDS:
             return True  # it was not trapped
         return _file_would_sleep(tid, fd, select.POLLOUT if name in _WRITES else select.POLLIN)
 

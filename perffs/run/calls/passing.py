@@ -22,6 +22,7 @@ from perffs.run.trap.tracee import Tracee
 
 _MSGHDR = struct.Struct("32xQQ")  # msg_control and msg_controllen
 _CMSGHDR = struct.Struct("Qii")
+_MMSGHDR_BYTES, _MOST_MESSAGES = 64, 1024
 _FD = struct.Struct("i")
 _MOST_CONTROL_BYTES = 1 << 16
 
@@ -39,6 +40,12 @@ def _passed_fds(tid: int, message: int) -> Iterator[tuple[int, int]]:
             for place in range(at + _CMSGHDR.size, at + length - _FD.size + 1, _FD.size):
                 yield address + place, _FD.unpack_from(control, place)[0]
         at += socket.CMSG_SPACE(length - _CMSGHDR.size)
+
+
+def _passed_in_all(tid: int, messages: int, count: int) -> Iterator[tuple[int, int]]:
+    """The same for an array of struct mmsghdr, each of which begins with a struct msghdr."""
+    for index in range(min(count, _MOST_MESSAGES)):
+        yield from _passed_fds(tid, messages + index * _MMSGHDR_BYTES)
 
 
 class EventsInFlight(Observer):
@@ -69,19 +76,28 @@ class EventsInFlight(Observer):
 
     def at_call_exit(self, tracee: Tracee) -> None:
         call = tracee.last_call() if self._in_flight else None
-        if not call or call.number != HOST.calls["recvmsg"] or call.result < 0:
+        if not call or call.result < 0:
             return
-        close_on_exec = bool(call.args[2] & socket.MSG_CMSG_CLOEXEC)
-        for address, fd in _passed_fds(tracee.tid, call.args[1]):
+        match HOST.call_names.get(call.number):
+            case "recvmsg":
+                count, flags = 1, call.args[2]
+            case "recvmmsg":
+                count, flags = call.result, call.args[3]
+            case _:
+                return
+        close_on_exec = bool(flags & socket.MSG_CMSG_CLOEXEC)
+        for address, fd in _passed_in_all(tracee.tid, call.args[1], count):
             if descriptor := self._session.table.find(tracee.tid, fd):
                 number = self._session.numbers.move_up(tracee, descriptor, fd, close_on_exec)
                 memory.write(tracee.tid, address, _FD.pack(number), "the control message")
-                self._in_flight -= Counter([descriptor])
+                if not flags & socket.MSG_PEEK:
+                    self._in_flight -= Counter([descriptor])
 
 
 def _sendmsg(session: Session, call: Call) -> Answer:
     if session.table.by_link:
-        passed = _passed_fds(call.tid, call.args[1])
+        count = call.integer(2) if call.name == "sendmmsg" else 1
+        passed = _passed_in_all(call.tid, call.args[1], count)
         found = [session.swaps.find_as_pipe(call, fd) for _, fd in passed]
         if descriptors := list(filter(None, found)):
             session.family.observer(EventsInFlight).sent(descriptors)
@@ -104,5 +120,6 @@ def traps(options: FilterOptions) -> list[Trap]:
     unless_ours = seccomp.if_bits(2, channel.OUR_FLAGS, channel.OUR_FLAGS, then=seccomp.ALLOW)
     return [
         Trap("sendmsg", unless_ours + seccomp.ALWAYS, _sendmsg, Sleeps.ON_ITS_FILE),
+        Trap("sendmmsg", seccomp.ALWAYS, _sendmsg, Sleeps.ON_ITS_FILE),
         Trap("pidfd_getfd", seccomp.ALWAYS, _pidfd_getfd),
     ]

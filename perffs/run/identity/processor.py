@@ -85,7 +85,7 @@ class Processor(Observer):
         if not call.args[3] & mmap.MAP_ANONYMOUS:
             binary = _BINARIES.at(tracee.tid, path)
         if binary.is_perf_tool and call.args[3] & mmap.MAP_PRIVATE:
-            tracee.when_stopped(partial(self._patch_mapping, tracee, path, call))
+            tracee.after_call(partial(self._patch_mapping, tracee, path, call))
         wanted = binary.may_ask or tracee in self._awaiting_loader
         if self._faulting and wanted and tracee not in self._trapped:
             # Stopping the other threads would fail their waits, so they begin at their next stop.

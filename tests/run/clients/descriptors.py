@@ -8,6 +8,7 @@ import resource
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -144,6 +145,25 @@ def passed_to_a_process_that_already_waits():
     time.sleep(0.05)
     socket.send_fds(ours, [b"."], [event()])
     return show(read=os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+@case
+def passed_and_peeked_at_first():
+    ours, theirs = socket.socketpair()
+    socket.send_fds(theirs, [b"."], [event()])
+    received = [ours.recvmsg(1, 64, flags)[1][0][2] for flags in (socket.MSG_PEEK, 0)]
+    return show(reads=[attempt(p.count, *struct.unpack("i", data)) for data in received])
+
+
+@case
+def passed_with_sendmmsg_and_recvmmsg():
+    ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+    control, messages = ctypes.create_string_buffer(24), ctypes.create_string_buffer(128)
+    struct.pack_into("Qiii", control, 0, 20, socket.SOL_SOCKET, socket.SCM_RIGHTS, event())
+    struct.pack_into("QQ", messages, 64 + 32, ctypes.addressof(control), len(control))
+    p.libc("sendmmsg", theirs.fileno(), ctypes.addressof(messages), 2, 0)
+    p.libc("recvmmsg", ours.fileno(), ctypes.addressof(messages), 2, 0, 0)
+    return attempt(p.count, *struct.unpack_from("i", control, 16))
 
 
 @case
@@ -291,6 +311,91 @@ def ignored_signals_neither_end_a_wait_nor_prolong_it_for_ever():
     outcome = attempt(p.libc, "epoll_wait", epoll.fileno(), ctypes.addressof(ready), 1, 100)
     os.kill(pid, signal.SIGKILL)
     return show(outcome=outcome, waited=time.monotonic() - began >= 0.099)
+
+
+def once_asleep(tid):
+    with open(f"/proc/{tid}/stat") as stat:
+        while os.pread(stat.fileno(), 256, 0).rpartition(b") ")[2][:1] != b"S":
+            time.sleep(0.001)
+
+
+def send_under(disturb, send):
+    """The other end reads a little, disturbs the sender, and so on. Did all come, and in order?"""
+    ours, theirs = socket.socketpair()
+    data, sender = os.urandom(1 << 20), os.getpid()
+    if not (pid := os.fork()):
+        ours.close()
+        got = b""
+        while piece := theirs.recv(1 << 17):
+            got += piece
+            once_asleep(sender)
+            disturb(sender)
+        os._exit(got != data)
+    sent = send(ours, data)
+    ours.close()
+    return sent == len(data), os.waitpid(pid, 0)[1] == 0
+
+
+@case
+def an_ignored_signal_cuts_no_write_short():
+    def parts(data):
+        return [data[:300_000], b"", data[300_000:700_000], data[700_000:]]
+
+    sends = {
+        "write": lambda ours, data: os.write(ours.fileno(), data),
+        "writev": lambda ours, data: os.writev(ours.fileno(), parts(data)),
+        "send": lambda ours, data: ours.send(data),
+        "sendmsg": lambda ours, data: ours.sendmsg(parts(data)),
+    }
+
+    def disturb(pid):
+        os.kill(pid, signal.SIGCHLD)
+
+    return show(**{name: send_under(disturb, send) for name, send in sends.items()})
+
+
+@case
+def a_handled_signal_still_cuts_a_write_short():
+    signal.signal(signal.SIGPWR, lambda *_: None)
+
+    def disturb(pid):
+        os.kill(pid, signal.SIGCHLD)
+        os.kill(pid, signal.SIGPWR)
+
+    return show(whole=send_under(disturb, lambda ours, data: ours.send(data)))
+
+
+@case
+def an_ignored_signal_cuts_no_receive_short():
+    ours, theirs = socket.socketpair()
+    receiver = os.getpid()
+    theirs.send(b"ab")
+    if not os.fork():
+        time.sleep(0.02)
+        once_asleep(receiver)
+        os.kill(receiver, signal.SIGCHLD)
+        time.sleep(0.02)
+        theirs.send(b"cdef")
+        os._exit(0)
+    return show(got=ours.recv(4, socket.MSG_WAITALL))
+
+
+@case
+def an_event_in_an_epoll_set_cuts_no_other_threads_write_short():
+    (reader, writer), written = os.pipe(), []
+
+    def write():
+        written.append(os.write(writer, bytes(1 << 18)))
+        os.close(writer)
+
+    (thread := threading.Thread(target=write)).start()
+    select.select([reader], [], [])
+    select.epoll().register(event(), select.EPOLLIN)
+    time.sleep(0.02)
+    while os.read(reader, 1 << 16):
+        pass
+    thread.join()
+    return show(written=written)
 
 
 if __name__ == "__main__":
