@@ -37,10 +37,14 @@ class Front:
         awaited = [*relayed_signals(), *_ORDERS, signal.SIGCHLD]
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        # Stops and SIGCONT come as bytes on this pipe, since their order matters. As signals,
+        # Python would handle them in the order of their numbers.
+        self.job_signals, writer = os.pipe()
         if daemon := os.fork():
             for fd in fds:
                 os.close(fd)
-            _stand_for_the_program(daemon, awaited)
+            _stand_for_the_program(daemon, awaited, writer)
+        os.close(writer)
         syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != self._pid:
             os._exit(1)
@@ -57,7 +61,7 @@ class Front:
         return stopped
 
 
-def _stand_for_the_program(daemon: int, awaited: list[int]) -> NoReturn:
+def _stand_for_the_program(daemon: int, awaited: list[int], job_signals: int) -> NoReturn:
     heard: set[int] = set()  # since the job last went on
     while True:
         info = signal.sigwaitinfo(awaited)
@@ -66,8 +70,10 @@ def _stand_for_the_program(daemon: int, awaited: list[int]) -> NoReturn:
             if pid:
                 end_as(status)
         elif info.si_pid != daemon:
-            if info.si_signo not in _ORDERS:
+            if info.si_signo in (*_STOPS, signal.SIGCONT):
                 heard.add(info.si_signo)
+                os.write(job_signals, bytes([info.si_signo]))
+            elif info.si_signo not in _ORDERS:
                 os.kill(daemon, info.si_signo)
         elif stop := _ORDERS.get(info.si_signo):
             # A shell takes SIGTSTP for the user's Ctrl-Z, and abandons the loop that it is in.

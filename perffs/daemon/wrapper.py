@@ -29,6 +29,15 @@ async def _relay(signals: AsyncIterator[int], process: Process) -> None:
         process.send_signal(number, relayed=True)
 
 
+async def _relay_job_signals(front: Front, process: Process) -> None:
+    while True:
+        await trio.lowlevel.wait_readable(front.job_signals)
+        if not (numbers := os.read(front.job_signals, 64)):
+            return
+        for number in numbers:
+            process.send_signal(number, relayed=True)
+
+
 class _Patience:
     """A step holds up the daemon, and with it any signal for the program.
 
@@ -75,7 +84,7 @@ class _JobControl:
     async def _wake(self, scope: trio.CancelScope) -> None:
         """The front may not have obeyed the order to stop yet, so keep trying for a while."""
         with scope:
-            while not self._front.wake():
+            while not scope.cancel_called and not self._front.wake():
                 await trio.sleep(0.01)
 
 
@@ -93,6 +102,7 @@ def run_wrapped(system: System, program: Program, mount: str | None) -> int:
             os.setpgid(0, 0)
             streams.let_go(program.fds.values())
             nursery.start_soon(_relay, signals, process)
+            nursery.start_soon(_relay_job_signals, front, process)
             nursery.start_soon(stderr.follow, process.pid)
 
         # Outside the terminal's foreground, we could not write to it with SIGTTOU unblocked.
