@@ -56,7 +56,7 @@ def test_the_probe_and_perf_work_on_every_host(me, host):
     }
     assert float(values(done)[0]) > 0
     assert "heavy" in me.native("perf", "script", "-i", "data", "-F", "ip,sym").stdout
-    assert done.stderr.count("perffs") == (host == "no ptrace"), done.stderr
+    assert done.stderr.count("perffs:") == (host == "no ptrace"), done.stderr
 
 
 def test_counting_needs_no_host_events(anyone):
