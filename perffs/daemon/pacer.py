@@ -76,7 +76,7 @@ class Pacer:
                         raise PerfError(errno.EINTR, "the writer was interrupted")
                     turn_ends = time.monotonic_ns() + _TURN_NS
         finally:
-            for follower in list(self.after_change):  # one may remove itself
+            for follower in self.after_change:
                 follower()
             if self._changes != self.system.kernel.generation:
                 soon = trio.current_time() + _AFTER_CHANGE_SECONDS

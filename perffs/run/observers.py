@@ -10,7 +10,6 @@ from perffs.run.calls.transfers import ShortTransfers
 from perffs.run.engine.executor import Executor, Heirs
 from perffs.run.identity.processor import Processor
 from perffs.run.identity.procfiles import ProcFiles
-from perffs.run.identity.whereabouts import VdsoPatcher
 from perffs.run.session import Session
 from perffs.run.threads.follower import TaskFollower
 from perffs.run.trap.observer import Observer
@@ -31,7 +30,6 @@ def observers_for(session: Session, executor: Executor | None) -> list[Observer]
         Dumpability(),
         *([executor] if executor else []),
         Processor(session),
-        VdsoPatcher(),
         ProcFiles(session),
         TaskFollower(session),  # late, so that another can hide an exec from the machine
         *([Heirs(session, executor)] if executor else []),

@@ -184,6 +184,12 @@ def test_rdpmc_is_withdrawn_when_a_debugger_comes(me, public):
 # CPUs
 
 
+def test_a_function_that_is_looked_up_late_gives_the_cpu_too(me):
+    script = "import ctypes; print(ctypes.CDLL(None).sched_getcpu())"
+
+    assert shell(me, f"taskset -c 6 {PYTHON} -c '{script}'") == ["6"]
+
+
 def test_a_thread_is_on_the_cpu_that_it_was_moved_to(anyone, public):
     script = f"taskset -c 5 sh -c '{public}/identity where; grep Cpus_allowed /proc/self/status'"
 
@@ -210,6 +216,19 @@ def test_a_cpuset_of_the_host_allows_every_cpu(me):
         pytest.skip("the host has no cpuset to show through")
 
     assert shell(me, f"cat {effective[0]}") == ["0-7"]
+
+
+def test_a_status_file_that_is_kept_open_is_renewed_on_a_manual_clock(me):
+    script = """
+        import os, time
+        fd, deadline = os.open("/proc/self/status", os.O_RDONLY), time.monotonic() + 30
+        ctypes.CDLL(None).prctl(15, b"renamed")
+        while b"renamed" not in os.pread(fd, 40, 0) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        print(os.pread(fd, 40, 0).split()[1].decode())
+    """
+
+    assert me.script(script, "--clock", "manual") == ["renamed"]
 
 
 def test_proc_stat_moves_on_for_a_reader_that_keeps_it_open(me):

@@ -1,6 +1,7 @@
 """What an executable or a library will ask of the CPU, judged from its file."""
 
 import bisect
+import itertools
 import mmap
 import os
 import re
@@ -21,6 +22,7 @@ _PF_X, _PF_R = 1, 4
 # The variables by which libpfm4 and perf can be told the model. Each names its own.
 _LIBPFM, _PERF = b"LIBPFM_FORCE_PMU\0", b"PERF_CPUID\0"
 _PAPI = b"PAPI_CSV_EVENT_FILE\0"
+_GET_CPU = (b"getcpu\0", b"dlsym\0")
 _C_LIBRARY = re.compile(r"lib[cm](-[\d.]+)?\.so")
 
 
@@ -32,13 +34,14 @@ class Segment(NamedTuple):
 
 class Binary(NamedTuple):
     may_ask: bool = False  # its code has the bytes of a cpuid, though maybe not as an instruction
+    may_get_cpu: bool = False  # it names getcpu, or can look up any function
     has_glibc_loader: bool = False
     has_libpfm: bool = False
     is_perf_tool: bool = False  # perf, PAPI or libpfm
     code: tuple[Segment, ...] = ()
 
 
-UNKNOWN = Binary(may_ask=True)
+UNKNOWN = Binary(may_ask=True, may_get_cpu=True)
 
 
 class Binaries:
@@ -88,14 +91,21 @@ def _examine(path: str) -> Binary:
             elif kind == _PT_INTERP:
                 loader = image[offset : offset + size]
         may_ask = _has(image, code, CPUID)
-        strings = (constants or code) if may_ask else []  # older linkers put them with the code
-        has_libpfm = _has(image, strings, _LIBPFM)
-        is_tool = has_libpfm or _has(image, strings, _PERF) or _has(image, strings, _PAPI)
-        return Binary(may_ask, b"ld-linux" in loader, has_libpfm, is_tool, tuple(code))
+        strings = constants or code  # older linkers put them with the code
+        has_libpfm = may_ask and _has(image, strings, _LIBPFM)
+        return Binary(
+            may_ask=may_ask,
+            may_get_cpu=_has(image, strings, *_GET_CPU),
+            has_glibc_loader=b"ld-linux" in loader,
+            has_libpfm=has_libpfm,
+            is_perf_tool=has_libpfm or (may_ask and _has(image, strings, _PERF, _PAPI)),
+            code=tuple(code),
+        )
 
 
-def _has(image: mmap.mmap, segments: list[Segment], wanted: bytes) -> bool:
-    return any(image.find(wanted, one.offset, one.offset + one.size) >= 0 for one in segments)
+def _has(image: mmap.mmap, segments: list[Segment], *wanted: bytes) -> bool:
+    places = itertools.product(segments, wanted)
+    return any(image.find(text, one.offset, one.offset + one.size) >= 0 for one, text in places)
 
 
 def _cpuid_sites(file: BinaryIO, code: tuple[Segment, ...]) -> Iterator[int]:

@@ -18,7 +18,7 @@ from perffs.machine import cpuid
 from perffs.run.identity import patches
 from perffs.run.identity.binaries import CPUID, UNKNOWN, Binaries
 from perffs.run.identity.segv import SegvActions
-from perffs.run.identity.whereabouts import cpu_of
+from perffs.run.identity.whereabouts import cpu_of, patch_vdso
 from perffs.run.session import Session
 from perffs.run.trap.listener import Call
 from perffs.run.trap.observer import Observer
@@ -53,7 +53,7 @@ class Processor(Observer):
         can_answer = HOST.name == "x86_64" and _succeeds(lambda: host_cpuid.ask(0, 0))
         self._patching = can_answer and bool(own or for_libpfm)
         self._faulting = can_answer and bool(own) and _succeeds(host_cpuid.check_faulting)
-        is_ours = for_libpfm and "LIBPFM_FORCE_PMU" not in session.program.env
+        is_ours = can_answer and for_libpfm and "LIBPFM_FORCE_PMU" not in session.program.env
         replaced = machine.cpu.libpfm_pmu if is_ours else None
         self._patches = patches.Patches(_BINARIES, replaced)
         self._trapped: set[Tracee] = set()  # their cpuid faults, or will from their next stop
@@ -64,10 +64,12 @@ class Processor(Observer):
     def at_exec(self, tracee: Tracee, former_tid: int) -> bool:
         self._forget(tracee)
         self.segv.execed(tracee.pid)
-        if not self._patching or self._is_emulated(former_tid):
+        if HOST.name != "x86_64" or self._is_emulated(former_tid):
             return False
         binary = _BINARIES.at(tracee.tid, f"/proc/{tracee.tid}/exe")
-        if binary.is_perf_tool:
+        if binary.may_get_cpu:
+            patch_vdso(tracee.tid)
+        if self._patching and binary.is_perf_tool:
             self._patches.apply_to_executable(tracee.tid)
         if self._faulting and binary.may_ask:
             if binary.has_glibc_loader:
@@ -79,12 +81,14 @@ class Processor(Observer):
 
     def before_mapping_code(self, tracee: Tracee, call: Call) -> None:
         """An mmap with PROT_EXEC."""
-        if not self._patching or self._is_emulated(tracee.tid):
+        if self._is_emulated(tracee.tid):
             return
         binary, path = UNKNOWN, f"/proc/{tracee.tid}/fd/{call.integer(4)}"
         if not call.args[3] & mmap.MAP_ANONYMOUS:
             binary = _BINARIES.at(tracee.tid, path)
-        if binary.is_perf_tool and call.args[3] & mmap.MAP_PRIVATE:
+        if binary.may_get_cpu and not call.args[3] & mmap.MAP_ANONYMOUS:
+            patch_vdso(tracee.tid)
+        if self._patching and binary.is_perf_tool and call.args[3] & mmap.MAP_PRIVATE:
             tracee.after_call(partial(self._patch_mapping, tracee, path, call))
         wanted = binary.may_ask or tracee in self._awaiting_loader
         if self._faulting and wanted and tracee not in self._trapped:

@@ -12,20 +12,21 @@ from functools import partial
 from typing import NamedTuple
 
 from perffs.host import fd_limit, portable, procfs, syscalls
+from perffs.host.timer import Timer
 from perffs.kernel import Kernel
 from perffs.run.identity.whereabouts import allowed_cpus
 from perffs.run.session import Session
 from perffs.run.trap.listener import PASS, Answer, Call
 from perffs.run.trap.observer import Observer
 from perffs.run.trap.tracee import Tracee
-from perffs.text import NS_PER_S, format_cpu_list
+from perffs.text import NS_PER_MS, NS_PER_S, format_cpu_list
 from perffs.tree.topology import cpu_mask
 from perffs.world.task import Cpu
 
 _STATUS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/(\d+))?/status").fullmatch
 _CPUSETS = ("cpuset.cpus", "cpuset.cpus.effective", "cpuset.effective_cpus")
 ENDINGS = ("stat", "status", *_CPUSETS)  # of the paths that are worth a closer look
-_RENEWAL_SECONDS = 0.1
+_RENEWAL_NS = 50 * NS_PER_MS
 _MOST_KEPT = 64
 _NS_PER_TICK = NS_PER_S // os.sysconf("SC_CLK_TCK")
 
@@ -33,20 +34,20 @@ _NS_PER_TICK = NS_PER_S // os.sysconf("SC_CLK_TCK")
 class _Copy(NamedTuple):
     fd: int  # ours
     content: Callable[[], bytes]
-    made_at: float
 
 
 class ProcFiles(Observer):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._copies: dict[tuple[int, int], _Copy] = {}  # by the opener's pid and descriptor
+        self._timer: Timer | None = None  # while there are any
 
     def open(self, call: Call, path: str, close_on_exec: bool) -> Answer:
         pid = call.tracee.pid if call.tracee else int(procfs.status(call.tid).get("Tgid", 0))
         content = self._content_at(path, call.tid, pid)
         if not content or not fd_limit.has_room() or not (data := content()):
             return PASS
-        copy = _Copy(portable.memfd_create(os.path.basename(path)), content, time.monotonic())
+        copy = _Copy(portable.memfd_create(os.path.basename(path)), content)
         try:
             os.write(copy.fd, data)
             with open(syscalls.reopen(copy.fd, os.O_RDONLY), "rb", buffering=0) as theirs:
@@ -109,25 +110,27 @@ class ProcFiles(Observer):
             self._drop(key)
         elif len(self._copies) == _MOST_KEPT:
             self._drop(next(iter(self._copies)))
-        if not self._copies:
-            self._session.daemon.after_change.append(self._renew)
         self._copies[key] = copy
+        if not self._timer:
+            self._timer = Timer()
+            self._timer.set(time.monotonic_ns() + _RENEWAL_NS)
+            self._session.dispatcher.add(self._timer.fd, self._renew)
 
     def _drop(self, key: tuple[int, int]) -> None:
         os.close(self._copies.pop(key).fd)
-        if not self._copies:
-            self._session.daemon.after_change.remove(self._renew)
+        if self._timer and not self._copies:
+            self._session.dispatcher.remove(self._timer.fd)
+            os.close(self._timer.fd)
+            self._timer = None
 
-    def _renew(self) -> None:
-        now = time.monotonic()
+    def _renew(self, _: int) -> None:
+        assert self._timer is not None
+        self._timer.set(time.monotonic_ns() + _RENEWAL_NS)
         for key, copy in list(self._copies.items()):
-            if now - copy.made_at < _RENEWAL_SECONDS:
-                continue
-            if _is_open(*key, copy) and (data := copy.content()):
-                os.ftruncate(copy.fd, os.pwrite(copy.fd, data, 0))
-                self._copies[key] = copy._replace(made_at=now)
-            else:
+            if not _is_open(*key, copy) or not (data := copy.content()):
                 self._drop(key)
+            elif not _is_half_read(*key, copy):
+                os.ftruncate(copy.fd, os.pwrite(copy.fd, data, 0))
 
     def at_exit(self, tracee: Tracee) -> None:
         for key in [key for key in self._copies if key[0] == tracee.tid]:
@@ -155,3 +158,8 @@ def _is_open(pid: int, number: int, copy: _Copy) -> bool:
         return os.path.samestat(procfs.access(os.stat, f"{pid}/fd/{number}"), os.fstat(copy.fd))
     except OSError:
         return False
+
+
+def _is_half_read(pid: int, number: int, copy: _Copy) -> bool:
+    """Its next read must go on with the same text."""
+    return 0 < int(procfs.fd_info(pid, number).get("pos", 0)) < os.fstat(copy.fd).st_size

@@ -10,8 +10,6 @@ import struct
 from perffs.host import patching, procfs, vdso
 from perffs.host.arch import HOST
 from perffs.run.session import Session
-from perffs.run.trap.observer import Observer
-from perffs.run.trap.tracee import Tracee
 from perffs.world.task import Cpu
 
 
@@ -33,11 +31,8 @@ def _plain_getcpu() -> bytes:
     return mov_eax + struct.pack("<I", HOST.calls["getcpu"]) + HOST.call_instruction + ret
 
 
-class VdsoPatcher(Observer):
-    """Only x86's vDSO has a getcpu."""
-
-    def at_exec(self, tracee: Tracee, former_tid: int) -> bool:
-        offset = vdso.function_offset("__vdso_getcpu") if HOST.name == "x86_64" else None
-        if offset and (start := procfs.vdso_address(tracee.tid)) >> 32:  # else a 32-bit program's
-            patching.patch(tracee.tid, start + offset, _plain_getcpu())
-        return False
+def patch_vdso(tid: int) -> None:
+    """Only x86's vDSO has a getcpu. Doing this again changes nothing."""
+    offset = vdso.function_offset("__vdso_getcpu")
+    if offset and (start := procfs.vdso_address(tid)) >> 32:  # else a 32-bit program's
+        patching.patch(tid, start + offset, _plain_getcpu())
