@@ -10,6 +10,8 @@ import click
 
 from perffs.text import readable
 
+_GAP = "  "
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
 
 
@@ -22,15 +24,27 @@ def styled(text: str, **style: Any) -> str:
     return text if plain else click.style(text, **style)
 
 
+def _cells(rows: Sequence[Mapping[str, object]]) -> list[list[str]]:
+    return [
+        [key.upper() for key in rows[0]],
+        *([readable(str(v)) for v in row.values()] for row in rows),
+    ]
+
+
+def _widths(cells: list[list[str]]) -> list[int]:
+    return [max(map(len, column)) for column in zip(*cells, strict=True)]
+
+
+def table_width(rows: Sequence[Mapping[str, object]]) -> int:
+    return len(_GAP.join(" " * width for width in _widths(_cells(rows))))
+
+
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     """Plain columns, which also suit grep and awk."""
     if not rows:
         return
-    cells = [
-        [key.upper() for key in rows[0]],
-        *([readable(str(v)) for v in row.values()] for row in rows),
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells = _cells(rows)
+    widths = _widths(cells)
     for index, row in enumerate(cells):
-        text = "  ".join(map(str.ljust, row, widths)).rstrip()
+        text = _GAP.join(map(str.ljust, row, widths)).rstrip()
         click.echo(text if index else styled(text, bold=True))

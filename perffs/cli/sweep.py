@@ -3,11 +3,13 @@
 import os
 import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
-from perffs.cli.output import json_option, print_json, print_table, styled
+from perffs.cli.output import json_option, print_json, print_table, styled, table_width
 from perffs.errors import PerfError, did_you_mean, quoted
 from perffs.report.model import Finding
 from perffs.sweep.conditions import BASELINE, CONDITIONS, Condition
@@ -53,18 +55,32 @@ def _kinds(row: Row) -> str:
     return ", ".join(dict.fromkeys(kinds)) or "-"
 
 
+def _terminal_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def _print_wrapped(text: str) -> None:
+    width = _terminal_width() if sys.stdout.isatty() else sys.maxsize
+    indents: dict[str, Any] = {"initial_indent": "  ", "subsequent_indent": "    "}
+    click.echo(textwrap.fill(printable(text), width, break_on_hyphens=False, **indents))
+
+
 def _print_rows(rows: Sequence[Row]) -> None:
-    print_table(
-        [
-            {
-                "condition": row.condition,
-                "status": row.status_text,
-                "findings": _kinds(row),
-                "command": row.command,
-            }
-            for row in rows
-        ]
-    )
+    table = [
+        {
+            "condition": row.condition,
+            "status": row.status_text,
+            "findings": _kinds(row),
+            "command": row.command,
+        }
+        for row in rows
+    ]
+    # Wrapped rows cannot be read, so a narrow terminal gets the commands with the details.
+    commands_fit = not sys.stdout.isatty() or table_width(table) <= _terminal_width()
+    if not commands_fit:
+        for cells in table:
+            del cells["command"]
+    print_table(table)
     # A note that the baseline has too says nothing about another condition.
     usual = {one.kind for row in rows if row.condition == BASELINE for one in row.findings}
     for row in rows:
@@ -76,6 +92,8 @@ def _print_rows(rows: Sequence[Row]) -> None:
         if news or row.status:
             click.echo()
             _print_details(row, news)
+            if not commands_fit:
+                click.echo(f"  $ {printable(row.command)}")
     failed = [row.condition for row in rows if row.failed]
     if failed:
         click.echo(f"\nFaults under: {', '.join(failed)}.")
@@ -93,11 +111,11 @@ def _print_details(row: Row, findings: Sequence[Finding]) -> None:
     for finding in findings:
         alike.setdefault((finding.level, finding.kind), []).append(finding)
     for first, *others in alike.values():
-        click.echo(f"  {printable(str(first))}")
+        _print_wrapped(str(first))
         if others:
             names = ", ".join(one.event for one in others[:_MOST_NAMES])
             more = f" and {len(others) - _MOST_NAMES} more" if len(others) > _MOST_NAMES else ""
-            click.echo(f"    likewise {printable(names)}{more}")
+            _print_wrapped(f"  likewise {names}{more}")
     if row.status:
         for line in row.last_words():
             click.echo(f"  | {line}")

@@ -67,8 +67,15 @@ class Marks:
 
     def add(self, event: Event, kind: MarkKind, amount: int, start: int | None = None) -> None:
         cpu = event.task.cpu if event.task else self._world.cpus[event.cpu]
-        start = cpu.time.ns if start is None else start
-        end = start if amount == 1 else max(start, cpu.time.ns)
+        now = cpu.drawn_time
+        if start is None:
+            start = end = now
+        elif cpu.latest_overtime and cpu.latest_overtime.stop == now:
+            # The records' own times stood still, so all we know is the piece of work they fell in.
+            start, end = cpu.latest_overtime.start, now
+        else:
+            start += cpu.overtime
+            end = start if amount == 1 else max(start, now)
         self._merge(Mark(cpu.index, kind, start, end, amount))
         while len(self._marks) > limits.MARKS + 3 * len(self._world.cpus):
             self._resolution *= 2

@@ -308,11 +308,11 @@ class Kernel:
 
     def timeline(self) -> dict[str, Any]:
         """Which event held which counter when, in the Trace Event format."""
-        return chrome_trace(self._timelines(), self.world.now)
+        return chrome_trace(self._timelines())
 
     def counter_spans(self) -> list[list[Span]]:
         """The same, for each CPU."""
-        return [list(timeline.spans(self.world.now)) for timeline in self._timelines()]
+        return [list(timeline.spans()) for timeline in self._timelines()]
 
     @property
     def timeline_is_whole(self) -> bool:

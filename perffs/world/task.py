@@ -126,9 +126,21 @@ class Cpu:
         self.socket, self.core = place
         self.online = True
         self.time = Clock()  # how far this CPU has been simulated; it may lag behind World.now
+        # Work that real tasks have done here while `time` stood still: all, and the latest piece.
+        self.overtime = 0
+        self.latest_overtime = range(0)  # in `drawn_time`
         self.queue: deque[Task] = deque()  # runnable tasks; the first one is running
         self.idle = Task(0, f"swapper/{index}", self, symbols)
         self.idle.ppid = self.idle.ptid = 0
         self.idle.state = TaskState.RUNNABLE
         self.idle.model.shares = shares_of(ONE, 0, 0)
         self.current = self.idle
+
+    @property
+    def drawn_time(self) -> int:
+        """The axis of timelines, on which all work takes time. Nothing else depends on it."""
+        return self.time.ns + self.overtime
+
+    def work_overtime(self, ns: int) -> None:
+        self.latest_overtime = range(self.drawn_time, self.drawn_time + ns)
+        self.overtime += ns

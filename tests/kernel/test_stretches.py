@@ -133,3 +133,14 @@ def test_there_is_no_forecast_if_time_does_more_than_count(box, uses, rivals):
     uses(1, within_ms=1)
 
     assert event.file.forecast() is None
+
+
+def test_work_is_drawn_at_its_length_even_while_the_clock_stands_still(box, uses):
+    events = [box.open("cycles pid=200") for _ in range(8)]
+
+    uses(320, within_ms=0)
+
+    spans = box.kernel.counter_spans()[1]
+    held = [sum(s.end - s.start for s in spans if s.name == event.name) for event in events]
+    assert held == [160 * MS] * 8
+    assert box.stats()["leaps"]

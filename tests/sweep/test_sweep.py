@@ -5,13 +5,17 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 
 from perffs.cli import cli
+from perffs.cli.sweep import _print_rows
 from perffs.config.options import Options, load
 from perffs.machine.system import System
+from perffs.report.model import Finding
 from perffs.sweep.conditions import CONDITIONS
+from perffs.sweep.trial import Row
 from tests.support.commands import PERFFS, perffs, run
 from tests.support.processes import ending
 from tests.sweep.rows import PLANTED, findings, sweep
@@ -97,3 +101,18 @@ def test_a_mistake_is_named(arguments, status, message):
 
     assert done.returncode == status
     assert message in done.stderr
+
+
+def test_a_narrow_terminal_gets_the_commands_below_the_table(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "50")
+    monkeypatch.setenv("NO_COLOR", "1")
+    finding = Finding(kind="lost", level="note", event="cycles", text="many words " * 9)
+    command = CONDITIONS["arm"].command_line(["tool"])
+
+    _print_rows([Row("arm", 0, [finding], command, 1, "")])
+
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[1].split() == ["arm", "ok", "lost", "(note)"]
+    assert lines[-3] == "  $ perffs run --report - -m arm-neoverse -- tool"
+    assert max(map(len, lines)) <= 50

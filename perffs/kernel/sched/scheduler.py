@@ -135,7 +135,7 @@ class Scheduler:
         if not pmu.unlimited:
             placed = pmu.placed(self.cpu)
             holders = tuple([(event.counter, repr(event), event.perf_name) for event in placed])
-            self.timeline.note(self.cpu.time.ns, pmu.name, holders)
+            self.timeline.note(pmu.name, holders)
         if pmu.attr_rdpmc:  # those that stayed may have been given other counters
             self._moved.update((one, None) for one in pmu.placed(self.cpu) if one.user_counter)
         while self._moved:

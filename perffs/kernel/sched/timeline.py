@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from perffs.kernel.arithmetic import ceil_div
+from perffs.world.task import Cpu
 
 Holder = tuple[str | None, str, str]  # a counter, the event's name, and its name in perf
 Holders = tuple[Holder, ...]
@@ -50,17 +51,18 @@ class Repeat(NamedTuple):
 
 
 class Timeline:
-    """One CPU's newest changes."""
+    """One CPU's newest changes, by its `drawn_time`."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, cpu: Cpu, capacity: int) -> None:
+        self._cpu = cpu
         self.capacity = capacity
         self.entries: deque[Change | Repeat] = deque(maxlen=capacity)
         self._holders: dict[str, Holders] = {}
 
-    def note(self, time: int, pmu: str, holders: Holders) -> None:
+    def note(self, pmu: str, holders: Holders) -> None:
         if self._holders.get(pmu, ()) != holders:
             self._holders[pmu] = holders
-            self.entries.append(Change(time, pmu, holders))
+            self.entries.append(Change(self._cpu.drawn_time, pmu, holders))
 
     def since(self, time: int) -> list[Change]:
         changes = []
@@ -83,9 +85,9 @@ class Timeline:
     def is_whole(self) -> bool:
         return len(self._newest()) < self.capacity
 
-    def spans(self, now: int) -> Iterator[Span]:
+    def spans(self) -> Iterator[Span]:
         open_since: dict[str, dict[Holder, int]] = {}
-        ending = [Change(now, pmu, ()) for pmu in self._holders]
+        ending = [Change(self._cpu.drawn_time, pmu, ()) for pmu in self._holders]
         for time, pmu, holders in self._newest() + ending:
             before = open_since.get(pmu, {})
             open_since[pmu] = {holder: before.pop(holder, time) for holder in holders}
@@ -94,7 +96,7 @@ class Timeline:
                     yield Span(f"{pmu} {counter}", name, perf_name, start, time)
 
 
-def chrome_trace(timelines: Sequence[Timeline], now: int) -> dict[str, Any]:
+def chrome_trace(timelines: Sequence[Timeline]) -> dict[str, Any]:
     """The Trace Event format, with a process for each CPU and a thread for each counter."""
     events: list[dict[str, Any]] = []
     thread_ids: dict[tuple[int, str], int] = {}
@@ -103,7 +105,7 @@ def chrome_trace(timelines: Sequence[Timeline], now: int) -> dict[str, Any]:
         events.append({"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": {"name": text}})
 
     for cpu, timeline in enumerate(timelines):
-        spans = sorted(timeline.spans(now), key=lambda span: (span.counter, span.start))
+        spans = sorted(timeline.spans(), key=lambda span: (span.counter, span.start))
         pid = cpu + 1
         if spans:
             name("process_name", pid, pid, f"CPU {cpu}")

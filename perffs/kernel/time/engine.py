@@ -176,6 +176,7 @@ class Engine:
                 if clock := scheduler.cgroup_clocks.get(cgroup):
                     clock.ns += elapsed
         if excess := began + elapsed - cpu.time.ns:
+            cpu.work_overtime(excess)
             self._credit_cpu_events(excess)
         return task, began, cpu.time.ns, task.runtime.ns - elapsed
 

@@ -54,7 +54,7 @@ class LazyTime:
         capacity = max(_FEWEST_CHANGES, limits.TIMELINE_CHANGES // len(world.cpus))
         for cpu in world.cpus:
             scheduler = Scheduler(
-                cpu, contexts.by_cpu[cpu.index], Timeline(capacity), stats, platform.release
+                cpu, contexts.by_cpu[cpu.index], Timeline(cpu, capacity), stats, platform.release
             )
             leaper = Leaper(scheduler, contexts, delivery, stats)
             self.engines.append(Engine(world, scheduler, leaper, delivery, stats))

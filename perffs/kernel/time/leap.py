@@ -112,7 +112,7 @@ class Leaper:
             return
         self._wait -= 1
         if self._wait <= 0:
-            now, totals = self._cpu.time.ns, self._totals()
+            now, totals = self._cpu.drawn_time, self._totals()
             self._anchor = Anchor(work, now, self._outline(work), self._state(work), totals)
             # Rotation takes a tick for each group to come round, so a shorter wait is in vain.
             self._wait = max(self._patience, len(totals.events))
@@ -178,16 +178,18 @@ class Leaper:
 
     def _skip(self, cycle: Cycle, periods: int) -> None:
         self._stats.leaps += 1
-        start = self._cpu.time.ns
+        cpu, start = self._cpu, self._cpu.drawn_time
         for event in cycle.gains.events:
             event.settle()
         for clock, gain in cycle.gains.clocks.items():
             clock.ns += periods * gain
+        if standing_still := cycle.period - cycle.gains.clocks[cpu.time]:
+            cpu.work_overtime(periods * standing_still)
         for event, totals in cycle.gains.events.items():
             event.tally.jump_by(totals, periods)
         for sampler, gain in cycle.gains.samplers.items():
             if overflows := sampler.skip(periods * gain):
                 lose(sampler.event, overflows)
         if cycle.changes:
-            repeat = Repeat(cycle.changes, cycle.period, start, self._cpu.time.ns)
+            repeat = Repeat(cycle.changes, cycle.period, start, cpu.drawn_time)
             self._scheduler.timeline.entries.append(repeat)
