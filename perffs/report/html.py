@@ -56,7 +56,8 @@ class _Drawing:
             pmu, _, counter = span.counter.partition(" ")
             self._add(span, f"{pmu} counter {counter}" if counter.isdigit() else span.counter, 0)
         for mark in sorted(picture.marks):
-            self._add(mark, mark.kind, mark.amount)
+            lane = f"samples of {printable(mark.event)}" if mark.kind == "samples" else mark.kind
+            self._add(mark, lane, mark.amount)
 
     def _add(self, bar: Span | Mark, lane: str, amount: int) -> None:
         event = self.events.setdefault(printable(bar.event), len(self.events))

@@ -49,12 +49,13 @@ function start(data) {
     }
   }
 
-  function paintBar(pen, lane, top, [start, end, number, , amount]) {
+  function paintBar(pen, lane, top, [start, end, number, name, amount]) {
     const left = Math.max(LABELS, xOf(start));
     const size = Math.max(amount ? 2 : 1, Math.min(xOf(end), LABELS + width()) - left);
     pen.fillStyle = MARK_COLOURS[lane] || colourOf(number);
     pen.fillRect(Math.min(left, LABELS + width() - size), top + 1, size, LANE - 2);
-    const label = amount ? `${amount} × ${data.events[number]}` : data.events[number];
+    const owner = data.names[name].startsWith("@") ? "" : ` (${data.names[name]})`; // a rival
+    const label = amount || data.events[number] + owner;
     if (size > 24) {
       pen.save();
       pen.beginPath();
