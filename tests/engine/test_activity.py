@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from subprocess import PIPE
 
 import pytest
 
+import perffs
 from tests.engine.conftest import executed
 from tests.support.commands import run
 
@@ -51,6 +53,7 @@ def test_perf_mem_names_the_array_and_the_level(program, tmp_path):
     assert levels == {"Local RAM or RAM hit": 4096 // 64, "L3 or L3 hit": 9 * 4096 // 64}
 
 
+@pytest.mark.slow_engine
 @pytest.mark.parametrize(
     ("machine", "event", "expected"),
     [
@@ -63,3 +66,45 @@ def test_a_filter_leaves_the_accesses_that_pass_it(program, record, machine, eve
     command = [program("work.c", NO_FRAMES), "walk", "40960"]
     samples = record(f"-d -e {event} -c 64", *command, flags=["--machine", machine])
     assert [sample[1:] for sample in samples].count(["walk"]) == expected
+
+
+CALL_STACK = "branch_sample_type=user,call_stack,no_flags,no_cycles"
+
+
+@pytest.mark.slow_engine
+@pytest.mark.parametrize(
+    ("case", "request_", "report", "named"),
+    [
+        (
+            "calls",
+            "branches sample_type=ip,tid,branch_stack branch_sample_type=user,any_call",
+            "report -b -F symbol_from,symbol_to",
+            r"by_left +\[\.\] leaf",
+        ),
+        (
+            "calls",
+            f"branches sample_type=ip,tid,callchain,branch_stack {CALL_STACK}",
+            "report --no-children -g folded,0,caller",
+            "main;by_right;leaf",
+        ),
+        (
+            "walk",
+            "cpu/mem-loads,ldlat=30/pp sample_type=ip,tid,addr,weight,data_src",
+            "mem report -s mem,symbol_daddr",
+            r"L3 hit +\[\.\] table\+",
+        ),
+    ],
+    ids=["branches", "lbr", "memory"],
+)
+def test_the_mounts_profile_has_them_too(program, fuse, case, request_, report, named):
+    script = f"echo; read go; exec {program('work.c', NO_FRAMES)} {case} 20000"
+    with perffs.boot("intel-skylake", counts="executed", executed_in="work") as box:
+        event = box.path / "events/true"
+        with box.popen(script, shell=True, stdin=PIPE, stdout=PIPE) as waiting:
+            waiting.stdout.readline()
+            event.mkdir()
+            at_exec = f"pid={waiting.pid} disabled enable_on_exec exclude_kernel"
+            (event / "open").write_text(f"{request_} sample_period=1009 {at_exec}")
+            waiting.communicate(b"\n")
+        shown = run("perf", *report.split(), "--stdio", "-q", "-f", "-i", event / "perf.data")
+    assert re.search(named, shown.stdout)

@@ -78,6 +78,7 @@ def test_doctor_tries_it(engine):
     assert doctor("executed") == (0, {"the engine": ("ok", ""), "a trial count": ("ok", "")})
 
 
+@pytest.mark.slow_engine
 def test_doctor_misses_valgrind_only_when_asked_about_the_engine(fuse, path_with):
     path_with("gcc", "fusermount3")
     assert doctor("executed") == (1, {"the engine": ("missing", build.INSTALL)})

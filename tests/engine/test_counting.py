@@ -82,6 +82,7 @@ def test_the_models_and_the_clock(program):
     assert {line.running for line in lines} == {cycles // 2}  # at 2,000 MHz
 
 
+@pytest.mark.slow_engine
 def test_the_caches_are_the_machines(program, tmp_path):
     machine = tmp_path / "roomy.toml"
     levels = [(1, "data", 32 << 10), (2, "unified", 32 << 20)]
@@ -128,6 +129,7 @@ def test_status_says_where_a_count_comes_from(engine):
     assert said == ["executed", "modelled", "rate"]
 
 
+@pytest.mark.slow_engine
 def test_in_a_container_with_no_added_capability(program):
     before = [REPO / "scripts/as-container"]
     assert values(EXACT, program("million.S"), before=before) == [1_000_000, 499_998]

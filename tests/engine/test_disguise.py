@@ -32,6 +32,7 @@ def test_its_first_argument_is_its_own(program):
     assert done.stdout.startswith("argument: -login\nargument: 0\nexecuted as:")
 
 
+@pytest.mark.slow_engine
 def test_its_stack_is_as_large_as_its_limit(program):
     script = 'ulimit -s 65536; "$0" stack 50000000 && ! "$0" stack 80000000'
     executed(LEAVE_IT_OUT, "work", "--", "sh", "-c", script, program("work.c"))

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.engine.conftest import executed
-from tests.support.commands import require, run
+from tests.support.commands import run
 
 
 def numbers(done):
@@ -38,7 +38,9 @@ def test_only_the_programs_own_name_and_mappings_are_announced(program, record):
     assert news[1].endswith(program("work.c", "-static"))
 
 
-@pytest.mark.parametrize("event", ["cycles", "task-clock"])
+@pytest.mark.parametrize(
+    "event", ["cycles", pytest.param("task-clock", marks=pytest.mark.slow_engine)]
+)
 def test_frequency_mode_and_clocks_repeat(program, record, event):
     command = [program("work.c"), "split", "10000000"]
     first, second = (record(f"-e {event} -F 4000", *command, fields="period,sym") for _ in "12")
@@ -60,6 +62,7 @@ def test_a_profile_of_misses_points_at_the_instruction(program, record, event, c
     assert hits > 0.97 * len(samples)
 
 
+@pytest.mark.slow_engine
 def test_registers_and_stacks_unwind_without_frame_pointers(program, record):
     command = [program("work.c", "-fomit-frame-pointer"), "split", "1000000"]
     samples = record("-e branches -c 100000 -g --call-graph dwarf,1024", *command)
@@ -111,13 +114,6 @@ def test_cpuid_names_the_machine(program):
     assert numbers(done) == [[85, 4]]
 
 
-def test_papi_finds_the_model_by_cpuid_and_so_has_its_cache_presets(engine):
-    require("papi_command_line")
-    done = executed("--", "papi_command_line", "PAPI_L3_TCM")
-    assert "PAPI_L3_TCM :" in done.stdout
-    assert done.stderr == ""
-
-
 def test_rdpmc_is_exact(program):
     (first, _), (second, to_read), (third, _) = numbers(
         executed("--machine", "intel-skylake", "--", program("monitor.c"), "rdpmc")
@@ -127,6 +123,7 @@ def test_rdpmc_is_exact(program):
     assert 0 < to_read < 50
 
 
+@pytest.mark.slow_engine
 @pytest.mark.parametrize(
     ("machine", "added"),
     [

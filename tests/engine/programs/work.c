@@ -13,7 +13,7 @@
 #define SPIN(rounds)                                                                               \
     volatile char frame[200] = {0};                                                                \
     long left = (rounds);                                                                          \
-    __asm__ volatile("1: dec %0; jnz 1b" : "+r"(left) : "m"(frame) : "cc")
+    __asm__ volatile("1: sub $1, %0; jnz 1b" : "+r"(left) : "m"(frame) : "cc")
 
 static long rounds;
 

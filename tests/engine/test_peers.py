@@ -1,4 +1,4 @@
-"""Other people's programs under --counts executed. scripts/test-executed runs them."""
+"""Other people's programs under --counts executed."""
 
 import subprocess
 import sys
@@ -8,6 +8,9 @@ import pytest
 
 from tests.engine.conftest import PROGRAMS, executed, perf_stat
 from tests.support.commands import missing, require, run
+
+SECONDS = 300  # they take a tenth of that on a quiet host
+pytestmark = [pytest.mark.slow_engine, pytest.mark.timeout(2 * SECONDS)]
 
 PAPI = Path("/usr/share/doc/papi-examples/examples")
 VALIDATION = PAPI / "validation_tests"
@@ -50,16 +53,23 @@ def papi(engine, tmp_path_factory):
         *((f"papi_{name}", "generic") for name in ("tot_ins", "br_ins", "br_cn", "ld_ins")),
         *((f"papi_{name}", "intel-skylake") for name in ("br_tkn", "br_ntk", "br_ucn")),
         ("papi_br_cn", "intel-sapphirerapids"),
-        ("papi_br_tkn", "amd-zen4"),
+        ("papi_br_ins", "amd-zen4"),
     ],
 )
 def test_papi_validates_its_preset(papi, name, machine):
-    done = executed("--machine", machine, "--", papi(name), timeout=110)
+    done = executed("--machine", machine, "--", papi(name), timeout=SECONDS)
     assert done.stdout.split()[-1] == "PASSED"
 
 
+def test_papi_finds_the_model_by_cpuid_and_so_has_its_cache_presets(engine):
+    require("papi_command_line")
+    done = executed("--", "papi_command_line", "PAPI_L3_TCM")
+    assert "PAPI_L3_TCM :" in done.stdout
+    assert done.stderr == ""
+
+
 def test_py_perf_event_measures_a_call(engine):
-    done = executed("--", sys.executable, "-c", WITH_PY_PERF_EVENT, timeout=110)
+    done = executed("--", sys.executable, "-c", WITH_PY_PERF_EVENT, timeout=SECONDS)
     first, again, more, most = (list(map(int, line.split())) for line in done.stdout.splitlines())
 
     assert first == again
@@ -87,7 +97,7 @@ def test_twenty_runs_on_a_busy_host_give_one_count(program):
     command = ["sh", "-c", script, "sh", program("work.c"), "misses", "100000"]
     rivals = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(2)]
     try:
-        done = executed("--executed-in", "work", "--", *command, timeout=110)
+        done = executed("--executed-in", "work", "--", *command, timeout=SECONDS)
     finally:
         for rival in rivals:
             rival.kill()
