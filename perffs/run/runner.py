@@ -38,6 +38,11 @@ from perffs.run.trap.dispatcher import Dispatcher
 from perffs.run.trap.listener import Listener
 from perffs.run.trap.tracer import Tracer
 
+_NO_HOST_EVENTS = (
+    "this container refuses perf_event_open, so --host-events can give no event of the host; "
+    "in Docker, add --cap-add PERFMON"
+)
+
 
 def _needs_detour(family: Family, *, traced: bool) -> bool:
     """Warns if it needs one and can have none. The program has the outer filters that we have."""
@@ -157,6 +162,8 @@ class Runner:
             family.warn(str(abilities.PTRACE.lacking(0)))
         overlay = Overlay(process.scratch) if process.scratch else None
         detoured = _needs_detour(family, traced=traced)
+        if detoured and self._system.options.host_events:
+            family.warn(_NO_HOST_EVENTS)
         options = FilterOptions(first_event_fd(self._file_limit), traced, detoured, bool(overlay))
         options = options._replace(
             executed=bool(self._engine),

@@ -169,6 +169,13 @@ def test_a_marked_test_reaches_its_machine(anyone):
     assert "1 passed in" in done.stdout, done.stdout + done.stderr
 
 
+def test_asking_for_the_hosts_events_gets_a_warning_and_the_simulated_ones(me):
+    done = confined(me).run("--host-events", *EXACT, *STAT, "true")
+
+    warning, counted = done.stderr.splitlines()
+    assert "--host-events can give no event" in warning and counted.startswith("1000000000,")
+
+
 def test_papi_counts_one_step(nobody):
     assert papi_cycles(confined(nobody)) == ["1000000000"]
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from perffs.host import memory
+from perffs.host import memory, procfs
 from perffs.run.engine import entry
 from perffs.run.engine.policy import Policy
 from perffs.run.engine.processor import Processors
@@ -50,7 +50,7 @@ class Executor(Observer):
 
     def _is_engine(self, tid: int) -> bool:
         try:
-            return os.path.samestat(os.stat(f"/proc/{tid}/exe"), os.fstat(self.engine_fd))
+            return os.path.samestat(procfs.access(os.stat, f"{tid}/exe"), os.fstat(self.engine_fd))
         except OSError:
             return False
 
