@@ -18,6 +18,7 @@ HOSTS = {
     "no pidfd_getfd or process_vm_readv": (False, "pidfd_getfd,process_vm"),
     "Linux 5.10": (False, "killable-waits"),
     "Ubuntu 24.04": (False, "namespaces,host-events"),
+    "no CPUID faulting": (False, "cpuid-faulting"),
     "no ptrace": (False, "ptrace"),
     "Docker": (True, None),
     "Docker 20.10 on Linux 5.10": (True, "process_vm,killable-waits"),
