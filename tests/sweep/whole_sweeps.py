@@ -12,7 +12,7 @@ pytestmark = pytest.mark.timeout(600)
 
 def faults(*command, cwd):
     """What makes a sweep fail, by condition."""
-    status, rows = sweep("--", *command, cwd=cwd, timeout=550)
+    status, rows = sweep("--timeout", "5m", "--", *command, cwd=cwd, timeout=550)
     assert (rows["baseline"]["status"], rows["baseline"]["events"] > 0) == (0, True)
     found = {
         name: [kind for kind, level in findings(row) if level == "error"]
