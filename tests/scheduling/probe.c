@@ -60,13 +60,22 @@ static int64_t cpu_time_us(void)
     return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
+/* The emulator runs one CPU at a time, and leaves a busy one only after 100 ms, or when it yields. */
+static void spin(void)
+{
+    for (volatile int turn = 0; turn < 300; turn++)
+        ;
+#ifdef __aarch64__
+    __asm__ volatile("yield");
+#endif
+}
+
 static void run_for(int ms)
 {
     if (mode == MANUAL)
         return set("/clock/advance", ms * 1000000L);
     for (int64_t end = cpu_time_us() + ms * 1000; cpu_time_us() < end;)
-        for (volatile int spin = 0; spin < 1000; spin++)
-            ;
+        spin();
 }
 
 static void set_rotation(int ms)
@@ -201,8 +210,9 @@ static void watch_rotation(void)
     int sets = 0, step_ms = 3, turns = mode == MANUAL ? 16 : 40;
     struct reading before[NAMES], after[NAMES];
     run_for(12 * ROTATION_MS); /* past any sets that come only once */
+    read_all(after);
     for (int ms = 0; ms < turns * ROTATION_MS && sets < 64; ms += step_ms) {
-        read_all(before);
+        memcpy(before, after, sizeof before);
         run_for(step_ms);
         read_all(after);
         char *set = seen[sets], *end = set;
@@ -289,7 +299,7 @@ static void run_in_child(char *script)
         die("write");
     /* On a manual clock a task counts as running even while it waits. */
     while (waitpid(child, NULL, mode == MANUAL ? 0 : WNOHANG) == 0)
-        ;
+        spin();
     move(0, 0);
 }
 
@@ -349,9 +359,10 @@ static void wait_for_a_rotation(void)
     struct timespec now;
     if (mode != VM)
         return;
-    do
+    do {
+        spin();
         clock_gettime(CLOCK_MONOTONIC, &now);
-    while (now.tv_nsec / 1000000 % ROTATION_MS != 0);
+    } while (now.tv_nsec / 1000000 % ROTATION_MS != 0);
 }
 
 static void run_case(char *line)
@@ -382,6 +393,7 @@ static void prepare_machine(void)
     if (mode == VM) {
         /* Emulated interrupts are slow, for which the kernel would lower that rate further. */
         set("/proc/sys/kernel/perf_cpu_time_max_percent", 0);
+        set("/proc/sys/kernel/sched_rt_runtime_us", -1); /* or a case is stopped every second */
     }
     move(0, 0);
 }

@@ -1,4 +1,4 @@
-"""Prints random cases for probe.c: `python random_cases.py SEED COUNT`."""
+"""Prints random cases for probe.c: `python random_cases.py rotating|still SEED COUNT`."""
 
 import random
 import sys
@@ -6,6 +6,10 @@ import sys
 EVENTS = ["raw"] * 5 + ["cycles", "clock", "raw long"]
 TARGETS = [[""], ["cpu=0"], ["", "cpu=0"], ["", "cpu=0", "cpu=1", "on=0", "on=1"]]
 FLAG_CHANCES = {"pinned": 0.25, "exclusive": 0.08, "disabled": 0.15, "disabled enable_on_exec": 0.1}
+
+
+def joined(statements):
+    return "; ".join(" ".join(words.split()) for words in statements)
 
 
 class Case:
@@ -56,7 +60,13 @@ class Case:
             steps += [self.close, self.switch, self.switch]
         return self.rng.choice(steps)()
 
-    def __str__(self):
+    def rotating(self):
+        """Few statements, and only quick ones: all of them must come before the first rotation."""
+        statements = [self.open_new() for _ in range(self.rng.randint(4, 6))]
+        statements += [self.switch() for _ in range(self.rng.randint(0, 2))]
+        return joined([*statements, "rotation"])
+
+    def still(self):
         statements = []
         for _ in range(self.rng.randint(6, 14)):
             statements.append(self.statement())
@@ -64,11 +74,11 @@ class Case:
                 statements.append("look")
         if self.inherit:
             statements += ["move 1", "fork", "look", "exit"]
-        return "; ".join(" ".join(words.split()) for words in [*statements, "look"])
+        return joined([*statements, "look"])
 
 
 if __name__ == "__main__":
-    seed, count = map(int, sys.argv[1:])
-    print("[still]")
-    for number in range(count):
-        print(f"random{number}: {Case(random.Random(f'{seed} {number}'))}")
+    kind, seed, count = sys.argv[1:]
+    for number in range(int(count)):
+        case = Case(random.Random(f"{seed} {number}"))
+        print(f"random_{kind}{number}: {case.rotating() if kind == 'rotating' else case.still()}")
