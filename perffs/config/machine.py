@@ -168,7 +168,20 @@ def _read(path: Path, depth: int = 0) -> dict[str, Any]:
     except StartError as error:
         raise BadSetting(str(path), "extends", str(error)) from None
     base = _read(parent_path, depth + 1)
-    return _extended(_with_types(base, _convert(base, str(parent_path))), data)
+    base = _with_types(base, _convert(base, str(parent_path)))
+    _check_changed_pmus_exist(base, data, str(path))
+    return _extended(base, data)
+
+
+def _check_changed_pmus_exist(base: dict[str, Any], changes: dict[str, Any], source: str) -> None:
+    """A [[pmu]] without a driver changes an inherited one, so its name is probably mistyped."""
+    inherited = [pmu["name"] for pmu in base["pmu"]]
+    tables = changes.get("pmu")
+    for index, pmu in enumerate(tables if isinstance(tables, list) else ()):
+        name = pmu.get("name") if isinstance(pmu, dict) and "driver" not in pmu else None
+        if isinstance(name, str) and name not in inherited:
+            lacks = f"the key 'driver' is missing, and {base['name']} has no PMU {quoted(name)}"
+            raise BadSetting(source, f"pmu[{index}]", lacks + did_you_mean(name, inherited))
 
 
 def _with_types(data: dict[str, Any], machine: Machine) -> dict[str, Any]:

@@ -46,6 +46,7 @@ def test_an_optional_pmu_can_be_changed_like_any_other(changed):
         (CPU + "min_period = []", "did you mean 'min_periods'"),
         (CPU + "min_periods = [{ perod = 1 }]", "did you mean 'period'"),
         (CPU + "rates = { cycels = 1 }", r"pmu\[0\].*cycels.*did you mean"),
+        ('[[pmu]]\nname = "cpu0"', r"pmu\[0\]: .* no PMU 'cpu0'; did you mean 'cpu'"),
         (CPU + "helpers = [{ helper = 1 }]", r'pmu\[0\].helpers: it needs rules = "intel"'),
         (CPU + "alternatives = [[1, 2]]", 'it needs rules = "power8" or "power9", but cpu has'),
         (CPU + "extra_registers = [{ registers = [] }]", "registers: .* that is not empty"),
