@@ -13,7 +13,7 @@ def owner():
     return os.getpid()
 
 
-@pytest.mark.parametrize("rounds", [1000])
+@pytest.mark.parametrize("rounds", [10_000])
 def test_more_work_counts_more(perffs_box, owner, rounds):
     counts = []
     for amount in (rounds, 10 * rounds):
