@@ -118,6 +118,8 @@ class LazyTime:
         """Every CPU that can change what the event, its group or its ring shows."""
         if not event.children and not event.leader.children and event.cpu == -1 and event.task:
             return (event.task.cpu,)
+        if len(event.leader.children) > len(self.engines):
+            return self.world.cpus  # which is quicker than finding out where each copy is
         copies = itertools.chain(event.family(), event.leader.children)
         cpus = {self.cpu_of(copy): None for copy in copies}
         return [*cpus, self.world.cpus[event.cpu]] if event.cpu >= 0 else cpus

@@ -333,6 +333,8 @@ class HostMeter:
                 seen.append(item.location)
             elif isinstance(item, Fault):
                 occurrences += self._located(item)
+            elif isinstance(item, Mapped) and self._in_exec:
+                continue  # it is announced at the stop, so no stretch need end here
             else:
                 # Time that no sighting places must still lie before the thread's last switch out.
                 is_last = item is items[-1] and not sightings and _is_switch_out(item)
