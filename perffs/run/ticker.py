@@ -10,7 +10,8 @@ from perffs.text import NS_PER_S
 
 _PTRACE_SECONDS = 0.001
 _FINE_SECONDS = 0.004
-_SECONDS_PER_THREAD = 30e-6  # a look visits each, and must not take up all of the daemon's time
+# A look visits each thread and each ring, and must not take up all of the daemon's time.
+_SECONDS_PER_VISIT = 40e-6
 _COARSE_SECONDS = 0.5
 
 
@@ -40,7 +41,8 @@ class Ticker:
         if self._threads.sampled_by_ptrace:
             pace = _PTRACE_SECONDS
         elif self._threads.watched or any(table.tended for table in self.tables):
-            pace = max(_FINE_SECONDS, _SECONDS_PER_THREAD * len(self._threads.by_tid))
+            visits = len(self._threads.by_tid) + sum(len(table.tended) for table in self.tables)
+            pace = max(_FINE_SECONDS, _SECONDS_PER_VISIT * visits)
         else:
             pace = _COARSE_SECONDS
         world = self._system.world
