@@ -1,5 +1,6 @@
 """The engine alone, against single-stepping on the real CPU."""
 
+import signal
 import subprocess
 
 import pytest
@@ -117,3 +118,13 @@ def test_long_string_instructions_do_and_count_the_same_with_the_short_cut(engin
     )
     assert short.stdout == long.stdout == subprocess.check_output(path)
     assert short_slot.published()[0][: len(EXACT)] == long_slot.published()[0][: len(EXACT)]
+
+
+@pytest.mark.parametrize(
+    "alarms", [(), (Alarm(Kind.INSTRUCTIONS, 7, 7),)], ids=["quick", "careful"]
+)
+def test_what_ran_before_a_fault_is_counted(engine, program, alarms):
+    done, slot = run_alone(engine, [program("faults.S")], Request(bit_set(EXACT), alarms=alarms))
+    counts, _ = slot.published()
+    assert done.returncode == -signal.SIGSEGV
+    assert (counts[Kind.INSTRUCTIONS], counts[Kind.LOADS]) == (96, 31)

@@ -68,6 +68,17 @@ def test_a_32_bit_program_is_refused(engine, tmp_path):
     assert "it is a 32-bit program" in done.stderr and LEAVE_IT_OUT in done.stderr
 
 
+def test_a_program_too_large_to_load_is_named(engine, tmp_path):
+    path = tmp_path / "large"
+    source = "char data[1600L << 20]; int main(void) { return data[5]; }"
+    subprocess.run(["gcc", "-xc", "-", "-o", path], input=source, text=True, check=True)
+
+    done = executed("--", path, check=False)
+
+    assert done.returncode != 0
+    assert "very large text, data or bss" in done.stderr and LEAVE_IT_OUT in done.stderr
+
+
 def test_the_patterns_need_the_option():
     done = perffs("run", LEAVE_IT_OUT, "app", "--", "true", check=False)
     assert done.returncode != 0 and "--counts executed" in done.stderr

@@ -96,8 +96,8 @@ def turn_away(tracee: Tracee) -> None:
 
 
 def has_failed(tracee: Tracee) -> bool:
-    """For a thread that was diverted and is exiting: whether that is for want of the engine."""
-    return ptrace.message(tracee.tid) == CANNOT_RUN << 8
+    """For a thread that is exiting before the program has begun: unless a signal has ended it."""
+    return os.WIFEXITED(ptrace.message(tracee.tid))
 
 
 def _stack_limit(tid: int) -> int:

@@ -80,19 +80,18 @@ class Executor(Observer):
             return False
 
         runner = self.take_over(thread, program.path)
-        runner.awaits_engine = True
         if obstacle := entry.obstacle_to(tracee, program):
             self._cannot_run(runner, obstacle)
-            runner.awaits_engine = False
             entry.turn_away(tracee)
         else:
+            runner.awaits_engine = runner.is_loading = True
             entry.divert(tracee, program)
         return False
 
     def at_exit(self, tracee: Tracee) -> None:
         runner = runner_of(self._threads.get(tracee.tid))
-        if runner and runner.awaits_engine and entry.has_failed(tracee):
-            self._cannot_run(runner, "the engine could not be executed in its place")
+        if runner and runner.is_loading and entry.has_failed(tracee):
+            self._cannot_run(runner, "the engine could not load it")
 
     def before_giving_way(self, tracee: Tracee) -> None:
         if runner_of(self._threads.get(tracee.tid)):
@@ -109,7 +108,7 @@ class Executor(Observer):
 
     def undecoded(self, runner: EngineRunner, address: int) -> None:
         code = memory.read_some(runner.thread.task.tid, address, 6)
-        what = "AVX-512" if code.startswith(_EVEX) else "an extension that is newer than AVX2"
+        what = "AVX-512" if code.startswith(_EVEX) else "that instruction"
         self._session.family.warn(
             f"{runner.path} gets SIGILL at {address:#x} ({code.hex(' ')}), since Valgrind cannot "
             f"run {what}; build it for -march=x86-64-v3 or lower, or {_LEAVE_IT_OUT}"

@@ -31,6 +31,7 @@ class EngineRunner:
         self.thread = thread
         self.path = path  # of the program
         self.awaits_engine = False  # its next exec is the one that we have arranged
+        self.is_loading = False  # from the program's exec until HELLO
         self.slot: Slot | None = None
         self.starting = True
         self._task, self._kernel, self._world = thread.task, thread.kernel, thread.world
@@ -90,6 +91,7 @@ class EngineRunner:
     # For the engine
 
     def hello(self) -> Slot:
+        self.is_loading = False
         self.slot = Slot(self._processors.of(self._cpu))
         return self.slot
 

@@ -24,6 +24,7 @@ extern IRSB *do_iropt_BB(IRSB *block, void *specialise, void *needs_precise_exce
 extern void guest_amd64_spechelper(void);
 extern void guest_amd64_state_requires_precise_mem_exns(void);
 extern Bool VG_(extend_stack)(ThreadId tid, Addr address);
+extern Bool VG_(is_exiting)(ThreadId tid);
 extern void VG_(poll_signals)(ThreadId tid);
 extern void VG_(discard_translations)(Addr start, ULong length, const HChar *who);
 extern SysRes VG_(am_mmap_anon_float_valgrind)(SizeT length);

@@ -108,7 +108,7 @@ void disguise_finish_signal(void)
     }
 }
 
-void disguise_before_signal(ThreadId tid, Int number, Bool on_own_stack)
+void disguise_before_signal(ThreadId tid, Int number)
 {
     disguise_finish_signal();
     if (number == VKI_SIGTRAP)

@@ -13,5 +13,5 @@ void disguise_rename_variable(const HChar *variable, const HChar *name);
 
 /* An event's SIGTRAP arrives as a WrappedTrap. The first of these comes before Valgrind builds a
  * handler's frame, and the second mends that frame before any thread runs. */
-void disguise_before_signal(ThreadId tid, Int number, Bool on_own_stack);
+void disguise_before_signal(ThreadId tid, Int number);
 void disguise_finish_signal(void);

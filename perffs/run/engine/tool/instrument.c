@@ -3,6 +3,7 @@
 #include "branches.h"
 #include "counts.h"
 #include "decode.h"
+#include "faults.h"
 #include "ir.h"
 #include "model.h"
 #include "special.h"
@@ -48,6 +49,7 @@ typedef struct {
     IRSB *out;
     Long owed[EXACT_KINDS]; /* what has run by this point, and is not yet in the counts */
     Accesses accesses;
+    Debts debts;
 } Translation;
 
 /* Counting */
@@ -269,6 +271,7 @@ IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *
     Translation t = {.in = block, .out = deepCopyIRSBExceptStmts(block)};
     Bool misses_can_stop = modes.caches && modes.misses_can_stop;
     t.accesses = (Accesses){.out = t.out, .at_once = careful || misses_can_stop};
+    t.debts.start = careful ? 0 : instructions[0].ip;
 
     /* Valgrind's own preamble, such as its check for modified code. */
     for (Int at = 0; at < instructions[0].mark; at++)
@@ -286,6 +289,8 @@ IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *
             look_again(&t, instruction, count - i);
         }
 
+        if (instruction->kinds & (BIT(LOADS) | BIT(STORES)))
+            faults_note(&t.debts, t.out, instruction->ip, t.owed);
         if (i == 0 && instruction->form == REPEATED && !modes.caches) /* they see every round */
             repeats_before_round(t.out, instruction);
         if (i == count - 1 && block->jumpkind == Ijk_NoDecode)
@@ -294,6 +299,7 @@ IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *
             copy_instruction(&t, instruction);
     }
     settle(&t);
+    faults_keep(&t.debts);
 
     /* To the CPU, the sequence with which a program asks for Valgrind's services does nothing. */
     if (t.out->jumpkind == Ijk_ClientReq)

@@ -2,6 +2,7 @@
  *
  *   instrument.c   adds counting to the program's code; decode.c tells it what is there
  *   counts.c       the counts and limits that this code works on
+ *   faults.c       completes the counts when a block is cut short
  *   model.c        caches and a branch predictor
  *   accesses.c     feeds the caches
  *   branches.c     the latest taken branches
@@ -85,6 +86,12 @@ static void before_code(ThreadId tid, ULong blocks)
     thread_enters_code(tid, blocks);
 }
 
+static void before_signal(ThreadId tid, Int number, Bool on_own_stack)
+{
+    thread_gets_signal(tid);
+    disguise_before_signal(tid, number);
+}
+
 static void before_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count)
 {
 }
@@ -120,7 +127,7 @@ static void describe_tool(void)
     VG_(track_pre_thread_ll_exit)(thread_ends);
     VG_(track_start_client_code)(before_code);
     VG_(track_stop_client_code)(thread_leaves_code);
-    VG_(track_pre_deliver_signal)(disguise_before_signal);
+    VG_(track_pre_deliver_signal)(before_signal);
     VG_(track_new_mem_mmap)(special_after_mapping);
     VG_(atfork)(NULL, NULL, thread_forked);
 

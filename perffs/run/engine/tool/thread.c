@@ -1,5 +1,6 @@
 #include "thread.h"
 #include "counts.h"
+#include "faults.h"
 #include "instrument.h"
 #include "link.h"
 #include "record.h"
@@ -117,6 +118,8 @@ void thread_leaves_code(ThreadId tid, ULong blocks)
     Thread *thread = threads[tid];
     Bool must_sync = False;
 
+    if (VG_(is_exiting)(tid)) /* of a fault with no handler */
+        faults_settle(VG_(get_IP)(tid));
     model_catch_up();
     counts_save(thread->counts);
     if (has_reached_a_limit(thread)) {
@@ -137,6 +140,13 @@ void thread_leaves_code(ThreadId tid, ULong blocks)
         VG_(poll_signals)(tid);
     }
     running.stopped_at_a_limit = False;
+}
+
+/* In the program's code, only a fault can bring a signal. */
+void thread_gets_signal(ThreadId tid)
+{
+    if (threads[tid] && threads[tid]->slot->running)
+        faults_settle(VG_(get_IP)(tid));
 }
 
 /* The call may have opened an event that needs other translations from the next block on. By the

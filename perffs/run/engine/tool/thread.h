@@ -25,6 +25,7 @@ void thread_ends(ThreadId tid);
 void thread_forked(ThreadId tid);
 void thread_enters_code(ThreadId tid, ULong blocks);
 void thread_leaves_code(ThreadId tid, ULong blocks);
+void thread_gets_signal(ThreadId tid);
 void thread_returns_from_call(ThreadId tid);
 
 /* A call from within translated code, with the counts so far published. */
