@@ -28,12 +28,12 @@ def shell(user, script, *flags, **options):
 
 
 @needs_faulting
-def test_every_thread_and_child_sees_the_model_and_the_hosts_features(anyone, public):
+def test_every_thread_and_child_sees_the_model_and_the_hosts_features(nobody, public):
     client = public / "identity"
 
-    lines = shell(anyone, f"{client} everywhere; {client} features")
+    lines = shell(nobody, f"{client} everywhere; {client} features")
 
-    assert lines == [SKYLAKE_MODEL] * 3 + anyone.native(client, "features").stdout.splitlines()
+    assert lines == [SKYLAKE_MODEL] * 3 + nobody.native(client, "features").stdout.splitlines()
 
 
 @needs_faulting
@@ -67,10 +67,10 @@ def test_a_debugger_gets_no_fault_of_ours(me, public, debugger):
 
 
 @on_both_hosts
-def test_libpfm_has_the_generic_the_models_and_the_uncores_events(anyone, public, without):
+def test_libpfm_has_the_generic_the_models_and_the_uncores_events(nobody, public, without):
     events = "INST_RETIRED CYCLES task-clock skx_unc_imc0::UNC_M_CLOCKTICKS"
 
-    pmus, encoded = shell(anyone, f"{PYTHON} {public}/pfm.py {events}", without=without)
+    pmus, encoded = shell(nobody, f"{PYTHON} {public}/pfm.py {events}", without=without)
 
     assert {"skx", "ix86arch", "perf", "skx_unc_imc0"} <= set(pmus.split())
     assert encoded == events
@@ -135,10 +135,10 @@ def readings(user, *arguments, flags=()):
     return [tuple(map(int, line.split())) for line in done.stdout.splitlines()]
 
 
-def test_rdpmc_is_a_read_under_step(anyone):
+def test_rdpmc_is_a_read_under_step(nobody):
     flags = ("--step", "1ms", "--rate", "branches=1e9", "--set", "proc/sys/kernel/nmi_watchdog=0")
 
-    got = readings(anyone, 1, 3, flags=flags)
+    got = readings(nobody, 1, 3, flags=flags)
 
     assert got == [(1, n * 10**6, n * 10**6, n * 10**6) for n in (1, 2, 3)]
 
@@ -190,10 +190,10 @@ def test_a_function_that_is_looked_up_late_gives_the_cpu_too(me):
     assert shell(me, f"taskset -c 6 {PYTHON} -c '{script}'") == ["6"]
 
 
-def test_a_thread_is_on_the_cpu_that_it_was_moved_to(anyone, public):
+def test_a_thread_is_on_the_cpu_that_it_was_moved_to(nobody, public):
     script = f"taskset -c 5 sh -c '{public}/identity where; grep Cpus_allowed /proc/self/status'"
 
-    where, *allowed = shell(anyone, f"{script}; cat /proc/self/status | grep Cpus_allowed_list")
+    where, *allowed = shell(nobody, f"{script}; cat /proc/self/status | grep Cpus_allowed_list")
 
     assert where.split()[:3] == ["5", "5", "1"]
     assert allowed == ["Cpus_allowed:\t20", "Cpus_allowed_list:\t5", "Cpus_allowed_list:\t0-7"]
@@ -269,3 +269,31 @@ def test_a_scenarios_cgroup_can_be_looked_at_and_measured(me, without):
 
     assert files == ["cgroup.procs", "web", "7"]
     assert measured == "1000000000,simulated/web"
+
+
+def test_a_samples_cgroup_has_the_id_that_perf_finds_on_the_host(me):
+    require("perf")
+    record = "perf record -qo p --no-bpf-event --all-cgroups -e cycles:u -c 100000 sh -c"
+    script = f"{record} 'seq 300000 >/dev/null'; perf report -i p -q --sort cgroup | grep %"
+    hierarchies = [line.split(":") for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    by_controllers = {controllers: path for _, controllers, path in hierarchies}
+
+    lines = shell(me, script, "--uid", "0", "--")
+
+    assert [line.split()[1] for line in lines] == [
+        by_controllers.get("perf_event", by_controllers.get(""))
+    ]
+
+
+def test_code_that_is_mapped_from_our_own_mount_does_not_hang_the_daemon(me, fuse):
+    script = """
+        import mmap, os
+        fd = os.open(os.environ["PERFFS"] + "/symfs/vmlinux", os.O_RDONLY)
+        print(mmap.mmap(fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)[1:4].decode())
+    """
+
+    assert me.script(script, "--mount", "tree") == ["ELF"]
+
+
+def test_doctor_lists_what_shows_through(me):
+    assert "rdtsc" in me.native(*me.perffs, "doctor", "run").stdout

@@ -1,9 +1,11 @@
 """What `perffs run` costs a program."""
 
+import platform
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,6 +71,18 @@ def _calls(work: Path) -> Iterator[Figure]:
     yield Figure("any poll under perffs run", poll, "Linux", native_poll, "µs")
 
 
+def _asking(work: Path) -> Iterator[Figure]:
+    client = work / "asking"
+    _output("cc", "-O2", BENCHMARKS / "asking.c", "-o", client)
+
+    def cost(*command: object) -> float:
+        return float(_output(*command))
+
+    for what in ("open", "sched_getcpu", *(["cpuid"] if platform.machine() == "x86_64" else [])):
+        ours, native = interleaved(partial(cost, *RUN, client, what), partial(cost, client, what))
+        yield Figure(f"any {what} under perffs run", ours, "Linux", native, "µs")
+
+
 def _echo() -> Iterator[Figure]:
     client = (sys.executable, BENCHMARKS / "echo.py")
     ours, native = interleaved(
@@ -102,6 +116,7 @@ def _in_a_directory(row: Callable[..., Iterator[Figure]], *host: Host) -> Iterat
 ROWS = {
     "record": lambda: _in_a_directory(_record, ORDINARY),
     "calls": lambda: _in_a_directory(_calls),
+    "asking": lambda: _in_a_directory(_asking),
     "echo": _echo,
     "compile": lambda: _in_a_directory(_compile, ORDINARY),
     "container-record": lambda: _in_a_directory(_record, CONTAINER),
