@@ -108,6 +108,8 @@ need_perffs() {
         [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
         "$venv/bin/pip" install -q -e "$root${1:+[$1]}" >&2
         cp "$root/pyproject.toml" "$stamp"
+        # Or a script that needs no extras would install it again, under the feet of another.
+        cp "$root/pyproject.toml" "$venv/.installed-plain"
     fi
     PATH=$venv/bin:$PATH
     # An installed package has its bytecode, whatever PYTHONDONTWRITEBYTECODE says.
