@@ -13,6 +13,7 @@ from perffs.host import memory, portable, procfs, syscalls
 from perffs.host.arch import HOST
 from perffs.run.calls import paths
 from perffs.run.calls.trap import FilterOptions, Sleeps, Trap
+from perffs.run.descriptors.reopening import check_not_an_event
 from perffs.run.identity.processor import Processor
 from perffs.run.identity.procfiles import ENDINGS, ProcFiles
 from perffs.run.identity.whereabouts import cpu_of
@@ -73,15 +74,19 @@ def _look_up(session: Session, call: Call) -> Answer:
     """A filter cannot read a path, so every such call comes here. Nearly all pass at once."""
     start, given = paths.named_by(call)
     path = os.fsdecode(given)
-    if start and (session.options.own_cgroups or path.endswith(ENDINGS)):
+    may_be_an_event = session.table.by_link and path[-1:].isdigit()
+    if start and (session.options.own_cgroups or may_be_an_event or path.endswith(ENDINGS)):
         path = f"{procfs.link(start)}/{path}"
     if "/cgroup" in path and (real := session.cgroups.stand_in(posixpath.normpath(path))):
         return paths.serve_from(call, real)
-    if call.name in _OPENS and path.endswith(ENDINGS):
-        flags = call.args[_OPENS[call.name]]
-        if not flags & (_NOT_FOR_READING | os.O_DIRECTORY):
-            files = session.family.observer(ProcFiles)
-            return files.open(call, posixpath.normpath(path), bool(flags & os.O_CLOEXEC))
+    if call.name not in _OPENS:
+        return PASS
+    flags = call.args[_OPENS[call.name]]
+    if may_be_an_event and not flags & (os.O_NOFOLLOW | os.O_DIRECTORY | portable.O_PATH):
+        check_not_an_event(session.table, call.tid, posixpath.normpath(path))
+    if path.endswith(ENDINGS) and not flags & (_NOT_FOR_READING | os.O_DIRECTORY):
+        files = session.family.observer(ProcFiles)
+        return files.open(call, posixpath.normpath(path), bool(flags & os.O_CLOEXEC))
     return PASS
 
 

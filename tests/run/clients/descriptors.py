@@ -11,6 +11,7 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 
@@ -21,6 +22,7 @@ from probe import MS, PAGE, Child, Ring, attempt, case, event, rename, show
 p.CASES.clear()
 
 SYS_PIDFD_OPEN, SYS_PIDFD_GETFD = 434, 438
+F_SETPIPE_SZ = 1031
 
 
 def limit_to(most):
@@ -122,6 +124,20 @@ def duplicates_keep_their_flags_with_threads():
         inheritable=[os.get_inheritable(copy) for copy in copies],
         open=len(os.listdir("/proc/self/fd")),
         negative=attempt(fcntl.fcntl, fd, fcntl.F_DUPFD, -1),
+    )
+
+
+@case
+def an_event_cannot_be_opened_through_proc():
+    fd, pid = event(), os.getpid()
+    pipe = fcntl.fcntl(os.pipe()[0], fcntl.F_DUPFD, 600)
+    homes = ("/proc/self", "/proc/thread-self", f"/proc/{pid}", f"/proc/{pid}/task/{pid}", "/dev")
+    directory = os.open("/proc/self/fd", os.O_RDONLY)
+    return show(
+        event=[attempt(os.open, f"{home}/fd/{fd}", os.O_RDONLY) for home in homes],
+        relative=attempt(lambda: os.open(str(fd), os.O_RDONLY, dir_fd=directory)),
+        link=attempt(os.open, f"/dev/fd/{fd}", os.O_RDONLY | os.O_NOFOLLOW),
+        pipe=attempt(os.open, f"/dev/fd/{pipe}", os.O_RDONLY),
     )
 
 
@@ -341,11 +357,24 @@ def an_ignored_signal_cuts_no_write_short():
     def parts(data):
         return [data[:300_000], b"", data[300_000:700_000], data[700_000:]]
 
+    def from_a_file(ours, data):
+        with tempfile.TemporaryFile(buffering=0) as file:
+            file.write(data)
+            return os.sendfile(ours.fileno(), file.fileno(), 0, 2 * len(data))
+
+    def from_a_pipe(ours, data):
+        reader, writer = os.pipe()
+        fcntl.fcntl(writer, F_SETPIPE_SZ, len(data))
+        os.write(writer, data)
+        return os.splice(reader, ours.fileno(), 2 * len(data))
+
     sends = {
         "write": lambda ours, data: os.write(ours.fileno(), data),
         "writev": lambda ours, data: os.writev(ours.fileno(), parts(data)),
         "send": lambda ours, data: ours.send(data),
         "sendmsg": lambda ours, data: ours.sendmsg(parts(data)),
+        "sendfile": from_a_file,
+        "splice": from_a_pipe,
     }
 
     def disturb(pid):
@@ -365,8 +394,7 @@ def a_handled_signal_still_cuts_a_write_short():
     return show(whole=send_under(disturb, lambda ours, data: ours.send(data)))
 
 
-@case
-def an_ignored_signal_cuts_no_receive_short():
+def receive_under_a_signal(receive):
     ours, theirs = socket.socketpair()
     receiver = os.getpid()
     theirs.send(b"ab")
@@ -377,7 +405,19 @@ def an_ignored_signal_cuts_no_receive_short():
         time.sleep(0.02)
         theirs.send(b"cdef")
         os._exit(0)
-    return show(got=ours.recv(4, socket.MSG_WAITALL))
+    return receive(ours)
+
+
+@case
+def an_ignored_signal_cuts_no_receive_short():
+    def into_parts(ours):
+        parts = [bytearray(1), bytearray(2), bytearray(2)]
+        return ours.recvmsg_into(parts, 0, socket.MSG_WAITALL)[0], b"".join(parts)
+
+    return show(
+        recv=receive_under_a_signal(lambda ours: ours.recv(4, socket.MSG_WAITALL)),
+        recvmsg=receive_under_a_signal(into_parts),
+    )
 
 
 @case
