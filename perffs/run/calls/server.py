@@ -8,7 +8,7 @@ from functools import partial
 
 from perffs.errors import PerfError
 from perffs.host import fd_limit, memory
-from perffs.run.calls.polling import serve_repeats
+from perffs.run.calls.polling import RecentReads, serve_repeats
 from perffs.run.calls.table import handlers_for
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
@@ -25,25 +25,22 @@ class CallServer:
         # Otherwise a signal can make a caller miss its answer, and make the call a second time.
         self._answers_arrive = seccomp.can_wait_killably()
         self._log = session.log
-        self._last_read: tuple[int, int] | None = None  # the previous call's thread and descriptor
+        self._recent_reads = RecentReads()
 
     def serve_next(self, poll_bits: int) -> None:
         if poll_bits & select.POLLHUP:  # no process is left
             self._session.dispatcher.remove(self._listener.fd)
         elif call := self._listener.receive():
             self._serve(call)
-            if self._repeats_a_read(call) and (
-                other := serve_repeats(self._session, self._listener, call)
-            ):
+            if not self._recent_reads.note(call) or not self._may_serve_repeats():
+                return
+            if other := serve_repeats(self._session, self._listener, call.tid):
                 self._serve(other)
+                self._recent_reads.note(other)
 
-    def _repeats_a_read(self, call: Call) -> bool:
-        """Whether it is worth waiting for more of the same, and they can take the short cut."""
-        read = (call.tid, call.args[0]) if call.name == "read" and call.data else None
-        before, self._last_read = self._last_read, read
-        if read is None or read != before or self._log:
-            return False
-        return self._answers_arrive and self._session.dispatcher.in_a_burst
+    def _may_serve_repeats(self) -> bool:
+        """Whether it is worth waiting for more reads, and they can take the short cut."""
+        return not self._log and self._answers_arrive and self._session.dispatcher.in_a_burst
 
     def _serve(self, call: Call) -> None:
         call.tracee = self._tracees.get(call.tid)

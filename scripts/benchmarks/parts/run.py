@@ -20,6 +20,13 @@ SOURCE_FILES, FUNCTIONS = 10, 40
 FUNCTION = (
     "int f{0}(int *a) {{ int s = 0; for (int i = 0; i < *a; i++) s += a[i] % {0}; return s; }}"
 )
+# The argument of calls.c, what it measures, and the target.
+CALLS = (
+    ("read", "a counter's read", 30),
+    ("reads", "a read of one of four counters, in turn,", 30),
+    ("measure", "a counter's reset, enable, disable and read", None),
+    ("poll", "any poll", None),
+)
 
 
 class Host(NamedTuple):
@@ -36,6 +43,10 @@ CONTAINER = Host((BENCHMARKS.parent / "as-container", *RUN), " in a default cont
 def _output(*command: object, **options: object) -> str:
     words = [str(word) for word in command]
     return subprocess.run(words, check=True, capture_output=True, text=True, **options).stdout
+
+
+def _cost(*command: object) -> float:
+    return float(_output(*command))
 
 
 def _timed(*command: object) -> float:
@@ -61,25 +72,16 @@ def _record(work: Path, host: Host) -> Iterator[Figure]:
 def _calls(work: Path) -> Iterator[Figure]:
     client = work / "calls"
     _output("cc", "-O2", BENCHMARKS / "calls.c", "-o", client)
-    read, native_read, poll, native_poll = interleaved(
-        lambda: float(_output(*RUN, client, "read")),
-        lambda: float(_output(client, "read")),
-        lambda: float(_output(*RUN, client, "poll")),
-        lambda: float(_output(client, "poll")),
-    )
-    yield Figure("a counter's read under perffs run", read, "Linux", native_read, "µs", at_most=30)
-    yield Figure("any poll under perffs run", poll, "Linux", native_poll, "µs")
+    for what, name, target in CALLS:
+        ours, native = interleaved(partial(_cost, *RUN, client, what), partial(_cost, client, what))
+        yield Figure(f"{name} under perffs run", ours, "Linux", native, "µs", at_most=target)
 
 
 def _asking(work: Path) -> Iterator[Figure]:
     client = work / "asking"
     _output("cc", "-O2", BENCHMARKS / "asking.c", "-o", client)
-
-    def cost(*command: object) -> float:
-        return float(_output(*command))
-
     for what in ("open", "sched_getcpu", *(["cpuid"] if platform.machine() == "x86_64" else [])):
-        ours, native = interleaved(partial(cost, *RUN, client, what), partial(cost, client, what))
+        ours, native = interleaved(partial(_cost, *RUN, client, what), partial(_cost, client, what))
         yield Figure(f"any {what} under perffs run", ours, "Linux", native, "µs")
 
 
