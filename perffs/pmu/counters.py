@@ -36,9 +36,6 @@ class CounterPmu(Driver):
         fields = [parse_format(text) for text in spec.format.values()]
         known_bits = {bit for field in fields if field.word == "config" for bit in field.bits}
         self.config_mask = sum(1 << bit for bit in known_bits) or U64
-        for constraint in spec.constraints:
-            if constraint.fixed is not None and constraint.fixed >= spec.fixed_counters:
-                raise invalid(f"a constraint names fixed counter {constraint.fixed}, past the last")
 
     def pairs(self) -> int:
         """The general counters at which a pair can start: the even ones that have a next."""
@@ -48,31 +45,39 @@ class CounterPmu(Driver):
         """The raw config that the hardware is given."""
         return attr.config & self.config_mask
 
+    def constrained_code(self, attr: Attr) -> int:
+        """The config by which an event's constraints are found."""
+        return self.code(attr)
+
     def need(self, event: Event[Need]) -> Need:
-        return self.need_of(self.code(event.attr), event)
+        return self.need_of(self.constrained_code(event.attr), event)
+
+    def _constraints_of(self, code: int, precise_ip: int) -> dict[int, Constraint]:
+        """x86_get_event_constraints: the first that matches, after any that only narrow it.
+
+        Each is under its index in the machine file.
+        """
+        found = {}
+        for index, constraint in enumerate(self.spec.constraints):
+            if constraint.selects(code, precise_ip):
+                found[index] = constraint
+                if constraint.leader is not None or not constraint.narrows:
+                    break
+        return found
 
     def need_of(self, code: int, event: Event[Need]) -> Need:
-        """x86_get_event_constraints: the first constraint that matches gives the counters.
-
-        Those before it that match and say `narrows` each take away the counters they do not list.
-        """
-        attr = event.attr
         within = ~0  # every counter
         need = Need(self.general)
-        for constraint in self.spec.constraints:
-            if not constraint.selects(code, attr.precise_ip):
-                continue
+        for constraint in self._constraints_of(code, event.attr.precise_ip).values():
             if constraint.leader is not None:
                 self._check_metric(event, constraint.leader)
                 umask = code >> 8
                 need = Need(1 << (METRICS + umask % 16))
-                break
-            if constraint.narrows:
+            elif constraint.narrows:
                 within &= self._counters_of(constraint)
             else:
                 need = Need(self._counters_of(constraint), constraint.pair)
-                break
-        return Need(need.allowed & within, need.pair, self._settings(code, attr))
+        return Need(need.allowed & within, need.pair, self._settings(code, event.attr))
 
     def _counters_of(self, constraint: Constraint) -> int:
         allowed = self.general
@@ -96,11 +101,17 @@ class CounterPmu(Driver):
         )
 
     def require_a_counter(self, event: Event[Need]) -> None:
-        if not event.hw.allowed:
-            attr = event.attr
-            precisely = f" with precise_ip={attr.precise_ip}" if attr.precise_ip else ""
-            reason = f"{self.name} has no counter that can count config {self.code(attr):#x}"
-            raise invalid(reason + precisely, rule=self.event_rule)
+        if event.hw.allowed:
+            return
+        attr = event.attr
+        reason = f"{self.name} has no counter that can count config {self.code(attr):#x}"
+        if attr.precise_ip:
+            reason += f" with precise_ip={attr.precise_ip}"
+        if applied := self._constraints_of(self.constrained_code(attr), attr.precise_ip):
+            keys = " and ".join(f"constraints[{index}]" for index in applied)
+            reason += f"; it has {self.spec.counters} general ones, and its machine file's {keys}"
+            reason += " leave this event none" if len(applied) > 1 else " leaves this event none"
+        raise invalid(reason, rule=self.event_rule)
 
     def needs_leader(self, event: Event[Need]) -> bool:
         return event.hw.is_metric

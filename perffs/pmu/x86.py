@@ -67,11 +67,13 @@ class X86Pmu(RecordingPmu):
                 reason = f"the bits {reserved:#x} of config1 are reserved for config {code:#x}"
                 raise invalid(reason, rule="x86_pmu_extra_regs")
 
-    def need(self, event: Event[Need]) -> Need:
+    def constrained_code(self, attr: Attr) -> int:
         """A precise event may stand for another, as in intel_pebs_aliases_skl."""
-        code, precise_ip = self.code(event.attr), event.attr.precise_ip
-        aliases = [one for one in self.spec.precise_aliases if one.selects(code, precise_ip)]
-        return self.need_of(aliases[0].becomes if aliases and precise_ip else code, event)
+        code = self.code(attr)
+        for alias in self.spec.precise_aliases:
+            if attr.precise_ip and alias.selects(code, attr.precise_ip):
+                return alias.becomes
+        return code
 
     # rdpmc
 

@@ -200,7 +200,7 @@ def test_a_missing_parameter_is_named(encode):
         ('driver = "counting"\nfiles = { "../a" = "" }', "cannot be a path"),
         ('driver = "counting"\nhex_files.a = "0g"', "hex digits"),
         ('driver = "cpu"\nconstraints = [{ codes = ["9-1"] }]', "end of a range"),
-        ('driver = "cpu"\nconstraints = [{ codes = [1], fixed = 0 }]', "fixed counter 0"),
+        ('driver = "cpu"\nconstraints = [{ codes = [1], fixed = 0 }]', r"\[0\].fixed: .*counter 0"),
         ('driver = "cpu"\ngeneric.cycle = 1', "did you mean 'cycles'"),
         ('driver = "nest"\nrules = "imc"\nupdate_on_stop = false', "2015"),
         ('driver = "cpum_sf"\nmin_rate = 5\nmax_rate = 4', "above max_rate"),

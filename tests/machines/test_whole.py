@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from perffs.config import machine as machines
 from perffs.errors import StartError
 from tests.machines.support import OPENS, group_outcome, outcome, sysfs
 from tests.support.commands import missing, perffs
+from tests.support.machine import fails_with
 
 BUS = "sys/bus/event_source/devices"
 COUNTING = 'driver = "counting"'
@@ -59,11 +61,34 @@ def test_a_mistake_names_the_file_the_key_and_the_nearest_name(boot, machine_fil
         boot(machine=path)
 
 
-def test_a_code_that_its_mask_hides_gets_a_warning(changed):
-    box = changed("generic", cpu="constraints = [{ mask = 0xff, codes = [0x1c0], general = [1] }]")
+@pytest.mark.parametrize(
+    ("entries", "doubt"),
+    [
+        ("{ mask = 0xff, codes = [0x1c0] }", "[0]: the code 0x1c0 has bits outside the mask 0xff"),
+        ("{ codes = [], general = [1] }", "[0]: codes is empty"),
+        ("{ codes = [1], leader = 2, general = [1] }", "[0]: an event with a leader takes no"),
+        ("{ codes = [1], narrows = true, pair = true }", "[0]: an entry that narrows cannot"),
+        ("{ general = [0] }, { precise_ip = 1 }", "[1]: constraints[0] comes first"),
+        ('{ mask = 0xff, codes = ["1-9"] }, { codes = [0x102] }', "[1]: constraints[0] comes"),
+    ],
+)
+def test_a_constraint_without_effect_gets_a_warning(changed, entries, doubt):
+    box = changed("generic", cpu=f"constraints = [{entries}]")
 
     (warning,) = box.system.warnings
-    assert "cpu: constraints[0]: the code 0x1c0 has bits outside the mask 0xff" in warning
+    assert f"cpu: constraints{doubt}" in warning
+
+
+@pytest.mark.parametrize("name", machines.builtin_names())
+def test_every_rule_of_a_built_in_machine_has_an_effect(name):
+    assert machines.load(machines.find(name)).warnings() == []
+
+
+def test_an_event_that_is_left_no_counter_is_told_by_which_constraint(changed):
+    box = changed("generic", cpu="constraints = [{ codes = [1] }, { codes = [2], general = [4] }]")
+
+    with fails_with(EINVAL, "it has 4 general ones, and its machine file's constraints[1] leaves"):
+        box.open("r2 cpu=0")
 
 
 def test_the_frozen_sample_of_model_rules_keeps_its_meaning(boot):
