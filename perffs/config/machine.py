@@ -1,5 +1,6 @@
 """Machine files: what hardware there is."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -54,7 +55,7 @@ class Features(dict[str, bool]):
         return features
 
 
-class Machine(Table):
+class Machine(Table, dict=True):
     format: int = schema.FORMAT
     name: str = ""
     description: str = ""
@@ -77,6 +78,11 @@ class Machine(Table):
     def architecture(self) -> architectures.Arch:
         """The rules that go with `arch`."""
         return architectures.BY_NAME.get(self.arch, architectures.X86_64)
+
+    @cached_property
+    def own_pmu_rates(self) -> dict[str, list[str]]:
+        """By PMU, the keys of `rates` that the file itself states. `load` fills it."""
+        return {}
 
     @property
     def is_s390(self) -> bool:
@@ -150,11 +156,16 @@ def _gives_way(inherited: dict[str, Any], added: list[dict[str, Any]]) -> bool:
     return bool(inherited.get("optional")) and inherited["name"] in names
 
 
-def _read(path: Path, depth: int = 0) -> dict[str, Any]:
+def _read(path: Path) -> dict[str, Any]:
     data = schema.parse_toml(schema.read_text(path), str(path))
     if not data:
         raise StartError(f"{path}: the file is empty; `perffs machines generic` prints an example")
     data.setdefault("name", path.stem)
+    return data
+
+
+def _with_ancestors(data: dict[str, Any], path: Path, depth: int = 0) -> dict[str, Any]:
+    """The data of this file, merged into that of the machines which it extends."""
     if (parent := data.pop("extends", None)) is None:
         return data
     if not isinstance(parent, str):
@@ -167,7 +178,7 @@ def _read(path: Path, depth: int = 0) -> dict[str, Any]:
         parent_path = find(parent, path.parent)
     except StartError as error:
         raise BadSetting(str(path), "extends", str(error)) from None
-    base = _read(parent_path, depth + 1)
+    base = _with_ancestors(_read(parent_path), parent_path, depth + 1)
     base = _with_types(base, _convert(base, str(parent_path)))
     _check_changed_pmus_exist(base, data, str(path))
     return _extended(base, data)
@@ -266,10 +277,13 @@ def _instances(pmu: AnyPmuSpec) -> list[AnyPmuSpec]:
 
 
 def load(path: Path) -> Machine:
-    machine = _convert(_read(path), str(path))
+    own = _read(path)
+    machine = _convert(_with_ancestors(own, path), str(path))
     tables = [_instances(pmu) for pmu in machine.pmu]
     # Further instances go last, so that an index in a message still counts the file's tables.
     machine.pmu = [first for first, *_ in tables] + [one for _, *rest in tables for one in rest]
+    for table, pmu in zip(own.get("pmu", []), machine.pmu, strict=False):
+        machine.own_pmu_rates[pmu.name] = list(table.get("rates", {}))
     return machine
 
 

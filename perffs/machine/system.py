@@ -120,17 +120,10 @@ class System:
 
     def _set_rates(self) -> None:
         setup, rates = self.setup, self.world.rates
-        absent = {spec.name for spec in setup.machine.pmu} - self.drivers.keys()
         rates.update(default_rates())
-        for source, table in (
-            (setup.machine_source, setup.machine.rates),
-            (setup.scenario.source, setup.scenario.rates),
-        ):
-            with located(source, "rates"):
-                wanted = {
-                    key: rate for key, rate in table.items() if key.split("/")[0] not in absent
-                }
-                rates.update(keyed_rates(wanted, self.tree.source_of))
+        self._add_rates(setup.machine_source, setup.machine.rates)
+        self._warn_of_hidden_pmu_rates()
+        self._add_rates(setup.scenario.source, setup.scenario.rates)
         given: dict[str, str] = {}  # the option that set each source's rate
         for text in setup.options.rate:
             with located(BAD_OPTION, f"--rate {text}"):
@@ -143,6 +136,23 @@ class System:
                 self.warnings.append(warning)
                 self.world.log(warning)
             rates[source], given[source] = value, text
+
+    def _add_rates(self, source: str, table: dict[str, int]) -> None:
+        """Those of a PMU that failed to register are passed over."""
+        absent = {spec.name for spec in self.setup.machine.pmu} - self.drivers.keys()
+        wanted = {key: rate for key, rate in table.items() if key.split("/")[0] not in absent}
+        with located(source, "rates"):
+            self.world.rates.update(keyed_rates(wanted, self.tree.source_of))
+
+    def _warn_of_hidden_pmu_rates(self) -> None:
+        for name, keys in self.setup.machine.own_pmu_rates.items():
+            driver = self.drivers.get(name)
+            for key in keys:
+                if driver and driver.rate_is_overridden(key):
+                    self.warnings.append(
+                        f"{self.setup.machine_source}: {name}: rates: {key} has no effect,"
+                        " since the whole machine has a rate for that event; set it in [rates]"
+                    )
 
     def _take_step(self, step: Step) -> None:
         files = self.files

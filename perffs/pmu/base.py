@@ -89,6 +89,10 @@ class Driver(Pmu):
     def load_rates(self) -> None:
         self._own_rates = keyed_rates(self.spec.rates, lambda key: self.source(self.encode(key)))
 
+    def rate_is_overridden(self, key: str) -> bool:
+        """Whether the machine gives this event of the table's `rates` another rate."""
+        return self.lookup_rate(self.source(self.encode(key))) != self.spec.rates[key]
+
     def rate_keys(self, source: str) -> Sequence[str]:
         """The sources whose rate an event may take, the best first."""
         return (source,)

@@ -70,6 +70,9 @@ class NestPmu(WordPmu):
             limits.check(len(units) + 1, _MAX_UNITS_2015, "nest PMUs", errno.EINVAL)
         self.memory = units[0].memory if units else self.memory
         self.memory.add_unit(self.name, self.strings(), self.spec.default_rate)
+        self.load_rates()  # again, since only now do its words have their names
+        for key, rate in self.spec.rates.items():
+            self.memory.set_default_rate(self.encode(key).config & U32, rate)
         self.world.log(f"{self.name} performance monitor hardware support registered")
 
     def source(self, attr: Attr) -> str:

@@ -51,6 +51,9 @@ class NestMemory:
             self._sources.setdefault(offset, f"{name}/{alias}/")
             self._default_rates.setdefault(offset, default_rate)
 
+    def set_default_rate(self, offset: int, rate: int) -> None:
+        self._default_rates[offset] = rate
+
     def source(self, offset: int) -> str:
         return self._sources.get(offset) or f"{self._first_unit}/config={offset:#x}/"
 
@@ -79,7 +82,7 @@ class NestMemory:
         keys = [key for key in self.world.rates if key.startswith(prefix)]
         stated = [int(key.removeprefix(prefix).removesuffix("/"), 16) for key in keys]
         memory = bytearray(self.size)
-        for offset in {*self._sources, *stated, *(offset for _, offset in self._added)}:
+        for offset in {*self._default_rates, *stated, *(offset for _, offset in self._added)}:
             if offset % 8 == 0 and offset + 8 <= self.size:
                 memory[offset : offset + 8] = self.word(chip, offset, self.world.now).to_bytes(8)
         return bytes(memory)

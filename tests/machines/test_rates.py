@@ -48,6 +48,35 @@ def test_a_rate_in_a_pmus_table_comes_after_any_other(changed):
     assert in_a_second(box, "r71", "r72", "r73") == [1, 20, 3]
 
 
+@pytest.mark.parametrize(
+    ("machine", "pmu", "key"),
+    [
+        ("generic", "cpu", "r3c"),
+        ("intel-hybrid", "cpu_atom", "instructions"),
+        ("intel-skylake", "power", "energy-pkg"),
+        ("intel-skylake", "uncore_imc", "cas_count_read"),
+    ],
+)
+def test_a_rate_in_a_pmus_table_that_the_machines_hides_gets_a_warning(changed, machine, pmu, key):
+    box = changed(machine, {"cpus": 2}, **{pmu: f"rates = {{ {key} = 5 }}"})
+
+    (warning,) = box.system.warnings
+    assert f"rates: {key} has no effect" in warning
+
+
+def test_an_inherited_rate_is_overridden_without_a_warning(boot, machine_file):
+    box = boot(machine=machine_file('extends = "intel-skylake"\nrates = { r01c4 = 7 }'), cpus=2)
+
+    assert (in_a_second(box, "r01c4"), box.system.warnings) == ([7], [])
+
+
+def test_a_nest_pmus_table_gives_its_words_their_rates(changed):
+    box = changed("power8", {"cpus": 4}, Nest_Xlink_BW="rates = { Xlink0 = 5, 0x800 = 6 }")
+    events = ("Nest_Xlink_BW/Xlink0/", "Nest_Xlink_BW/config=0x800/", "Nest_Xlink_BW/Xlink1/")
+
+    assert (in_a_second(box, *events), box.system.warnings) == ([5, 6, 10**6], [])
+
+
 def test_two_rates_for_one_event_in_a_pmus_table_are_refused(changed):
     with pytest.raises(StartError, match=r"pmu\[0\].*0x71 and event=0x71 are one event"):
         changed("generic", cpu='rates = { 0x71 = 1, "event=0x71" = 2 }')
