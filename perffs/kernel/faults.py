@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -65,6 +65,9 @@ class Fault(msgspec.Struct):
             return False
         return all(attr is not None and condition.holds(attr) for condition in self.conditions)
 
+    def refusal(self) -> PerfError:
+        return PerfError(self.code, f"a rule in faults makes this {self.call} fail")
+
 
 class Faults:
     """The rules in force. Change them with `Kernel.set_faults`."""
@@ -95,8 +98,18 @@ class Faults:
         attr: Attr | None = None,
         request: str | None = None,
     ) -> Fault | None:
+        return self._first_due(self.rules, call, pmu, attr, request)
+
+    def _first_due(
+        self,
+        rules: Iterable[Fault],
+        call: str,
+        pmu: str | None,
+        attr: Attr | None,
+        request: str | None,
+    ) -> Fault | None:
         """Count the call against each rule that matches, up to the first that is due."""
-        for rule in self.rules:
+        for rule in rules:
             if not rule.matches(call, pmu, attr, request):
                 continue
             self.matches += 1
@@ -116,7 +129,13 @@ class Faults:
         request: str | None = None,
     ) -> None:
         if self.rules and (rule := self.fires(call, pmu, attr, request)):
-            raise PerfError(rule.code, f"a rule in faults makes this {call} fail")
+            raise rule.refusal()
+
+    def check_refused_open(self, pmu: str | None, attr: Attr) -> None:
+        """A rule with conditions states a quirk, so its errno replaces the driver's own."""
+        quirks = (rule for rule in self.rules if rule.conditions)
+        if rule := self._first_due(quirks, "open", pmu, attr, None):
+            raise rule.refusal()
 
     def check_event(self, call: str, event: Event) -> None:
         if self.rules:

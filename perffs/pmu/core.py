@@ -125,10 +125,19 @@ class CorePmu(CounterPmu):
         """The architecture's own refusals."""
         raise NotImplementedError
 
+    def _check_extended_type(self, attr: Attr) -> None:
+        """Before a config could name a PMU, one that does was a generic event past the last."""
+        names_a_pmu = attr.type == c.TYPE_HARDWARE and attr.config > c.HW_EVENT_MASK
+        if names_a_pmu and not self.release.has("open.extended_type"):
+            code = self.no_such_generic(attr.type, attr.config).code
+            reason = f"in Linux {self.release.name}, the upper half of a config names no PMU"
+            raise PerfError(code, reason, rule=self.generic_rule)
+
     def event_init(self, event: Event[Need]) -> None:
         attr = event.attr
         if event.cpu != -1 and not self.covers(event.cpu):
             raise not_mine(f"{self.name} covers CPUs {self.cpu_list()}, not CPU {event.cpu}")
+        self._check_extended_type(attr)
         self.check_attr(event)
         event.source = self.source(attr)
         event.hw = self.need(event)

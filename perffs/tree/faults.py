@@ -17,8 +17,9 @@ from perffs.tree.nodes import ListFile
 _ERRNOS: dict[str, int] = {name: getattr(errno, name) for name in dir(errno) if name[0] == "E"}
 _KEYS = ("call", "errno", "pmu", "skip", "times", "if")
 _FIELDS = [name for name in (*WORDS, *BIT_FIELDS, *UNION_NAMES) if not name.startswith("reserved")]
+_BIT_NAMES = {field: bits for field, bits in MASKS.items() if field != "flags"}
 _REQUESTS = list(dict.fromkeys(c.IOCTL_NAMES.values()))
-_CONDITION = re.compile(rf"(\w+)(?:({'|'.join(COMPARISONS)}|=)(.+))?")
+_CONDITION = re.compile(rf"(\w+)(?:\s*({'|'.join(COMPARISONS)}|=)\s*(.+))?")
 
 
 class _Line(NamedTuple):
@@ -37,7 +38,12 @@ class _Line(NamedTuple):
 
 def _condition_text(condition: Condition) -> str:
     field, comparison, value = condition
-    return field if (comparison, value) == ("!=", 0) else f"{field}{comparison}{value}"
+    if (comparison, value) == ("!=", 0):
+        return field
+    names = {name: bit for name, bit in _BIT_NAMES.get(field, {}).items() if bit & value}
+    if names and sum(names.values()) == value:
+        return f"{field}{comparison}{'|'.join(names)}"
+    return f"{field}{comparison}{value}"
 
 
 def _parse_condition(text: str) -> Condition:
@@ -51,8 +57,13 @@ def _parse_condition(text: str) -> Condition:
     field = UNION_NAMES.get(name, name)
     if comparison is None:
         return Condition(field, "!=", 0)
-    is_mask = field in MASKS and field != "flags"
-    number = parse_bits(value, name, MASKS[field]) if is_mask else parse_int(value, name)
+    if field in _BIT_NAMES:
+        number = parse_bits(value, name, _BIT_NAMES[field])
+    elif field in BIT_FIELDS:
+        _, width = BIT_FIELDS[field]
+        number = parse_int(value, name, high=2**width - 1)
+    else:
+        number = parse_int(value, name)
     return Condition(field, "==" if comparison == "=" else comparison, number)
 
 

@@ -1,6 +1,6 @@
 """Faults that hold only for some events or requests, and interrupts that never come."""
 
-from errno import EBUSY, EINVAL, EIO, EPERM
+from errno import EBUSY, EINVAL, EIO, ENOENT, EPERM
 
 import pytest
 
@@ -17,6 +17,7 @@ SAMPLING = "pid=100 sample_period=1000000"
         ("exclude_kernel==0", "cycles", "cycles:u"),
         ("sample_period<128", "cycles sample_period=127", "cycles sample_period=128"),
         ("sample_period>0,sample_period<=9", "cycles sample_period=9", "cycles"),
+        ("freq,sample_freq>1000", "cpu-clock sample_freq=4000", "cpu-clock sample_freq=100"),
         ("config=0x1", "instructions", "cycles"),
         ("precise_ip>=2", "cycles:pp sample_period=9", "cycles:p sample_period=9"),
         ("sample_type&callchain", "cycles sample_type=tid,callchain", "cycles sample_type=tid"),
@@ -27,6 +28,27 @@ def test_an_open_fails_only_if_the_condition_holds(box, condition, hit, spared):
 
     assert outcome(box, f"{hit} pid=100") == EPERM
     assert outcome(box, f"{spared} pid=100") == OPENS
+
+
+@pytest.mark.parametrize(
+    ("machine", "rule", "request_", "code"),
+    [
+        ("arm-neoverse", "if=exclude_idle", "cycles exclude_idle pid=100", EPERM),
+        ("vm-no-pmu", "if=type==0", "cycles pid=100", EPERM),
+        ("vm-no-pmu", "times=1", "cycles pid=100", ENOENT),
+        ("intel-hybrid", "pmu=cpu_atom if=precise_ip", "cycles:p cpu=1", EPERM),
+        ("intel-hybrid", "pmu=cpu_core if=precise_ip", "cycles:p cpu=1", EINVAL),
+    ],
+)
+def test_only_a_rule_with_conditions_replaces_the_drivers_errno(
+    boot, machine, rule, request_, code
+):
+    box = boot(machine=machine, cpus=2)
+    box.spawn(100)
+
+    box.write("faults", f"call=open errno=EPERM {rule}")
+
+    assert outcome(box, request_) == code
 
 
 def test_only_calls_that_meet_the_condition_use_a_rule_up(box):
@@ -52,6 +74,7 @@ def test_a_condition_names_an_ioctl_and_sees_the_new_period(box):
 
 def test_the_rules_read_back_as_they_can_be_written(box):
     box.write("faults", "call=ioctl if=period,sample_freq<0x80,freq\ncall=overflow pmu=cpu")
+    box.write("faults", 'call=mmap if="sample_type & 0x21"', append=True)
     listed = box.text("faults")
 
     box.write("faults", listed)
@@ -60,6 +83,7 @@ def test_the_rules_read_back_as_they_can_be_written(box):
     assert listed.splitlines() == [
         "call=ioctl errno=EINVAL if=period,sample_period<128,freq",
         "call=overflow pmu=cpu",
+        "call=mmap errno=ENOMEM if=sample_type&ip|callchain",
     ]
 
 
@@ -97,6 +121,7 @@ def test_an_overflow_fault_reaches_later_events_and_their_copies(box):
         ("call=ioctl if=perod", "did you mean 'period'"),
         ("call=open if=sample_period<", "is not a condition"),
         ("call=open if=sample_period<lots", "sample_period"),
+        ("call=open if=pinned==2", "pinned must be from 0 to 1"),
         ("call=open if=period", "needs call=ioctl"),
         ("call=ioctl if=enable,disable", "a rule for each"),
         ("call=register if=pinned", "concerns no event"),

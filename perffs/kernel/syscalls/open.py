@@ -182,14 +182,29 @@ def _event_alloc(
         _check_inherited_reads(core.release, attr)
     if leader:
         core.time.catch_up_event(leader)  # a driver looks at the states of the group's members
-    event = init_event(core, attr, target, leader)
-    core.faults.check_event("open", event)
+    event = _init_event_under_faults(core, attr, target, leader)
     if not event.pmu.task_context and (target.task or is_cgroup):
         reason = f"{event.pmu.name} counts for the machine, not for a task or a cgroup"
         raise _invalid(reason, rule)
     if attr.aux_output:
         reason = f"{event.pmu.name} cannot put its samples in an AUX area; that is not simulated"
         raise PerfError(errno.EOPNOTSUPP, reason, rule=rule)
+    return event
+
+
+def _init_event_under_faults(core: Core, attr: Attr, target: Target, leader: Event | None) -> Event:
+    """A rule's conditions see the attr as it was asked for, since a driver may rewrite it."""
+    if not core.faults.rules:
+        return init_event(core, attr, target, leader)
+    asked = attr.copy()
+    try:
+        event = init_event(core, attr, target, leader)
+    except PerfError:
+        offered = _pmus_in_release(core, attr)
+        names = (pmu.name for pmu in offered if target.cpu == -1 or pmu.covers(target.cpu))
+        core.faults.check_refused_open(next(names, None), asked)
+        raise
+    core.faults.check("open", event.pmu.name, asked)
     return event
 
 
@@ -245,26 +260,24 @@ def pmus_for(pmus: Iterable[Pmu], attr: Attr) -> list[Pmu]:
     return of_its_type
 
 
-def _apply_old_extended_type_rules(release: Release, attr: Attr) -> None:
-    """Where a release does not look for the PMU that a config names, the name is dropped."""
-    if not release.has("open.extended_type"):
-        if attr.type == c.TYPE_HARDWARE:
-            reason = f"in Linux {release.name}, the upper half of a generic config names no PMU"
-            raise _invalid(reason, "x86_setup_perfctr")
-        attr.config &= c.HW_EVENT_MASK  # set_ext_hw_attr looks only at the three lowest bytes
-    elif _extended_type(attr) == c.TYPE_SOFTWARE and not release.has("open.software_in_idr"):
+def _pmus_in_release(core: Core, attr: Attr) -> list[Pmu]:
+    """An older release may not look for the PMU that a generic config names."""
+    pmus, release = core.pmus.values(), core.release
+    if _extended_type(attr) and not release.has("open.extended_type"):
+        # The upper half is then part of the event's number, which is for the driver to judge.
+        return pmus_for(pmus, attr.copy(config=attr.config & c.HW_EVENT_MASK))
+    if _extended_type(attr) == c.TYPE_SOFTWARE and not release.has("open.software_in_idr"):
         attr.config &= c.HW_EVENT_MASK  # to perf_init_event, it was a type that no PMU has
+    return pmus_for(pmus, attr)
 
 
 def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = None) -> Event:
     """perf_init_event: the first PMU that does not answer ENOENT has the last word."""
     if attr.type in _OF_THE_HOST and not pmus_for(core.pmus.values(), attr):
         raise needs_host(errno.ENOENT, _OF_THE_HOST[attr.type])
-    if _extended_type(attr):
-        _apply_old_extended_type_rules(core.release, attr)
     layout = layout_of(attr, core.byte_order)
     refusals, offered_as = [], attr.type
-    for pmu in pmus_for(core.pmus.values(), attr):
+    for pmu in _pmus_in_release(core, attr):
         event: Event = Event(attr, pmu, layout, target.cpu, target.task, leader)
         try:
             pmu.event_init(event)
