@@ -28,7 +28,7 @@ def crowded_machine() -> Overview:
 
 def as_svg(overview: Overview) -> str:
     console = Console(record=True, width=WIDTH, file=io.StringIO())
-    for line in screen(overview, None, WIDTH, HEIGHT):
+    for line in screen(overview, None, WIDTH, HEIGHT).lines:
         console.print(line)
     svg = console.export_svg(title="perffs top", unique_id="top")
     # rich names a font on the network; the reader's own monospace will do.
