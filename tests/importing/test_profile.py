@@ -79,6 +79,19 @@ def test_samples_without_times_or_callchains_are_enough(recorded, boot, tmp_path
     assert box.text(f"tasks/{tid}/stacks").startswith("big ")
 
 
+def test_a_recording_made_through_a_pipe_has_its_machine_and_must_be_whole(recorded, tmp_path):
+    path = tmp_path / "piped.data"
+    record = 'perf record -q --no-bpf-event -e cpu-clock:u -o - "$0" 30 > "$1"'
+    run("sh", "-c", record, recorded.with_name("other"), path)
+
+    piped, usual = (tomli.loads(profile.scenario_of(PerfData(one))) for one in (path, recorded))
+    assert (piped["machine"], piped["cpus"]) == (usual["machine"], usual["cpus"])
+
+    path.write_bytes(path.read_bytes()[:-3])
+    with pytest.raises(StartError, match="the file is cut short"):
+        PerfData(path)
+
+
 def test_symfs_names_the_functions_of_a_program_that_is_not_installed(mount, tmp_path):
     tree = mount()
     event = tree.open(f"cycles pid=4242 {SAMPLING}")
@@ -117,7 +130,7 @@ def test_lines_with_awkward_names_are_understood():
         (lambda data: data[: len(data) // 2], "the file is cut short: it has"),
         (lambda data: data[:-2000], "the file is cut short"),
         (lambda data: data[:48] + bytes(8) + data[56:], "`perf record` did not finish it"),
-        (lambda data: data[:16] + bytes(8) + data[24:], "perf script cannot read it"),
+        (lambda data: data[:16] + bytes(8) + data[24:], "perf report cannot read it"),
     ],
 )
 def test_a_damaged_file_is_refused_with_the_cause(recorded, tmp_path, damage, message):

@@ -18,6 +18,8 @@ from perffs.errors import StartError
 _HEADER_CODES = "8sQ24xQQ16x32s"
 _ORDER_OF_MAGIC = {b"PERFILE2": "<", b"2ELIFREP": ">"}
 _PIPE_HEADER_BYTES = 16
+# HEADER_TRACING_DATA and AUXTRACE are followed by data, and their first field is its size.
+_TRAILER_SIZE_CODES = {66: "I", 71: "Q"}
 
 _LINE = re.compile(
     r"\s*(?P<comm>.*?)\s+(?P<pid>-?\d+)/(?P<tid>-?\d+)\s+(?:(?P<time>\d+\.\d{9}):\s+)?"
@@ -82,8 +84,8 @@ class PerfData:
             raise StartError("import needs perf to read the file; on Debian, install linux-perf")
 
     def header(self) -> dict[str, str]:
-        """The `key : value` lines that describe the machine."""
-        with self._perf("script", "--header-only") as lines:
+        """The `key : value` lines that describe the machine. `perf script` misses a pipe's."""
+        with self._perf("report", "--header-only") as lines:
             pairs = [line.removeprefix("#").partition(":") for line in lines]
         return {key.strip(): value.strip() for key, _, value in pairs}
 
@@ -142,24 +144,45 @@ def _fault(file: BinaryIO) -> str | None:
     if not head:
         return "the file is empty"
     if (order := _ORDER_OF_MAGIC.get(head[:8])) is None:
-        return "this is not a perf.data file, as `perf record` writes it"
+        return (
+            "this is not a perf.data file, as `perf record` writes it; if it is packed, unpack it"
+        )
     if len(head) < struct.calcsize(_HEADER_CODES):
         return "the file is cut short, inside its header"
     _, header_size, data_offset, data_size, features = struct.unpack(order + _HEADER_CODES, head)
     if header_size == _PIPE_HEADER_BYTES:
-        return None  # it was written to a pipe, and so has no sizes
-    if not data_size:
+        needed = _end_of_records(file, order, size)
+    elif data_size:
+        needed = _end_of_features(file, order, size, data_offset + data_size, features)
+    else:
         return "the file is cut short, since `perf record` did not finish it"
-    # After the data stands an (offset, size) for each feature, such as the host's name.
-    table_size = 16 * int.from_bytes(features).bit_count()
-    needed = data_offset + data_size + table_size
-    if needed <= size:
-        file.seek(data_offset + data_size)
-        sections = struct.iter_unpack(order + "QQ", file.read(table_size))
-        needed = max(map(sum, sections), default=needed)
     if size < needed:
         return f"the file is cut short: it has {size} bytes, and needs at least {needed}"
     return None
+
+
+def _end_of_features(file: BinaryIO, order: str, size: int, data_end: int, features: bytes) -> int:
+    """After the data stands an (offset, size) for each feature, such as the host's name."""
+    table_size = 16 * int.from_bytes(features).bit_count()
+    if data_end + table_size > size:
+        return data_end + table_size
+    file.seek(data_end)
+    sections = struct.iter_unpack(order + "QQ", file.read(table_size))
+    return max((offset + length for offset, length in sections), default=data_end)
+
+
+def _end_of_records(file: BinaryIO, order: str, size: int) -> int:
+    """What was written to a pipe states no size, but it must end where a record does."""
+    header = struct.Struct(order + "I2xH")  # a perf_event_header's type and size
+    end = _PIPE_HEADER_BYTES
+    while end < size:
+        file.seek(end)
+        start = file.read(2 * header.size).ljust(2 * header.size, b"\0")
+        kind, length = header.unpack_from(start)
+        end += max(length, header.size)
+        if code := _TRAILER_SIZE_CODES.get(kind):
+            end += struct.unpack_from(order + code, start, header.size)[0]
+    return end
 
 
 def _parse(lines: Iterable[str]) -> Iterator[Record]:
