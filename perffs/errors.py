@@ -1,12 +1,20 @@
 """The two ways in which perffs says no."""
 
 import errno
+import signal
 from collections.abc import Iterable
 
 
 def errno_name(code: int) -> str:
     # Python calls this number ENOTSUP; the kernel's name is the one people search for.
     return "EOPNOTSUPP" if code == errno.EOPNOTSUPP else errno.errorcode.get(code, str(code))
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:  # most real-time signals have no name
+        return f"signal {number}"
 
 
 class PerfError(OSError):

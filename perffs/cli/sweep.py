@@ -11,7 +11,7 @@ import click
 
 from perffs.cli.output import json_option, print_json, print_table, styled, table_width
 from perffs.errors import PerfError, did_you_mean, quoted
-from perffs.report.model import Finding
+from perffs.report.model import CRASHED, Finding
 from perffs.sweep.conditions import BASELINE, CONDITIONS, Condition
 from perffs.sweep.trial import Row, Sweep
 from perffs.text import NS_PER_S, parse_duration, printable
@@ -81,26 +81,34 @@ def _print_rows(rows: Sequence[Row]) -> None:
         for cells in table:
             del cells["command"]
     print_table(table)
-    # A note that the baseline has too says nothing about another condition.
-    usual = {one.kind for row in rows if row.condition == BASELINE for one in row.findings}
     for row in rows:
-        news = [
-            one
-            for one in row.findings
-            if one.level == "error" or one.kind not in usual or row.condition == BASELINE
-        ]
+        news = _news(row, rows)
         if news or row.status:
             click.echo()
             _print_details(row, news)
             if not commands_fit:
                 click.echo(f"  $ {printable(row.command)}")
-    failed = [row.condition for row in rows if row.failed]
-    if failed:
-        click.echo(f"\nFaults under: {', '.join(failed)}.")
-    elif any(row.events for row in rows):
-        click.echo("\nNo faults found.")
-    else:
-        click.echo("\nNo faults found, but the command opened no event in any run.")
+    click.echo(f"\n{_verdict(rows)}")
+
+
+def _news(row: Row, rows: Sequence[Row]) -> list[Finding]:
+    """A note that the baseline has too says nothing about another condition."""
+    if row.condition == BASELINE:
+        return list(row.findings)
+    usual = {one.kind for other in rows if other.condition == BASELINE for one in other.findings}
+    if row.status:
+        usual.discard(CRASHED)  # it may be why the row failed
+    return [one for one in row.findings if one.level == "error" or one.kind not in usual]
+
+
+def _verdict(rows: Sequence[Row]) -> str:
+    if failed := [row.condition for row in rows if row.failed]:
+        return f"Faults under: {', '.join(failed)}."
+    if not any(row.events for row in rows):
+        return "No faults found, but the command opened no event in any run."
+    if noted := [row.condition for row in rows if _news(row, rows)]:
+        return f"No faults found, but check what the command printed under: {', '.join(noted)}."
+    return "No faults found."
 
 
 def _print_details(row: Row, findings: Sequence[Finding]) -> None:
@@ -160,7 +168,7 @@ def command(
 ) -> None:
     """Run a command on each hostile machine, and say where it goes wrong.
 
-    Exits with 1 if a run died of a signal, hung, or has a finding that is an error.
+    Exits with 1 if a run crashed, hung, or has a finding that is an error.
 
     \b
     Examples:

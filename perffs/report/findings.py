@@ -5,36 +5,57 @@ counting event that had missed some of its time, and had not asked for the time 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from perffs.errors import signal_name
 from perffs.kernel import Past, ShortRead
-from perffs.report.model import Finding, Level
+from perffs.report.model import CRASHED, Finding, Level
 from perffs.report.text import percent
 from perffs.text import format_cpu_list
 
 _ASK_FOR_TIMES = "ask for PERF_FORMAT_TOTAL_TIME_ENABLED and _RUNNING"
 
 
+class _Coverage:
+    """A tool may rightly open one event for each CPU or core type, and add them up."""
+
+    def __init__(self, events: Sequence[Past]) -> None:
+        # For each task and kind, one event of each placement: a tool may open thousands alike.
+        self._peers: dict[tuple[int, str], dict[tuple[str, int], Past]] = defaultdict(dict)
+        for event in events:
+            if event.now.time_enabled:  # or it was opened only to see whether it can be
+                self._peers[event.tid, _kind(event)][event.pmu.name, event.cpu] = event
+
+    def gaps(self, event: Past, cpus: Iterable[int]) -> list[int]:
+        """Those CPUs on which no event of this kind could count its task."""
+        peers = self._peers[event.tid, _kind(event)].values()
+        return [cpu for cpu in cpus if not any(peer.can_count_on(cpu) for peer in peers)]
+
+
+def _kind(event: Past) -> str:
+    """Raw codes differ between core types, so all raw events of the cores pass for one kind."""
+    if event.generic_name:
+        return event.generic_name
+    return "raw" if event.pmu.core else event.perf_name
+
+
 def findings(events: Sequence[Past]) -> tuple[Finding, ...]:
     """Errors first. Events of one name with the same finding, as on each CPU, share it."""
-    peers: dict[tuple[int, str | None], list[Past]] = defaultdict(list)
-    for event in events:
-        peers[_kind(event)].append(event)
+    coverage = _Coverage(events)
     alike: dict[tuple[str, Level, str], list[Finding]] = defaultdict(list)
     for event in events:
-        for finding in (
-            *_of_reads(event, peers[_kind(event)]),
-            *_of_records(event),
-            *_invented(event),
-        ):
+        for finding in (*_of_reads(event, coverage), *_of_records(event), *_invented(event)):
             alike[finding.kind, finding.level, finding.event].append(finding)
     merged = [_merged(group) for group in alike.values()]
     return tuple(sorted(merged, key=lambda finding: finding.level != "error"))
 
 
-def _kind(event: Past) -> tuple[int, str | None]:
-    """Raw codes differ between core types, so all of a task's raw events pass for one kind."""
-    return event.tid, event.generic_name
+def of_crashes(crashes: Mapping[tuple[str, int], int]) -> Iterator[Finding]:
+    """`crashes` says how many processes of each name died of each signal."""
+    for (comm, signal), count in crashes.items():
+        who = "this process" if count == 1 else f"{count:,} processes of this name"
+        text = f"{who} died of {signal_name(signal)}"
+        yield Finding(kind=CRASHED, level="note", event=comm, text=text)
 
 
 def _merged(group: list[Finding]) -> Finding:
@@ -43,7 +64,7 @@ def _merged(group: list[Finding]) -> Finding:
     return Finding(kind=first.kind, level=first.level, event=first.event, text=first.text + more)
 
 
-def _of_reads(event: Past, peers: Sequence[Past]) -> Iterator[Finding]:
+def _of_reads(event: Past, coverage: _Coverage) -> Iterator[Finding]:
     if event.read_as_eof:
         text = f"it was read as end of file: {event.why or 'it is in the error state'}"
         yield Finding(kind="pinned-error", level="note", event=event.perf_name, text=text)
@@ -51,8 +72,7 @@ def _of_reads(event: Past, peers: Sequence[Past]) -> Iterator[Finding]:
         return
     blind = not read.had_times and not event.sampling
     level: Level = "error" if blind else "note"
-    # A tool may rightly open one event for each CPU or core type, and add them up.
-    uncovered = [cpu for cpu in read.absent_on if not any(p.can_count_on(cpu) for p in peers)]
+    uncovered = coverage.gaps(event, read.absent_on)
     other_type = [cpu for cpu in uncovered if not event.pmu.covers(cpu)]
     if other_type and not event.sampling:
         text = (
@@ -60,7 +80,8 @@ def _of_reads(event: Past, peers: Sequence[Past]) -> Iterator[Finding]:
             " cover, and no event of this kind was opened for that core type"
         )
         yield Finding(kind="one-core-type", level=level, event=event.perf_name, text=text)
-    if read.starved or (len(uncovered) > len(other_type) and not event.sampling):
+    bound_elsewhere = len(uncovered) > len(other_type) and not event.sampling
+    if read.starved or bound_elsewhere:
         if not read.counted.time_running:
             yield _never_ran(event, level)
         elif blind:

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 Level = Literal["error", "note"]
+CRASHED = "crashed"  # the one kind of finding whose `event` is the name of a process
 
 
 class EventReport(msgspec.Struct, frozen=True, kw_only=True):

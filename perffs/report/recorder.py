@@ -1,11 +1,11 @@
-"""Gathering the facts of one program, as the door tells of its opens, closes and refusals."""
+"""Gathering the facts of one program: its opens, closes, refusals and crashes."""
 
 from collections import Counter
 
 from perffs import limits
 from perffs.errors import PerfError, errno_name
 from perffs.kernel import EventFile, Kernel, Past
-from perffs.report.findings import findings
+from perffs.report.findings import findings, of_crashes
 from perffs.report.model import EventReport, RefusalCount, Report
 from perffs.report.picture import Mark, Picture, Span
 
@@ -32,6 +32,7 @@ class Recorder:
         self._events: dict[int, EventFile | Past] = {}  # by id, in the order of their opening
         self._left_out = 0
         self._refusals: Counter[tuple[int, str, str | None]] = Counter()
+        self._crashes: Counter[tuple[str, int]] = Counter()  # by name and signal
 
     def opened(self, file: EventFile) -> None:
         if self._parent:
@@ -58,6 +59,13 @@ class Recorder:
             key = (error.code, "other reasons, past the limit of those that are kept", error.option)
         self._refusals[key] += 1
 
+    def crashed(self, comm: str, signal: int) -> None:
+        """A process that the program started has died of this signal."""
+        if self._parent:
+            self._parent.crashed(comm, signal)
+        if (comm, signal) in self._crashes or len(self._crashes) < limits.CRASHES:
+            self._crashes[comm, signal] += 1
+
     def _pasts(self) -> list[Past]:
         return [one if isinstance(one, Past) else one.past() for one in self._events.values()]
 
@@ -69,7 +77,7 @@ class Recorder:
                 RefusalCount(errno=errno_name(code), reason=reason, count=count, option=option)
                 for (code, reason, option), count in self._refusals.items()
             ),
-            findings=findings(pasts),
+            findings=(*findings(pasts), *of_crashes(self._crashes)),
             events_left_out=self._left_out,
         )
 

@@ -7,6 +7,7 @@ from perffs.run.calls.interrupted import InterruptedSleeps, InterruptedTraps, Po
 from perffs.run.calls.passing import EventsInFlight
 from perffs.run.calls.ring import DataPageFaults
 from perffs.run.calls.transfers import ShortTransfers
+from perffs.run.crashes import Crashes
 from perffs.run.engine.executor import Executor, Heirs
 from perffs.run.identity.processor import Processor
 from perffs.run.identity.procfiles import ProcFiles
@@ -28,6 +29,7 @@ def observers_for(session: Session, executor: Executor | None) -> list[Observer]
         DataPageFaults(session),
         session.pids,
         Dumpability(),
+        Crashes(session.program.recorder),
         *([executor] if executor else []),
         Processor(session),
         ProcFiles(session),

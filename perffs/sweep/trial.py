@@ -7,16 +7,16 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import msgspec
 
-from perffs.errors import StartError
+from perffs.errors import StartError, signal_name
 from perffs.host import channel, portable
-from perffs.report.model import Finding, Report
+from perffs.report.model import CRASHED, Finding, Report
 from perffs.sweep.conditions import Condition
 from perffs.text import printable
 
@@ -24,6 +24,7 @@ HUNG = "hung"
 _GRACE_SECONDS = 2  # for a hung program to obey SIGTERM, after which we still get its report
 _OUTPUT_BYTES = 4000
 _LAST_LINES = 3
+_ENDINGS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM)
 
 
 class Row(NamedTuple):
@@ -37,8 +38,12 @@ class Row(NamedTuple):
     @property
     def failed(self) -> bool:
         """A program that reports a refusal and exits is not at fault, whatever its status."""
-        crashed_or_hung = isinstance(self.status, str)
-        return crashed_or_hung or any(one.level == "error" for one in self.findings)
+        if isinstance(self.status, str):
+            return True
+        # A shell turns its child's crash into a status. A test suite that passes meant the crash.
+        if self.status and any(one.kind == CRASHED for one in self.findings):
+            return True
+        return any(one.level == "error" for one in self.findings)
 
     @property
     def status_text(self) -> str:
@@ -70,8 +75,7 @@ class Sweep:
         self, conditions: Sequence[Condition], progress: Callable[[], None] = lambda: None
     ) -> list[Row]:
         """Rows in the order of the conditions. Raises StartError if perffs cannot run one."""
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with ThreadPoolExecutor(self._jobs) as pool:
+        with _endings_interrupt(), ThreadPoolExecutor(self._jobs) as pool:
             trials = [pool.submit(self._trial, condition) for condition in conditions]
             try:
                 for trial in as_completed(trials):
@@ -83,8 +87,6 @@ class Sweep:
                 for process in list(self._running):
                     process.kill()
                 raise
-            finally:
-                signal.signal(signal.SIGTERM, previous)
         return [trial.result() for trial in trials]
 
     def _trial(self, condition: Condition) -> Row:
@@ -124,7 +126,20 @@ class Sweep:
                 self._running.discard(process)
         if not ended:
             return HUNG
-        return process.returncode if process.returncode >= 0 else _name(-process.returncode)
+        return process.returncode if process.returncode >= 0 else signal_name(-process.returncode)
+
+
+@contextlib.contextmanager
+def _endings_interrupt() -> Iterator[None]:
+    """The runs have sessions of their own, so a signal for the sweep misses them."""
+    fatal = [number for number in _ENDINGS if signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _ends_within(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
@@ -135,12 +150,6 @@ def _ends_within(process: "subprocess.Popen[bytes]", seconds: float) -> bool:
         return True
     with open(pidfd, "rb", buffering=0) as exited:
         return bool(select.select([exited], [], [], min(seconds, threading.TIMEOUT_MAX))[0])
-
-
-def _name(number: int) -> str:
-    with contextlib.suppress(ValueError):
-        return signal.Signals(number).name
-    return f"signal {number}"
 
 
 def _tail(output: IO[bytes]) -> str:

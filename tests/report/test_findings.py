@@ -154,6 +154,24 @@ def test_one_event_for_each_core_type_may_be_added_up_without_the_times(boot):
     assert tool.findings() == []
 
 
+def test_an_event_that_was_only_tried_covers_no_core_type(boot):
+    tool = Tool(boot(machine="intel-hybrid"), P_CORE)
+    tool.close(tool.open(config=tool.type_of("cpu_atom") << 32, disabled=1))
+
+    on_both_core_types(tool, tool.open())
+
+    assert tool.findings() == [("one-core-type", "error", "cycles")]
+
+
+def test_another_pmus_event_does_not_cover_for_a_raw_one(boot):
+    tool = Tool(boot(machine="intel-hybrid"), P_CORE)
+    tool.open(type=tool.type_of("msr"))
+
+    on_both_core_types(tool, tool.open(type=c.TYPE_RAW, config=0x1234))
+
+    assert [kind for kind, _, _ in tool.findings()] == ["one-core-type"]
+
+
 def test_passing_through_another_core_type_while_disabled_is_no_fault(boot):
     tool = Tool(boot(machine="intel-hybrid"), E_CORE)
     fd = tool.open(disabled=1)

@@ -37,6 +37,17 @@ def test_a_refusal_that_the_program_reports_is_no_fault(client):
     assert lines[-3:] == ["  | open: No such file or directory", "", "No faults found."]
 
 
+@pytest.mark.parametrize(("afterwards", "status"), [("exit", 1), ("true", 0)])
+def test_a_crash_behind_a_script_is_a_fault_if_the_script_fails(client, afterwards, status):
+    script = f"ulimit -c 0; sleep 1000 & kill $!; {client('no_pmu')} || {afterwards}"
+
+    exit_status, rows = sweep("--only", "no-pmu", "--", "sh", "-c", script)
+
+    (finding,) = rows["no-pmu"]["findings"]
+    assert list(finding.values()) == ["crashed", "note", "no_pmu", "this process died of SIGABRT"]
+    assert exit_status == status
+
+
 def test_the_command_of_a_row_reproduces_it(client):
     program = (client("oversized_group"), "an argument's quotes")
     _, rows = sweep("--only", "watchdog", "--step", "10ms", "--", *program)
@@ -66,13 +77,15 @@ def test_a_command_that_kills_its_whole_group_is_a_row_like_any_other():
     assert (status, rows["baseline"]["status"]) == (1, "SIGKILL")
 
 
-def test_an_interrupted_sweep_leaves_no_program(tmp_path):
+@pytest.mark.parametrize("ending_signal", [signal.SIGTERM, signal.SIGHUP])
+def test_an_interrupted_sweep_leaves_no_program(tmp_path, ending_signal):
     os.mkfifo(tmp_path / "pid")
     command = [*PERFFS, "sweep", "-j1", "--", "sh", "-c", "echo $$ > pid; exec sleep 1000"]
+    command = ["env", "--default-signal", *command]  # pytest may be running under nohup
 
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as sweeping:
         with ending(int((tmp_path / "pid").read_text())):
-            sweeping.send_signal(signal.SIGTERM)
+            sweeping.send_signal(ending_signal)
         assert sweeping.wait(30) != 0
 
 
@@ -115,4 +128,5 @@ def test_a_narrow_terminal_gets_the_commands_below_the_table(capsys, monkeypatch
     lines = capsys.readouterr().out.splitlines()
     assert lines[1].split() == ["arm", "ok", "lost", "(note)"]
     assert lines[-3] == "  $ perffs run --report - -m arm-neoverse -- tool"
-    assert max(map(len, lines)) <= 50
+    assert max(map(len, lines[:-1])) <= 50
+    assert lines[-1] == "No faults found, but check what the command printed under: arm."
