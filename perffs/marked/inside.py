@@ -33,6 +33,8 @@ class _Writer:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         report.user_properties = [(name, _portable(one)) for name, one in report.user_properties]
         config = self._config
+        # It is in this hook that pytest fails a test for its subtests, which only we have counted.
+        config.hook.pytest_report_teststatus(report=report, config=config)
         self.write(
             "report", config.hook.pytest_report_to_serializable(config=config, report=report)
         )

@@ -18,6 +18,7 @@ from _pytest.runner import call_and_report
 
 import perffs
 from perffs.client.forking import keep_closed_events, run_forked
+from perffs.errors import signal_name
 from perffs.marked import fresh, inside
 from perffs.marked.inside import Outcome
 from perffs.pytest_plugin import OWN_BOX
@@ -113,6 +114,7 @@ def _run_on_a_machine(item: pytest.Item, prepared: pytest.TestReport) -> list[py
 
 
 def _start_and_wait(item: pytest.Item, file: IO[bytes], running: contextlib.ExitStack) -> None:
+    __tracebackhide__ = False  # or pytest remarks that it has no frame to show
     options = _options(item)
     uid = options.pop("uid", None)
     # pytest-timeout's alarm goes with the test, so that the traceback shows where it hung.
@@ -132,12 +134,8 @@ def _start_and_wait(item: pytest.Item, file: IO[bytes], running: contextlib.Exit
             run_forked(box, partial(inside.run_forked, item, file, alarm), item.nodeid, uid)
         )
     if not Outcome.read(file, item.config).finished:
-        how = f"exited with {status}" if status >= 0 else f"died of {_signal_name(-status)}"
+        how = f"exited with {status}" if status >= 0 else f"died of {signal_name(-status)}"
         pytest.fail(f"the test's process {how} before the test had ended", pytrace=False)
-
-
-def _signal_name(number: int) -> str:
-    return next((one.name for one in signal.Signals if one == number), f"signal {number}")
 
 
 def _keep_last_output(item: pytest.Item, when: str) -> None:

@@ -23,6 +23,7 @@ from perffs.run.calls.trap import FilterOptions
 from perffs.run.engine.executor import Executor
 from perffs.run.family import Family
 from perffs.run.identity.cgroups import cgroup_members
+from perffs.run.identity.whereabouts import patch_vdso
 from perffs.run.launch import layout
 from perffs.run.launch.environment import environment
 from perffs.run.launch.mirror import Mirror
@@ -178,6 +179,8 @@ class Runner:
         session.overlay = overlay
         session.cgroups.lie_in(directory)
         self._share_host_clocks()
+        if program.forked:  # it has no exec at which to do this
+            patch_vdso(process.pid)
         if program.follow_all or self._engine:
             self._threads.follow_all(family)
         process.proceed()

@@ -31,7 +31,7 @@ def suite(tmp_path, monkeypatch):
 def test_a_counter_librarys_suite_passes_on_two_workers_with_coverage(suite, tmp_path):
     printed = suite("library.py", "-n", "2", "--cov=counterlib", "--cov-report=term-missing")
 
-    assert "8 passed" in printed, printed
+    assert "9 passed" in printed, printed
     last_line = len((tmp_path / "counterlib.py").read_text().splitlines())
     assert re.search(rf"counterlib.py +\d+ +1 +\d+% +{last_line}\n", printed), "only that is missed"
     assert list((tmp_path / "tmp").iterdir()) == []
@@ -62,6 +62,15 @@ def test_pytest_behaves_as_usual(suite, tmp_path):
         r"UserWarning: a user's warning",
     ):
         assert re.search(expected, printed), printed
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
+def test_a_failed_subtest_fails_its_test(suite, tmp_path):
+    (tmp_path / "sub.py").write_text(
+        "def test_it(perffs_box, subtests):\n    with subtests.test():\n        assert False\n"
+    )
+
+    assert "FAILED sub.py::test_it - contains 1 failed subtest" in suite("sub.py")
 
 
 @pytest.mark.timeout(300)

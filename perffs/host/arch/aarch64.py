@@ -89,6 +89,7 @@ class Aarch64(Architecture):
     compat_perf_event_open = 364
     calls = _CALLS
     spare_call = "remap_file_pages"  # deprecated since Linux 3.16
+    rseq_signature = 0xD428BC00
     stat_bytes = 128
 
     register_count = 34  # x0 to x30, sp, pc and pstate

@@ -17,6 +17,7 @@ class Architecture:
     calls: Mapping[str, int] = {}
     call_instruction = b""
     spare_call = ""  # one that containers allow and programs do not use
+    rseq_signature = 0  # RSEQ_SIG, with which glibc registers a thread
     stat_bytes = 0  # the size of struct stat
     foreign_calls_from = 0  # the numbers from here up are another ABI's, if there is one
     compat_perf_event_open = 0  # its number for the 32-bit programs that the host also runs

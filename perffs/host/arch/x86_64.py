@@ -117,6 +117,7 @@ class X8664(Architecture):
     compat_perf_event_open = 336
     calls = _CALLS
     spare_call = "epoll_ctl_old"  # never implemented
+    rseq_signature = 0x53053053
     stat_bytes = 144
 
     register_count = len(REGISTERS)

@@ -23,7 +23,7 @@ import sys
 from collections import namedtuple
 from collections.abc import Callable
 
-from perffs.host import channel, procfs, syscalls
+from perffs.host import channel, procfs, rseq, syscalls
 from perffs.run.launch import namespace
 from perffs.run.trap import seccomp
 
@@ -194,6 +194,9 @@ def _call_function(
             with contextlib.suppress(OSError):  # for Yama, since the daemon is not our ancestor
                 syscalls.prctl(_PR_SET_PTRACER, fork.daemon_pid)
             filter_ = _show_files(setup, scratch)
+            # The filter refuses rseq, which glibc takes as fatal if the parent thread has it.
+            step = "rseq area"
+            rseq.unregister()
             step = "seccomp"
             _ask(setup, "listener", listener := seccomp.install(filter_))
         except OSError as error:

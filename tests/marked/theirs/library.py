@@ -53,6 +53,13 @@ def test_a_thread_counts_for_itself(perffs_box):
         assert pool.submit(count).result() == 2_000_000
 
 
+@pytest.mark.perffs(cpus=272, set={"programs/cpu": 200})
+def test_each_thread_knows_its_cpu():
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(counterlib.libc.sched_getcpu).result() == 200
+    assert counterlib.libc.sched_getcpu() == 200
+
+
 @pytest.mark.parametrize(
     "code",
     [
