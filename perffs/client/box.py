@@ -158,11 +158,15 @@ class BaseBox(Directory, Generic[E, T, R]):
         errno: int | str | None = None,
         *,
         pmu: str | None = None,
+        if_: str | list[str] | None = None,
         skip: int | None = None,
         times: int | None = None,
     ) -> None:
-        """Make a call fail: `skip` calls pass first, and then `times` of them fail, or all."""
-        rule = {"call": call, "errno": errno, "pmu": pmu, "skip": skip, "times": times}
+        """Make a call fail: `skip` calls pass first, and then `times` of them fail, or all.
+
+        `if_` holds the rule's conditions, as in "sample_period<128".
+        """
+        rule = {"call": call, "errno": errno, "pmu": pmu, "if": if_, "skip": skip, "times": times}
         await self._write("faults", spelling.pairs(rule), True)
 
     @operation

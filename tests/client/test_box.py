@@ -230,6 +230,15 @@ def test_a_fault_fails_the_calls_that_it_names(box):
     box.open("cycles", pid=100)
 
 
+def test_a_fault_takes_conditions(box):
+    box.fault("open", if_=["sample_period>0", "sample_period<128"])
+
+    box.open("cycles", pid=100)
+    box.open("cycles", pid=100, sample_period=128)
+    with fails_with(errno.EINVAL, "faults"):
+        box.open("cycles", pid=100, sample_period=127)
+
+
 def test_settings_are_written_by_name_or_by_path(box):
     box.sysctl("perf_event_paranoid", -1)
     box.set_online(2, False)
@@ -270,6 +279,9 @@ def test_methods_keep_their_signatures_and_documentation(shared):
 def test_status_has_a_field_for_each_line_of_the_file(box):
     event = box.open("cycles", pid=100, sample_period=MS)
 
+    # These are only for an event with an AUX area, and for one whose counts are executed.
+    unusual = {"aux_size", "aux_head", "aux_tail", "counts"}
+
     for subject in (event, box.task(100)):
         keys = {line.split()[0] for line in subject.read_text("status").splitlines()}
-        assert keys == set(subject.status().__struct_fields__)
+        assert keys == set(subject.status().__struct_fields__) - unusual
