@@ -42,9 +42,10 @@ def command(
     others: mounts.Others = "write" if allow_other_writes else "read" if allow_other else "nothing"
 
     def daemon(ready: Callable[[], None]) -> None:
-        from perffs.daemon.serve import fuse_service, serve, until_signalled
+        from perffs.daemon.serve import fuse_service, load_numpy_aside, serve, until_signalled
 
-        serve(system, [until_signalled, fuse_service(path, ready, others=others)])
+        tree = fuse_service(path, ready, others=others)
+        serve(system, [until_signalled, load_numpy_aside, tree])
 
     if foreground:
         daemon(lambda: click.echo(f"perffs: mounted on {path}; Ctrl-C unmounts", err=True))

@@ -32,6 +32,7 @@ class Pacer:
         self.sensors: list[Callable[[], None]] = []
         self.after_change: list[Callable[[], None]] = []
         self.origin = 0
+        self.rounds = trio.Lock()  # whoever holds it puts off the next round
         self._settled = 0
         self._overloaded = False
         self._requests = 0
@@ -112,8 +113,9 @@ class Pacer:
                 if not clock.realtime:
                     await trio.sleep_forever()
                 await trio.sleep(self._pace())
-            if clock.realtime:
-                await self._round()
+            async with self.rounds:
+                if clock.realtime:
+                    await self._round()
 
     async def _round(self) -> None:
         """Simulate what has piled up, and learn from its cost how much may pile up next."""

@@ -1,7 +1,10 @@
 """The nursery: each door is a service, and the daemon ends with the first that returns."""
 
+import gc
+import importlib
 import os
 import signal
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 
 import trio
@@ -13,10 +16,28 @@ from perffs.machine.system import System
 
 Service = Callable[[Pacer], Awaitable[None]]
 
+_SWITCH_SECONDS = 0.0005  # a request waits this long for the GIL, after each of its system calls
+
 
 async def until_signalled(_: Pacer) -> None:
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         await anext(signals)
+
+
+async def load_numpy_aside(pacer: Pacer) -> None:
+    """Batches of samples need numpy. Loading it in a round would hold up every client for 0.1 s."""
+    system, wanted = pacer.system, trio.Event()
+
+    def notice_sampling() -> None:
+        if system.time.realtime and system.kernel.has_sampled:
+            wanted.set()
+
+    pacer.after_change.append(notice_sampling)
+    await wanted.wait()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    async with pacer.rounds:
+        await trio.to_thread.run_sync(importlib.import_module, "numpy")
+    await trio.sleep_forever()
 
 
 class MountError(StartError):
@@ -67,6 +88,7 @@ def serve(system: System, services: Sequence[Service]) -> None:
 
     # numpy would start a thread for each core when it loads, for algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.freeze()  # or each full collection would pause to visit every module
     try:
         trio.run(main)
     except BaseExceptionGroup as group:  # except* would wrap the error again, before Python 3.11.4

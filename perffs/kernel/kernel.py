@@ -59,6 +59,7 @@ class Kernel:
         self.byte_order = byte_order
         self.faults = Faults(fault_points)
         self.platform = Platform(world, release, sysctls, self.faults)  # for drivers
+        self.has_sampled = False  # whether a sampling event was ever opened
         self._core = Core(self.platform, byte_order, seed)
         self._files: dict[EventFile, None] = {}
         self._watchdog = Watchdog(self._core)
@@ -88,6 +89,7 @@ class Kernel:
         core.time.before_changing(event)
         core.membership.install(event, enabled=not event.attr.disabled)
         self._files[file] = None
+        self.has_sampled |= file.sampling
 
     def prctl(self, caller: Caller, *, enable: bool) -> None:
         """perf_event_task_enable and _disable act on what the caller opened, on whatever task."""

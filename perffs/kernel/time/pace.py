@@ -13,7 +13,7 @@ from perffs.world.task import Cpu
 # In engine steps, which take some tens of microseconds each.
 _EFFORT_PER_PIECE = 250
 _EFFORT_PER_CPU = 16
-_EFFORT_PER_PAUSE = 200
+_EFFORT_PER_PAUSE = 50
 _GROWTH = 4
 
 
