@@ -1,8 +1,10 @@
 """What the kernel makes of CPU time that a workload reports after the fact."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from perffs.world.workload import Occurrence, Stretch
+from perffs.world.workload import USER, Location, Occurrence, Stretch
 from tests.support.machine import MS
 
 
@@ -106,6 +108,18 @@ def test_a_picture_shows_every_stretch_in_which_it_held_a_counter(box, uses):
 
     spans = box.kernel.counter_spans()[1]
     assert [(span.start // MS, span.end // MS) for span in spans] == [(8, 10), (18, 20), (28, 30)]
+
+
+def test_a_picture_shows_samples_where_their_event_held_a_counter(box, uses):
+    seen_earlier = SimpleNamespace(locate=lambda runtime, modes: Location(USER, 1, time=MS))
+    box.system.world.tasks[200].workload.sites = lambda modes: seen_earlier
+    event = box.open("task-clock pid=200 sample_period=1000000 sample_type=time")
+    event.file.keep_marks()
+
+    uses(2, within_ms=10)
+
+    assert [sample["time"] for sample in event.records("SAMPLE")] == [MS, MS]
+    assert [mark.start for mark in event.file.past().marks] == [9 * MS, 10 * MS]
 
 
 def test_a_forecast_is_what_the_read_then_gives(box, uses):

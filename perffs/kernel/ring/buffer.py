@@ -223,14 +223,21 @@ class Ring:
             self.show_head()
         self.wakeups.after_writes(end, writes)
 
-    def note_samples(self, event: Event, task: Task, first_time: int, samples: int) -> None:
-        """The latest records were samples of this task."""
+    def note_samples(
+        self, event: Event, task: Task, first_time: int, samples: int, due: int | None = None
+    ) -> None:
+        """The latest records were samples of this task.
+
+        A real thread's records bear the host's times. `due` is then the time at which the
+        simulated CPU took the first, which is where a picture shows its event on a counter.
+        """
         self.provenance.note_image(task.image(), first_time, self.written, self.written - self.size)
         self.wakeups.after_samples(event.attr, samples)
         history = event.history
         history.samples += samples
         if history.marks:
-            history.marks.add(event, "samples", samples, first_time - event.clock_offset)
+            start = first_time - event.clock_offset if due is None else due
+            history.marks.add(event, "samples", samples, start)
 
     def lose(self, event: Event, count: int = 1) -> None:
         self.pending_lost += count

@@ -191,14 +191,14 @@ class Delivery:
         if ring is None or not ring.size:
             return
         delay = run.delay(nth)
-        time = min(segment.start + delay, segment.end)
+        due = min(segment.start + delay, segment.end)
         plan = self._plans.of(sampler, task)
         period, runtime = run.period_of(nth), segment.runtime + delay
-        if made := plan.record(run.index + nth, time, period, runtime, segment.location):
+        if made := plan.record(run.index + nth, due, period, runtime, segment.location):
             record, time = made
             self._stats.samples_built += 1
             if self._output.write(event, record, task, task.cpu, time):
-                ring.note_samples(event, task, time + event.clock_offset, 1)
+                ring.note_samples(event, task, time + event.clock_offset, 1, due)
 
     def _write_batch(
         self, plan: Plan, run: Run, nth: int, count: int, segment: Segment, ring: Ring
