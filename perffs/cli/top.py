@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import select
 import signal
@@ -18,9 +19,19 @@ from perffs.errors import StartError
 from perffs.report.overview import FILE_NAME, Overview
 
 _MOUNT_GONE = (errno.ENOTCONN, errno.ECONNABORTED, errno.ENOENT)
-_QUIT_KEYS = (b"q", b"Q", b"")
 # By how many pages each key turns: with the letters go the arrows, Page Down and Page Up.
 _PAGE_KEYS = {b" ": 1, b"\x1b[B": 1, b"\x1b[6~": 1, b"b": -1, b"\x1b[A": -1, b"\x1b[5~": -1}
+
+
+def _pages_turned(typed: bytes) -> int:
+    """Keys that are held down, or typed during a look, arrive several at a time."""
+    return sum(pages * typed.count(key) for key, pages in _PAGE_KEYS.items())
+
+
+def _interval(_context: object, _parameter: object, seconds: float) -> float:
+    if math.isnan(seconds):  # which passes for being in any range
+        raise click.BadParameter("nan is not a time")
+    return seconds
 
 
 def _look(directory: Path) -> Overview:
@@ -38,11 +49,13 @@ def _first_look(directory: Path) -> Overview:
 
 @contextlib.contextmanager
 def _keyboard() -> Iterator[Callable[[float], bytes | None]]:
-    """Gives a function that waits so many seconds at most for a key. End of file is b""."""
+    """Gives a function that waits so many seconds at most for keys. End of file gives None."""
     keys = [0] if os.isatty(0) else []
 
     def pause(seconds: float) -> bytes | None:
-        return os.read(0, 64) if select.select(keys, [], [], seconds)[0] else None
+        if not select.select(keys, [], [], seconds)[0]:
+            return b""
+        return os.read(0, 1024) or None
 
     settings = termios.tcgetattr(0) if keys else None
     try:
@@ -61,6 +74,7 @@ def _keyboard() -> Iterator[Callable[[float], bytes | None]]:
     "--interval",
     type=click.FloatRange(0.05, 3600),
     default=1.0,
+    callback=_interval,
     metavar="SECONDS",
     help="Between looks. Default: 1.",
 )
@@ -96,9 +110,10 @@ def command(directory: Path, once: bool, interval: float) -> None:
         while True:
             lines, pages = screen(now, before, console.width, console.height, page)
             live.update(Group(*lines), refresh=True)
-            if (key := pause(interval)) in _QUIT_KEYS:
+            typed = pause(interval)
+            if typed is None or b"q" in typed or typed == b"Q":  # F2 ends in Q too
                 return
-            page = max(0, min(page + _PAGE_KEYS.get(key or b"", 0), pages - 1))
+            page = max(0, min(page + _pages_turned(typed), pages - 1))
             try:
                 now, before = _look(directory), now
             except OSError as error:

@@ -113,6 +113,10 @@ def _reasons(events: Sequence[EventOverview], width: int, room: int) -> list[Tex
     return [Text(line) for line in ["", *lines][:room]] if lines else []
 
 
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def screen(
     now: Overview, before: Overview | None, width: int, height: int | None, page: int = 0
 ) -> Screen:
@@ -134,7 +138,7 @@ def screen(
         reasons = _reasons(now.events, width, max(spare, room // 3))
         event_room = room - cpu_room - len(reasons)
     title = (
-        f"{now.machine}: {len(now.cpus)} CPUs, {len(now.events)} events,"
+        f"{now.machine}: {_counted(len(now.cpus), 'CPU')}, {_counted(len(now.events), 'event')},"
         f" at {now.time / NS_PER_S:.3f} s on a {now.clock} clock"
     )
     cpus = _table(["CPU", "TASK", "COUNTERS"], cpu_rows, cpu_room, page)

@@ -10,6 +10,7 @@ import msgspec
 import pytest
 from rich.cells import cell_len
 
+from perffs.cli.top import _pages_turned
 from perffs.cli.top_view import screen
 from perffs.report.overview import Overview
 from tests.support.commands import PERFFS, perffs
@@ -82,13 +83,17 @@ def test_it_follows_a_mount_until_q_and_restores_the_terminal(mount):
         await_text(b"worker/4242")
         tree.open("branches pid=4242", name="late")
         await_text(b"0:late")
-        os.write(ours, b"q")
+        os.write(ours, b"  q")  # several keys in one read
         await_text(b"\x1b[?1049l")  # it leaves the alternate screen
 
     assert (top.returncode, termios.tcgetattr(theirs)) == (0, settings)
     assert "\nlate  branches  active" in perffs("top", tree.path).stdout
     os.close(ours)
     os.close(theirs)
+
+
+def test_keys_that_arrive_together_all_turn_pages():
+    assert _pages_turned(b"   b\x1b[B\x1b[6~") == 4
 
 
 def test_a_directory_that_is_no_mount_is_named(tmp_path):
