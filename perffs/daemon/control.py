@@ -1,6 +1,7 @@
 """The door for the Python client and `perffs ctl`: requests by tree path, one to a connection."""
 
 import contextlib
+import errno
 import math
 import os
 import socket
@@ -14,7 +15,7 @@ import trio
 from perffs.daemon import waits
 from perffs.daemon.launcher import Launcher
 from perffs.daemon.pacer import Pacer
-from perffs.errors import PerfError, StartError, unknown
+from perffs.errors import PerfError, StartError, quoted, unknown
 from perffs.host import channel
 from perffs.report import writing
 from perffs.report.recorder import Recorder
@@ -157,7 +158,9 @@ class ClientRequest(Request):
 
     async def wait_drained(self, name: str, seconds: float | None) -> bool | None:
         if (slot := self.pacer.system.tree.slots.get(name)) is None:
-            return True  # its program has closed it
+            if name.startswith("@"):
+                return True  # its program has closed it
+            raise PerfError(errno.ENOENT, f"there is no event {quoted(name)}")
         return await waits.until(self.pacer, partial(waits.drained, slot), seconds, self.abandoned)
 
 

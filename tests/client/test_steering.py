@@ -49,6 +49,11 @@ def test_a_test_waits_for_a_programs_event_and_for_its_ring(box, tmp_path):
     assert "4088 40 1000000" in lines  # the sample's offset, size and time
 
 
+def test_no_wait_succeeds_for_an_event_that_does_not_exist(box):
+    with fails_with(errno.ENOENT, "typo"):
+        box.event("typo").wait_drained()
+
+
 def test_ctl_reads_and_writes_the_tree_from_inside_a_run():
     script = """
         perffs ctl --mkdir events/c
