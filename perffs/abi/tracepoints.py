@@ -48,9 +48,13 @@ class Field(NamedTuple):
     def is_text(self) -> bool:
         return self.c_type in (_COMM, _STRING)
 
+    @property
+    def is_signed(self) -> bool:
+        return self.code in "iq"
+
     def __str__(self) -> str:
         declared = f"char {self.name}[16]" if self.c_type == _COMM else f"{self.c_type} {self.name}"
-        signed = int(self.code in "iq")
+        signed = int(self.is_signed)
         return f"\tfield:{declared};\toffset:{self.offset};\tsize:{self.size};\tsigned:{signed};\n"
 
 
@@ -62,6 +66,17 @@ def _laid_out(c_types: Mapping[str, str]) -> list[Field]:
         fields.append(Field(name, c_type, end + -end % alignment))
         end = fields[-1].offset + fields[-1].size
     return fields
+
+
+# trace_define_generic_fields: a filter can also name the CPU and the running task, which the raw
+# data lacks. A tracepoint's own field of the same name comes first.
+_CPU_NAMES, _COMM_NAMES = ("CPU", "cpu", "common_cpu"), ("COMM", "comm")
+GENERIC_FIELDS = [Field(name, "int", 0) for name in _CPU_NAMES]
+GENERIC_FIELDS += [Field(name, _COMM, 0) for name in _COMM_NAMES]
+
+
+def with_generic(cpu: int, comm: str, values: Values) -> Values:
+    return {**dict.fromkeys(_CPU_NAMES, cpu), **dict.fromkeys(_COMM_NAMES, comm), **values}
 
 
 _ids = itertools.count(300)  # Linux's differ from one build to the next

@@ -162,6 +162,11 @@ def test_refusals(on, request_, code):
         ('next_comm ~ "oth*"', 3),
         ("!(prev_pid & 1) && prev_comm != 'app'", 0),
         ('prev_pid == 101 || prev_pid == 100 && next_comm == "app"', 2),
+        ('next_comm ~ "!oth*"', 2),
+        ('comm == "app" && COMM != "other"', 3),
+        ("cpu == 0 && CPU < 1 && common_cpu & CPUS{0,2-3}", 5),
+        ("cpu == CPUS{0-1} || cpu & CPUS{1}", 0),
+        ("prev_pid == 0x100000064", 3),  # as an int
     ],
 )
 def test_a_filter_chooses_the_hits(box, expression, count):
@@ -178,7 +183,12 @@ def test_a_filter_chooses_the_hits(box, expression, count):
 
 @pytest.mark.parametrize(
     "expression",
-    ["pid == 1", "prev_pid", "prev_pid ~ 1", "prev_comm == app", "(prev_pid == 1", "(" * 999],
+    [
+        *("pid == 1", "prev_pid", "prev_pid ~ 1", "prev_comm == app", "(prev_pid == 1", "(" * 999),
+        *("common_flags == -1", f"prev_pid < {2**63}", f"comm == '{'x' * 256}'"),
+        *("cpu < CPUS{1}", "cpu & CPUS{}", "cpu & CPUS{1", "cpu & CPUS{x}"),
+    ],
+    ids=lambda expression: expression[:30],
 )
 def test_a_bad_filter_is_refused(box, expression):
     with fails_with(errno.EINVAL, "filter"):

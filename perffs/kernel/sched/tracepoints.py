@@ -55,7 +55,8 @@ class _Hooks(Observer):
     ) -> None:
         """perf_tp_event_match, then perf_swevent_event."""
         values = tracepoint.with_common(current.tid, values)
-        if event.attr.exclude_kernel or not event.pmu.passes_filter(event, values):
+        to_filter = tp.with_generic(current.cpu.index, current.comm, values)
+        if event.attr.exclude_kernel or not event.pmu.passes_filter(event, to_filter):
             return
         ip = self._addresses[tracepoint]
         location = Location(KERNEL, ip, (ip,), raw=tracepoint.pack(self._core.byte_order, values))
