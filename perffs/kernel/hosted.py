@@ -53,11 +53,10 @@ class BpfOutput(PerfError):
     Only the host's own event can go in a BPF map, so a door that has a `Host` opens that instead.
     """
 
-    def __init__(self, attr: Attr, task: Task | None) -> None:
+    def __init__(self, event: Event) -> None:
         refusal = needs_host(errno.ENOENT, "bpf-output is not simulated")
         super().__init__(refusal.code, refusal.reason, option=refusal.option)
-        self.attr = attr
-        self.task = task
+        self.event = event
 
 
 def report(core: Core, task: Task, reports: Iterable[tuple[Event, Hits]]) -> None:

@@ -1,9 +1,13 @@
 """The PMUs of --host-events. The host judges their events and reports their hits."""
 
+from collections.abc import Mapping
+
 from perffs.abi.attr import Attr
 from perffs.kernel.driver import Event, Overflow
 from perffs.pmu.base import Driver
+from perffs.world.accesses import physical_address
 from perffs.world.task import Task
+from perffs.world.workload import Location
 
 
 class HostPmu(Driver):
@@ -25,3 +29,11 @@ class HostPmu(Driver):
 
     def rate(self, event: Event, task: Task) -> int:
         return 0
+
+    def sample_fields(self, event: Event, task: Task, location: Location) -> Mapping[str, object]:
+        """A breakpoint's sample has an address, whose page is described as the machine's."""
+        if not location.addr:
+            return {}
+        size = self.world.machine.page_size
+        physical = physical_address(task.pid, location.addr, size)
+        return {"phys_addr": physical, "data_page_size": size}

@@ -30,7 +30,7 @@ class SoftwarePmu(Driver):
         self.refuse_branch_stack(attr)
         event.source = self.source(attr)
         if event.source == "bpf-output":
-            raise BpfOutput(attr, event.task)
+            raise BpfOutput(event)
         if event.source in _CLOCKS and attr.freq and attr.sample_period:
             # perf_swevent_init_hrtimer: a clock's frequency becomes a fixed period.
             attr.freq = 0

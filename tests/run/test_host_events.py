@@ -154,6 +154,23 @@ def test_the_tree_cannot_open_an_event_of_the_host(write_id):
     assert refusal.value.errno == errno.ENOENT and "real program" in str(refusal.value)
 
 
+def test_the_host_is_never_asked_about_a_simulated_task(root):
+    """To the host, its id is that of another process."""
+    source = """
+        print(attempt(event, config=10, pid=4242), attempt(event, type=5, pid=4242))
+        print(attempt(ioctl, event(period=MS, pid=4242), 0x40042408, 0))
+    """
+
+    assert root.script(source, ON, "--trace", "calls") == ["ENOENT ENOENT", "EINVAL"]
+    assert "the host refused" not in (root.home / "calls").read_text()
+
+
+def test_bpf_output_must_pass_the_simulated_kernels_permissions_too(root):
+    source = "print(attempt(event, config=10, pid=-1, cpu=0, bits=EXCLUDE_KERNEL))"
+
+    assert root.script(source, ON, "--uid", 1000) == ["EACCES"]
+
+
 @pytest.fixture
 def large_host(tmp_path, monkeypatch):
     Path(tmp_path, "possible").write_text("0-11\n")

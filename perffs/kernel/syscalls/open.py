@@ -26,7 +26,7 @@ from perffs.kernel.caller import (
 )
 from perffs.kernel.core import Core
 from perffs.kernel.event import EXIT, Event
-from perffs.kernel.hosted import needs_host
+from perffs.kernel.hosted import BpfOutput, needs_host
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.syscalls.attr import check_attr, denied, fetch_attr, paranoia
 from perffs.kernel.syscalls.mmap import clock_of
@@ -78,7 +78,13 @@ def check_open(
     if task and leader and leader.attr.inherit != attr.inherit:
         raise _invalid(f"inherit must be the same as for the leader, {leader}")
 
-    event = _event_alloc(core, attr, Target(cpu, task), leader, is_cgroup=is_cgroup)
+    try:
+        event = _event_alloc(core, attr, Target(cpu, task), leader, is_cgroup=is_cgroup)
+    except BpfOutput as wanted:
+        if caller.host:  # which will open it, so this is the last chance to judge its target
+            _check_host_can_serve(caller, wanted.event)
+            _check_target_is_allowed(core, caller, wanted.event)
+        raise
     if (cause := event.pmu.sees_other_tasks(event)) and paranoia(core, caller) >= 1:
         what = f"count for a whole core, as {cause} does"
         raise denied(core, what, "lower it to 0", "perf_allow_cpu")
@@ -91,9 +97,8 @@ def check_open(
     ):
         refusal = denied(core, "sample a tracepoint's raw data", "lower it to -1", "")
         raise PerfError(errno.EPERM, refusal.reason, rule="perf_allow_tracepoint")
-    if event.pmu.hosted and not (caller.host and (task is None or task.real)):
-        reason = f"{event.pmu.name} is the host's, so it serves only a real program's own tasks"
-        raise PerfError(errno.ENOENT, reason)
+    if event.pmu.hosted:
+        _check_host_can_serve(caller, event)
     if is_cgroup:
         _cgroup_connect(event, caller, pid)
     _check_max_stack(core, attr)
@@ -165,6 +170,13 @@ def _check_target_is_allowed(core: Core, caller: Caller, event: Event) -> None:
 
 
 # The event and its PMU
+
+
+def _check_host_can_serve(caller: Caller, event: Event) -> None:
+    """To the host, the id of a simulated task is that of some other process."""
+    if not caller.host or (event.task and not event.task.real):
+        reason = f"{event.source} is the host's, so it serves only a real program's own tasks"
+        raise PerfError(errno.ENOENT, reason)
 
 
 def _event_alloc(

@@ -68,7 +68,8 @@ def _open_bpf_output(call: Call, host: HostRequests, wanted: BpfOutput) -> int:
     cpu, group_fd, flags = call.integer(2), call.integer(3), call.args[4]
     if group_fd != -1 or flags & c.FLAG_PID_CGROUP:
         raise invalid("a bpf-output event is the host's, and cannot have a group or a cgroup")
-    ours = host.open_bpf_output(wanted.attr, wanted.task.tid if wanted.task else -1, cpu)
+    attr, task = wanted.event.attr, wanted.event.task
+    ours = host.open_bpf_output(attr, task.tid if task else -1, cpu)
     try:
         return call.install_lowest(ours, close_on_exec=bool(flags & c.FLAG_FD_CLOEXEC))
     finally:

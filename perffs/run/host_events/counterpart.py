@@ -9,7 +9,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
@@ -22,6 +22,7 @@ from perffs.run.threads import sensors
 from perffs.world.task import Task
 
 CLOCK = Attr(type=c.TYPE_SOFTWARE, config=sensors.TASK_CLOCK)
+DUMMY = Attr(type=c.TYPE_SOFTWARE, config=sensors.DUMMY, exclude_kernel=1, exclude_hv=1)
 _CLOCKS = ("cpu-clock", "task-clock")
 _ALWAYS_SAMPLED = c.SAMPLE_IDENTIFIER | c.SAMPLE_IP | c.SAMPLE_TIME | c.SAMPLE_ADDR | c.SAMPLE_READ
 # PERIOD is among these since it changes when a software event overflows: see perf_swevent_event.
@@ -170,6 +171,16 @@ def cpu_of_the_host(cpu: int) -> int:
     return cpu if cpu in online else online[0]
 
 
+@cache
+def host_counts_losses() -> bool:
+    """Whether it has PERF_FORMAT_LOST, from Linux 6.0."""
+    try:
+        os.close(sensors.open_event(DUMMY.copy(read_format=c.FORMAT_LOST), 0))
+    except OSError:
+        return False
+    return True
+
+
 def _for_the_host(given: Attr, counted: Attr) -> Attr:
     """An event that counts what `counted` does, and samples what `given` needs from the host."""
     attr = Attr(
@@ -191,6 +202,8 @@ def _for_the_host(given: Attr, counted: Attr) -> Attr:
         use_clockid=1,
         clockid=time.CLOCK_MONOTONIC,
     )
+    if host_counts_losses():
+        attr.read_format |= c.FORMAT_LOST
     if given.sample_type & (c.SAMPLE_REGS_USER | c.SAMPLE_REGS_INTR):
         attr.sample_type |= c.SAMPLE_REGS_USER
         attr.sample_regs_user = HOST.sampled_registers

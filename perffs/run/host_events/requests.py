@@ -85,6 +85,8 @@ class HostRequests:
         if not attr.config1:
             return
         name = memory.read_text(self._tid, attr.config1, _PATH_MAX, "the probe's name")
+        if len(name) == _PATH_MAX:
+            raise PerfError(errno.E2BIG, "the probe's name is too long", rule="perf_uprobe_init")
         if pmu == "uprobe" and name:
             # Taps are opened later too, when the file or the caller may be gone.
             file = self._privileges.call(partial(self._open_path, decode(name)))
@@ -159,6 +161,9 @@ class HostRequests:
         self, event: EventView, fd: int, cookie: int | None = None, flags: int = 0
     ) -> int | None:
         """With a cookie it makes a link, and returns our descriptor of that."""
+        if event.task and not event.task.real:
+            reason = f"BPF is not simulated, and the host has no {event.task} to run it in"
+            raise PerfError(errno.EINVAL, reason)
         if event.id not in self._counterparts:
             self._counterparts[event.id] = Counterpart(event, self._privileges)
         with _asking_for("the BPF program"):

@@ -7,7 +7,7 @@ import fcntl
 import os
 import struct
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from perffs.abi import constants as c
 from perffs.abi.records import layout_of
@@ -19,8 +19,13 @@ from perffs.world.workload import KERNEL, USER, Location
 if TYPE_CHECKING:
     from perffs.run.threads.thread import Thread
 
-_READING = struct.Struct("QQ")  # the count, and time_running
+_READING = struct.Struct("QQQ")  # the count, time_running, and perhaps the samples lost
 _WORD = struct.Struct("Q")
+
+
+class Totals(NamedTuple):
+    value: int = 0
+    lost: int = 0
 
 
 class Tap:
@@ -37,7 +42,8 @@ class Tap:
         self._period = self._wanted_period()
         self._state: object = None
         self._stops_thread = False
-        self._count = self._time_running = 0  # as far as they have been reported
+        self._reported = Totals()
+        self._time_running = 0  # at the latest sample
         # The host must start it within the exec, since we hear of that only afterwards.
         attr = counterpart.attr.copy(sample_period=self._period, enable_on_exec=event.awaits_exec)
         if counterpart.is_clock:
@@ -78,15 +84,16 @@ class Tap:
 
     # What it has seen
 
-    def read(self) -> int:
-        count: int = _READING.unpack(os.read(self.fd, _READING.size))[0]
-        return count
+    def read(self) -> Totals:
+        data = os.read(self.fd, _READING.size)
+        value, _, lost = _READING.unpack(data.ljust(_READING.size, b"\0"))
+        return Totals(value, lost)
 
-    def new_up_to(self, count: int) -> int:
-        """How much of this count has not been reported. A simulated event has its own count."""
-        new = max(0, count - self._count)
-        self._count += new
-        return new if self.event.hosted else 0
+    def new_up_to(self, totals: Totals) -> Hits:
+        """What has not been reported of these. A simulated event has its own count."""
+        old = self._reported
+        new = self._reported = Totals(max(old.value, totals.value), max(old.lost, totals.lost))
+        return Hits(new.value - old.value if self.event.hosted else 0, lost=new.lost - old.lost)
 
     def sample(self, record: bytes) -> tuple[Hits, int]:
         """The hits that end with this sample, and the CPU time since the sample before."""
@@ -94,7 +101,8 @@ class Tap:
         values = fields["values"]
         before, self._time_running = self._time_running, values["time_running"]
         period = 0 if self.counterpart.is_clock else fields.get("period", 0)
-        hits = Hits(self.new_up_to(values["value"]), self._location(fields), period)
+        hits = self.new_up_to(Totals(values["value"], values.get("lost", 0)))
+        hits = hits._replace(sample=self._location(fields), period=period)
         return hits, self._time_running - before
 
     def _location(self, fields: dict[str, Any]) -> Location:

@@ -9,10 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from perffs.abi import constants as c
-from perffs.abi.attr import Attr
 from perffs.abi.constants import RecordType
 from perffs.kernel import EventView, Hits
-from perffs.run.host_events.counterpart import Counterpart
+from perffs.run.host_events.counterpart import DUMMY, Counterpart, host_counts_losses
 from perffs.run.host_events.tap import Tap
 from perffs.run.threads import sensors
 from perffs.run.threads.host_ring import LARGE, HostRing
@@ -23,14 +22,7 @@ if TYPE_CHECKING:
 
 _HOST_ID = struct.Struct("8xQ")  # it comes first in a sample and in a LOST record
 _LOST = struct.Struct("16xQ")
-_RING_OWNER = Attr(
-    type=c.TYPE_SOFTWARE,
-    config=sensors.DUMMY,
-    exclude_kernel=1,
-    exclude_hv=1,
-    use_clockid=1,
-    clockid=time.CLOCK_MONOTONIC,
-)
+_RING_OWNER = DUMMY.copy(use_clockid=1, clockid=time.CLOCK_MONOTONIC)
 
 
 class Taps:
@@ -148,7 +140,8 @@ class Taps:
                 continue  # it has been closed, or this is a throttle's record
             if tap not in counts:
                 self._early.append((kind, misc, record))
-            elif kind == RecordType.LOST:
+            elif kind == RecordType.LOST and not host_counts_losses():
+                # Second best: it has the losses of all the taps, and the last one is never written.
                 batch.append((tap.event, Hits(0, lost=_LOST.unpack_from(record)[0])))
             elif kind == RecordType.SAMPLE:
                 hits, cpu_time = tap.sample(record)
@@ -156,9 +149,10 @@ class Taps:
                     self._tell(batch)
                     self._thread.meter.credit(cpu_time)
                 batch.append((tap.event, hits))
-        for tap, count in counts.items():
-            if new := tap.new_up_to(count):
-                batch.append((tap.event, Hits(new)))
+        for tap, totals in counts.items():
+            hits = tap.new_up_to(totals)
+            if hits.times or hits.lost:
+                batch.append((tap.event, hits))
         self._tell(batch)
         if records:
             self.follow()  # an overflow can turn its event off

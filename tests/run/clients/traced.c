@@ -227,6 +227,26 @@ static void flood(void)
     printf("%ld", count(fd));
 }
 
+/* However fast they come, each hit is either a sample or counted as lost. */
+static void flood_from_a_child(void)
+{
+    int go[2], child;
+    pipe(go);
+    if (!(child = fork()))
+        read(go[0], &child, 1), write_times(30000, 1), _exit(0);
+    Attr attr = writes();
+    attr.sample_period = 1;
+    attr.sample_type = PERF_SAMPLE_RAW;
+    attr.read_format = 1 << 4; /* PERF_FORMAT_LOST, which older headers lack */
+    int fd = open_on(attr, child, -1, -1);
+    struct perf_event_mmap_page *ring = ring_of(fd);
+    write(go[1], "", 1);
+    wait(NULL);
+    long count_and_lost[2];
+    read(fd, count_and_lost, sizeof count_and_lost);
+    printf("%ld %ld", count_and_lost[0], samples_in(ring) + count_and_lost[1]);
+}
+
 /* Breakpoints and probes */
 
 static void watchpoint(void)
@@ -234,6 +254,16 @@ static void watchpoint(void)
     int fd = event(watch(&watched, 0));
     touch_times(1000);
     printf("%ld", count(fd));
+}
+
+static void watched_address(void)
+{
+    Attr attr = watch(&watched, 1);
+    attr.sample_type = PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_PAGE_SIZE;
+    struct perf_event_mmap_page *ring = ring_of(event(attr));
+    touch(1);
+    uint64_t *words = next_sample(ring);
+    printf("%d %d", words[0] == (uintptr_t)&watched, words[1] == PAGE);
 }
 
 static void bad_breakpoints(void)
@@ -306,12 +336,26 @@ static void watchpoint_sigtrap(void)
     signalled(SIGTRAP);
 }
 
-static int probe_touch(void)
+static int probe_in(const char *path)
 {
-    Attr attr = {.uprobe_path = (uintptr_t) "/proc/self/exe",
+    Attr attr = {.uprobe_path = (uintptr_t)path,
                  .probe_offset = (char *)touch - &__executable_start};
     fscanf(fopen("/sys/bus/event_source/devices/uprobe/type", "r"), "%u", &attr.type);
     return event(attr);
+}
+
+static int probe_touch(void)
+{
+    return probe_in("/proc/self/exe");
+}
+
+static void bad_probes(void)
+{
+    static char too_long[5000];
+    memset(too_long, 'a', sizeof too_long - 1);
+    const char *paths[] = {"/no/such/file", "/", "", (char *)8, too_long};
+    for (int i = 0; i < sizeof paths / sizeof *paths; i++)
+        printf("%s ", outcome(probe_in(paths[i])));
 }
 
 static void uprobe(void)
@@ -449,13 +493,16 @@ int main(int argc, char **argv)
     RUN(raw_samples);
     RUN(leading_a_group);
     RUN(flood);
+    RUN(flood_from_a_child);
     RUN(watchpoint);
+    RUN(watched_address);
     RUN(bad_breakpoints);
     RUN(one_for_each_cpu);
     RUN(modifying);
     RUN(watchpoint_sigio);
     RUN(watchpoint_sigtrap);
     RUN(uprobe);
+    RUN(bad_probes);
     RUN(verdicts);
     RUN(linking);
     RUN(program_on_a_probe);
