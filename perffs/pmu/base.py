@@ -76,7 +76,7 @@ class Driver(Pmu):
 
     def refuse_branch_stack(self, attr: Attr) -> None:
         if attr.sample_type & c.SAMPLE_BRANCH_STACK:
-            raise unsupported(f"branch stacks are not simulated on {self.name}", "has_branch_stack")
+            raise unsupported(f"{self.name} has no branch stack", "has_branch_stack")
 
     # Rates
 

@@ -28,6 +28,7 @@ _WORD = 8
 _ADDRESSES_IN_A_RANGE = 16
 _MOST_CHOICES = 1 << 16  # past this many, ranges get fewer addresses
 _ACCESSING_PERCENT = 40  # of all instructions
+_SMALLEST_PAGE = 1 << 12
 _PHYSICAL_BYTES = 1 << 36
 
 
@@ -71,6 +72,9 @@ def parse_access(line: str) -> AccessLine:
     start = parse_int(first, "an address")
     end = parse_int(last, "the end of a range", start + 1) if dash else start + 1
     options = parse_pairs(words[2:], _KEYS)
+    for key in ("in", "name"):
+        if options.get(key) == "":
+            raise invalid(f"{key}= needs a name")
     level = options.get("level", "L1")
     if level.upper() not in _LEVELS:
         raise unknown("level", level, _LEVELS)
@@ -79,8 +83,8 @@ def parse_access(line: str) -> AccessLine:
         cycles = parse_int(options["latency"], "latency", 1, _MAX_LATENCY)
     if "page_size" in options:
         page_size = parse_size(options["page_size"], "page_size")
-        if page_size.bit_count() != 1 or page_size > _PHYSICAL_BYTES:
-            raise invalid(f"page_size must be a power of two up to 64G, not {page_size}")
+        if page_size.bit_count() != 1 or not _SMALLEST_PAGE <= page_size <= _PHYSICAL_BYTES:
+            raise invalid(f"page_size must be a power of two from 4K to 64G, not {page_size}")
     access = Access(start, words[0] == "store", _LEVELS[level.upper()], cycles, page_size)
     weight = parse_fixed(options.get("weight", "1"), "weight")
     return AccessLine(access, end, weight, options.get("in"), options.get("name"))

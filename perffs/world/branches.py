@@ -52,7 +52,7 @@ def parse_branch(line: str) -> BranchLine:
     if words[0] not in _KINDS:
         raise unknown("kind of branch", words[0], _KINDS)
     source, target = (
-        parse_int(end, "an address") if end[:2] == "0x" else end for end in words[1:3]
+        parse_int(end, "an address") if end[0].isdigit() else end for end in words[1:3]
     )
     options = parse_pairs(words[3:], ("mispredicted", "cycles"))
     mispredicted = parse_bool(options.get("mispredicted", "0"), "mispredicted")

@@ -65,10 +65,13 @@ class RateWorkload:
 
     # Branches and accesses
 
-    def makes(self, wanted: AccessFilter) -> bool:
-        """Whether any of its accesses is of this kind."""
-        lines = self.accesses or USUAL_ACCESSES
-        return wanted.others or any(line.weight and wanted.passes(line.first) for line in lines)
+    def makes(self, wanted: AccessFilter, modes: Modes) -> bool:
+        """Whether it makes an access of this kind anywhere that it is found in these modes."""
+        return any(
+            line.function is None or self._addresses[line.function] in self.sites(modes).ips
+            for line in self.accesses or USUAL_ACCESSES
+            if line.weight and wanted.passes(line.first)
+        )
 
     def in_detail(self, sites: Choices, detail: Detail) -> Choices:
         """The same sites, each with the branches and the access that a PMU finds there."""

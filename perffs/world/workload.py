@@ -13,6 +13,7 @@ given CPU time, and a workload may use both:
 import bisect
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from perffs.abi import constants as c
@@ -74,6 +75,10 @@ class Choices:
         self.locations = [location for location, _ in weighted]
         sums = list(itertools.accumulate(weight for _, weight in weighted))
         self.bounds = [(total << 64) // sums[-1] for total in sums[:-1]]
+
+    @cached_property
+    def ips(self) -> set[int]:
+        return {location.ip for location in self.locations}
 
     def weighted(self) -> list[tuple[Location, int]]:
         """The weights add up to 2**64."""

@@ -305,6 +305,8 @@ class World:
         kept += stacks
         task.model.stacks = kept
         self._bind(task, None if replace else stacks)
+        if task.model.accesses:  # it may have begun or ceased to run a function that makes one
+            self._changed(task)
 
     def _bind(self, task: Task, added: Iterable[Stack] | None = None) -> None:
         left_out = task.model.bind(added)

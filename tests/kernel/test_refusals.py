@@ -56,7 +56,6 @@ def test_open_refuses(box, request_, code, reason):
         ("mem:0x1000", errno.ENOENT),
         ("cycles type=2", errno.ENOENT),
         ("bpf-output", errno.ENOENT),
-        ("cycles sample_type=branch_stack branch_sample_type=any", errno.EOPNOTSUPP),
         ("cycles sigtrap remove_on_exec", errno.EINVAL),
     ],
 )

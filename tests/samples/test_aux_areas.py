@@ -324,6 +324,13 @@ def test_refusals(on, machine, request_, code):
         box.open(f"{request_} pid=100")
 
 
+def test_address_filters_are_not_simulated(tracing):
+    _, event = tracing()
+
+    with fails_with(errno.EINVAL, "not simulated"):
+        event.ctl("filter", "filter 0x1000/0x10@/bin/true")
+
+
 @pytest.mark.parametrize("second", ["pid=100", "pid=100 cpu=1", "cpu=1"])
 def test_two_traces_may_not_meet(tracing, second):
     box, _ = tracing()

@@ -134,7 +134,7 @@ def test_without_a_level_the_exclude_bits_give_one(on):
     assert not any(address >> 63 for address in column(box, "any", "to", event="cycles:u"))
 
 
-GIVEN = {"branches": ["ind_call 0x1000 0x2000 cycles=7", "cond 0x2010 0x2004 mispredicted"]}
+GIVEN = {"branches": ["ind_call 4096 0x2000 cycles=7", "cond 0x2010 0x2004 mispredicted"]}
 
 
 @pytest.mark.parametrize(
@@ -179,13 +179,34 @@ def test_flags_are_bit_fields_of_the_byte_order(on, order, flags):
     assert words == (32, 0x1000, 0x2000, flags)
 
 
-def test_events_with_different_filters_cannot_run_together(on):
-    box = on(SKYLAKE)
+@pytest.mark.parametrize(
+    ("machine", "same", "different"),
+    [
+        (SKYLAKE, "any,in_tx,type_save,no_flags", "any_call"),
+        (SKYLAKE, "any", "any,no_flags,no_cycles"),
+        (GOLDEN_COVE, "any,no_flags,no_cycles", "any,user"),
+    ],
+)
+def test_events_with_different_filters_cannot_run_together(on, machine, same, different):
+    box = on(machine)
     leader = box.open(request("any"))
-    box.open(request("any", "instructions", f"group={leader}"))
+    box.open(request(same, "instructions", f"group={leader}"))
 
     with fails_with(errno.EINVAL, "the branch filter"):
-        box.open(request("any_call", "branches", f"group={leader}"))
+        box.open(request(different, "branches", f"group={leader}"))
+
+
+def test_on_intel_a_filter_takes_the_hardware_though_no_sample_has_the_branches(on):
+    box = on(SKYLAKE)
+    unused = "cycles pid=100 branch_sample_type="
+    on(ZEN4).open(f"{unused}call_stack")
+    with fails_with(errno.EINVAL):
+        box.open(f"{unused}call_stack,any")
+
+    box.open(f"{unused}any sample_type=read")  # it only counts, for its leader's samples
+    box.open("intel_pt// pid=100")
+    with fails_with(errno.EBUSY):
+        box.open(f"{unused}any")
 
 
 def test_the_file_of_branches_reads_back_and_takes_effect(on):

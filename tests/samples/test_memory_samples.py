@@ -68,6 +68,22 @@ def test_an_access_can_belong_to_one_function(on):
     assert len({(sample["ip"], sample["addr"]) for sample in found}) == 2
 
 
+@pytest.mark.parametrize(
+    ("machine", "request_"),
+    [("intel-skylake", LOADS.format(30)), ("amd-zen4", "ibs_op/l3missonly=1/")],
+)
+def test_there_are_samples_only_while_the_task_makes_such_accesses(on, machine, request_):
+    box = on(machine, task={"accesses": ["load 0xa0", "load 0xb0 level=RAM in=walk"]})
+    event = box.open(f"{request_} pid=100 sample_period=4096 sample_type=addr")
+    box.advance("2ms")
+    assert (event.value, event.records()) == (0, [])
+
+    box.write("tasks/100/stacks", "main;walk 1", append=True)
+    box.advance("20ms")
+
+    assert {sample["addr"] for sample in event.records("SAMPLE")} == {0xB0}
+
+
 @pytest.mark.parametrize("order", ["little", "big"])
 def test_golden_cove_adds_the_instructions_latency_to_weight_struct(on, order):
     box = on("intel-sapphirerapids", task={"accesses": ["load 0x8 latency=40"]}, byte_order=order)
@@ -111,6 +127,7 @@ def test_the_file_of_accesses_reads_back(on):
     [
         *("load", "fetch 8", "load 9-8", "load 8 level=L9", "load 8 page_size=3", "load 8 x=1"),
         *("load 0x2000000 name=on_the_heap", "load 0x1401000-0x1404000 name=too_long"),
+        *("load 8 in=", "load 8 name=", "load 8 page_size=2"),
     ],
 )
 def test_a_bad_access_is_refused(on, line):
@@ -227,6 +244,27 @@ def test_ibs_fetch_reports_the_address_of_the_fetch(on, order, layout):
     _, control, linear, physical, _ = struct.unpack(layout, bytes.fromhex(sample["raw"]))
 
     assert (control >> 48 & 7, linear, physical % 4096) == (7, sample["ip"], sample["ip"] % 4096)
+
+
+@pytest.mark.parametrize(("terms", "misses"), [("", 0), ("l3missonly=1", 1)])
+def test_a_fetch_misses_the_caches_if_only_misses_are_wanted(on, terms, misses):
+    sample = samples(on("amd-zen4"), f"ibs_fetch/{terms}/ sample_type=raw", 1)[0]
+
+    (control,) = struct.unpack_from("<Q", bytes.fromhex(sample["raw"]), 4)
+
+    assert [control >> bit & 1 for bit in (51, 58, 61)] == [misses] * 3  # union ibs_fetch_ctl
+
+
+def test_the_control_register_follows_a_change_of_period(on):
+    box = on("amd-zen4")
+    event = box.open("ibs_op// pid=100 sample_period=0x10000 sample_type=raw")
+    box.advance("66us")
+    event.ctl("period", 0x120000)
+    box.advance("1200us")
+
+    controls = [struct.unpack_from("<Q", bytes.fromhex(s["raw"]), 4)[0] for s in event.records()]
+
+    assert [control & 0x7F0FFFF for control in controls] == [0x1000, 0x102000]
 
 
 @pytest.mark.parametrize(

@@ -149,6 +149,7 @@ class Sampler:
 
     def change_period(self, value: int) -> None:
         """__perf_event_period."""
+        self.plans.clear()  # a driver may put the period in its raw data
         if self.frequency:
             self.frequency = value
         else:

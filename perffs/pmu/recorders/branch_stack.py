@@ -34,6 +34,10 @@ def _bits(attr: Attr) -> set[str]:
     return {name for name, bit in c.BRANCH_BITS.items() if attr.branch_sample_type & bit}
 
 
+def _kinds(bits: set[str]) -> frozenset[BranchKind]:
+    return frozenset(kind for name in bits & _KINDS.keys() for kind in _KINDS[name])
+
+
 class BranchUnit:
     """Subclasses refuse what their hardware lacks, and leave out what it does not record."""
 
@@ -44,13 +48,17 @@ class BranchUnit:
         given = spec.caps.get("branches", str(self.usual_depth))
         self.depth = parse_int(given, "caps.branches", 1, _MAX_DEPTH)
 
+    def is_needed(self, attr: Attr) -> bool:
+        """Whether the event takes the hardware: has_branch_stack."""
+        return bool(attr.sample_type & c.SAMPLE_BRANCH_STACK)
+
     def check(self, attr: Attr, code: int) -> None:
         """`code` is the event's raw config."""
         raise NotImplementedError
 
     def filter(self, attr: Attr) -> BranchFilter:
         bits = _bits(attr)
-        kinds = frozenset(kind for name in bits & _KINDS.keys() for kind in _KINDS[name])
+        kinds = _kinds(bits)
         if "in_tx" in bits and "no_tx" not in bits:
             kinds = frozenset()  # no task is ever in a transaction
         return BranchFilter(
@@ -80,6 +88,11 @@ class BranchUnit:
 class Lbr(BranchUnit):
     """Intel's last branch record, as from Skylake."""
 
+    def is_needed(self, attr: Attr) -> bool:
+        """intel_pmu_hw_config goes by the filter, even if no sample is to have the branches."""
+        is_only_read = not attr.sample_period and attr.sample_type & c.SAMPLE_READ
+        return bool(attr.branch_sample_type) and not is_only_read
+
     def check(self, attr: Attr, code: int) -> None:
         bits = _bits(attr)
         if "counters" in bits:
@@ -92,14 +105,24 @@ class Lbr(BranchUnit):
 
     def settings(self, attr: Attr) -> tuple[Setting, ...]:
         """intel_pmu_setup_hw_lbr_filter: one filter serves all the events of a CPU."""
-        selection = self.filter(attr)
-        value = sum(1 << kind for kind in selection.kinds) << 3
-        value |= selection.call_stack << 2 | selection.kernel << 1 | selection.user
+        bits = _bits(attr)
+        kinds = _kinds(bits)
+        switches = [kind in kinds for kind in BranchKind]
+        switches += [name in bits for name in ("user", "kernel", "call_stack")]
+        switches.append(self._has_info(bits))
+        value = sum(is_on << index for index, is_on in enumerate(switches))
         return (Setting(("the branch filter",), value),)
 
+    def _has_info(self, bits: set[str]) -> bool:
+        """LBR_NO_INFO needs both."""
+        return not {"no_flags", "no_cycles"} <= bits
+
+    def _has_type(self, bits: set[str]) -> bool:
+        return "type_save" in bits
+
     def _flags(self, bits: set[str], branch: Branch) -> dict[str, int]:
-        flags: dict[str, int] = {"type": branch.kind} if "type_save" in bits else {}
-        if not {"no_flags", "no_cycles"} <= bits:  # LBR_NO_INFO needs both
+        flags: dict[str, int] = {"type": branch.kind} if self._has_type(bits) else {}
+        if self._has_info(bits):
             flags |= super()._flags(bits, branch)
             flags["cycles"] = branch.cycles
         return flags
@@ -112,8 +135,11 @@ class Lbr(BranchUnit):
 class ArchLbr(Lbr):
     """Intel's architectural LBR, from Alder Lake. It always has types, and has no top."""
 
-    def _flags(self, bits: set[str], branch: Branch) -> dict[str, int]:
-        return super()._flags({"type_save"}, branch)
+    def _has_info(self, bits: set[str]) -> bool:
+        return True
+
+    def _has_type(self, bits: set[str]) -> bool:
+        return True
 
     def _hw_idx(self, count: int) -> int:
         return 0
@@ -168,11 +194,8 @@ class Bhrb(BranchUnit):
 
     def filter(self, attr: Attr) -> BranchFilter:
         """It follows the counter's own privilege levels."""
-        return (
-            super()
-            .filter(attr)
-            ._replace(user=not attr.exclude_user, kernel=not attr.exclude_kernel)
-        )
+        asked = super().filter(attr)
+        return asked._replace(user=not attr.exclude_user, kernel=not attr.exclude_kernel)
 
 
 _UNITS: dict[str, type[BranchUnit]] = {

@@ -36,7 +36,7 @@ class RecordingPmu(CorePmu):
     def check_branch_stack(self, attr: Attr) -> None:
         if self._branch_unit is None:
             self.refuse_branch_stack(attr)
-        elif _has_branch_stack(attr):
+        elif self._branch_unit.is_needed(attr):
             self._branch_unit.check(attr, self.code(attr))
             for rival in self.branch_stack_rivals:
                 reason = f"this CPU has no branch stack while {rival} traces"
@@ -44,13 +44,13 @@ class RecordingPmu(CorePmu):
 
     def need_of(self, code: int, event: Event[Need]) -> Need:
         need = super().need_of(code, event)
-        if self._branch_unit and _has_branch_stack(event.attr):
+        if self._branch_unit and self._branch_unit.is_needed(event.attr):
             return need._replace(settings=need.settings + self._branch_unit.settings(event.attr))
         return need
 
     def opened(self, event: Event[Need]) -> None:
         super().opened(event)
-        if _has_branch_stack(event.attr):
+        if self._branch_unit and self._branch_unit.is_needed(event.attr):
             self.branch_stack_users[event] = None
 
     def closed(self, event: Event[Need]) -> None:
@@ -77,7 +77,7 @@ class RecordingPmu(CorePmu):
         """An event for loads that a simulated task never makes counts nothing."""
         if not task.real and (kind := self._memory_event(event.attr)):
             wanted = memory.access_filter(kind, self.config1(event.attr))
-            if not task.model.makes(wanted):
+            if not task.model.makes(wanted, self.modes(event.attr)):
                 return 0
         return super().task_rate(event, task)
 

@@ -28,6 +28,7 @@ _RULE = "perf_ibs_init"
 _PERIOD_STEP = 16
 _CAPS = 0xBFF  # CPUID 0x8000001b on Zen 4
 _MAX_CNT = 0xFFFF
+_FROM_MEMORY = AccessFilter(from_memory=True)
 
 # IbsOpCtl
 _OP_L3_MISS_ONLY, _OP_ENABLE, _OP_VALID, _OP_COUNT_OPS = (1 << bit for bit in (16, 17, 18, 19))
@@ -43,17 +44,20 @@ _EIGHT_BYTES = 4 << 22
 # IbsFetchCtl
 _FETCH_ENABLE, _FETCH_VALID, _FETCH_COMPLETE = (1 << bit for bit in (48, 49, 50))
 _FETCH_PHYSICAL_VALID, _FETCH_RANDOM, _FETCH_L3_MISS_ONLY = (1 << bit for bit in (52, 57, 59))
+_FETCH_MISSED_EVERY_CACHE = sum(1 << bit for bit in (51, 58, 60, 61))  # L1, L2, op cache and L3
 
 
 class IbsPmu(CounterPmu):
     spec: IbsSpec
-    period_bits = _MAX_CNT  # of a config
+    # A config has the period's bits 4 to 19 in _MAX_CNT, and any higher ones in their own places.
+    high_period_bits = 0
     option_bits: int  # it takes those of them that its format files name
 
     def __init__(self, spec: IbsSpec, platform: Platform) -> None:
         super().__init__(spec, platform)
         self.task_context = self.release.has("ibs.per_task")
-        self.config_mask = self.period_bits | self.option_bits & self.config_mask
+        self.period_bits = _MAX_CNT | self.high_period_bits
+        self.config_mask = self.period_bits | (self.option_bits & self.config_mask)
 
     def source(self, attr: Attr) -> str:
         return raw_source(self.name, Attr(config=attr.config & ~self.period_bits))
@@ -76,7 +80,7 @@ class IbsPmu(CounterPmu):
     def _period(self, attr: Attr) -> int:
         """From the attr, or else from the config."""
         in_config = (attr.config & _MAX_CNT) * _PERIOD_STEP
-        in_config |= attr.config & self.period_bits & ~_MAX_CNT
+        in_config |= attr.config & self.high_period_bits
         if attr.sample_period and in_config:
             raise invalid("a period is given both in config and in the attr", rule=_RULE)
         if not attr.sample_period and not in_config:
@@ -94,8 +98,8 @@ class IbsPmu(CounterPmu):
     def _control(self, attr: Attr) -> int:
         """The options and the period, as the control register holds them."""
         period = 0 if attr.freq else attr.sample_period
-        count = period // _PERIOD_STEP & _MAX_CNT | period & self.period_bits & ~_MAX_CNT
-        return attr.config & ~self.period_bits | count
+        low, high = (period // _PERIOD_STEP) & _MAX_CNT, period & self.high_period_bits
+        return (attr.config & ~self.period_bits) | high | low
 
 
 class IbsFetchPmu(IbsPmu):
@@ -104,15 +108,19 @@ class IbsFetchPmu(IbsPmu):
     def sample_fields(
         self, event: Event[Need], task: Task, location: Location
     ) -> Mapping[str, object]:
-        """Every fetch hits the instruction cache."""
-        control = self._control(event.attr) | LATENCY[Level.L1] << 32
+        """Every fetch hits the instruction cache, unless only misses are wanted."""
+        control = self._control(event.attr)
+        if control & _FETCH_L3_MISS_ONLY:
+            control |= _FETCH_MISSED_EVERY_CACHE | LATENCY[Level.RAM] << 32
+        else:
+            control |= LATENCY[Level.L1] << 32
         control |= _FETCH_ENABLE | _FETCH_VALID | _FETCH_COMPLETE | _FETCH_PHYSICAL_VALID
         physical = physical_address(task.pid, location.ip, self.world.machine.page_size)
         return {"raw": _raw(event, control, location.ip, physical, 0)}
 
 
 class IbsOpPmu(IbsPmu):
-    period_bits = _MAX_CNT | _OP_MAX_CNT_EXT
+    high_period_bits = _OP_MAX_CNT_EXT
     option_bits = _OP_COUNT_OPS | _OP_L3_MISS_ONLY
 
     def register(self, others: Sequence[Driver]) -> None:
@@ -139,10 +147,17 @@ class IbsOpPmu(IbsPmu):
         config = self.encode(source.split("/")[1]).config
         return source, "instructions" if config & _OP_COUNT_OPS else "cycles"
 
+    def task_rate(self, event: Event[Need], task: Task) -> int:
+        """With l3missonly, it never interrupts a simulated task that stays in the caches."""
+        wants_misses = event.attr.config & _OP_L3_MISS_ONLY and not task.real
+        if wants_misses and not task.model.makes(_FROM_MEMORY, self.modes(event.attr)):
+            return 0
+        return super().task_rate(event, task)
+
     def detail(self, event: Event[Need]) -> Detail:
         attr = event.attr
         if attr.config & _OP_L3_MISS_ONLY:
-            return Detail(accesses=AccessFilter(from_memory=True))
+            return Detail(accesses=_FROM_MEMORY)
         shown = attr.sample_type & (c.SAMPLE_RAW | c.ACCESS_FIELDS)
         return Detail(accesses=AccessFilter(others=True)) if shown else NO_DETAIL
 
@@ -153,7 +168,7 @@ class IbsOpPmu(IbsPmu):
         attr, access = event.attr, location.access
         control = self._control(attr) | _OP_ENABLE | _OP_VALID
         to_retire = memory.ISSUE_CYCLES + (access.latency if access else 1)
-        data = min(to_retire, 0xFFFF) << 16 | 1
+        data = min(to_retire, 0xFFFF) << 16 | 1  # the cycles from tagging, and from completion
         if access is None:
             return {"raw": _raw(event, control, location.ip, data, 0, 0, 0, 0, 0)}
         page_size = access.page_size or self.world.machine.page_size

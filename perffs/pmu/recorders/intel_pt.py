@@ -89,6 +89,10 @@ class IntelPtPmu(TracePmu):
         if config & _BRANCH and not config & _PASSTHROUGH:
             raise invalid("branch can be chosen only together with pt", rule=_RULE)
 
+    def set_filter(self, event: Event, text: str) -> None:
+        reason = f"the address filters of {self.name} are not simulated"
+        raise invalid(reason, rule="perf_event_set_filter")
+
     def decoder_settings(self, event: Event, *, snapshot: bool) -> tuple[int, list[int]]:
         """As intel_pt_info_fill writes them where the TSC cannot be turned into time."""
         time_shift, time_mult, time_zero, has_time_zero, has_switches = 0, 0, 0, 0, 0
