@@ -127,7 +127,7 @@ def test_lines_with_awkward_names_are_understood():
         (lambda data: b"", "the file is empty"),
         (lambda data: b"\x7fELF" + data[4:], "this is not a perf.data file"),
         (lambda data: data[:30], "the file is cut short, inside its header"),
-        (lambda data: data[: len(data) // 2], "the file is cut short: it has"),
+        (lambda data: data[: len(data) // 2], "the file is cut short or damaged: it has"),
         (lambda data: data[:-2000], "the file is cut short"),
         (lambda data: data[:48] + bytes(8) + data[56:], "`perf record` did not finish it"),
         (lambda data: data[:16] + bytes(8) + data[24:], "perf report cannot read it"),

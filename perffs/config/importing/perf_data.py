@@ -157,7 +157,7 @@ def _fault(file: BinaryIO) -> str | None:
     else:
         return "the file is cut short, since `perf record` did not finish it"
     if size < needed:
-        return f"the file is cut short: it has {size} bytes, and needs at least {needed}"
+        return f"the file is cut short or damaged: it has {size} bytes, and needs at least {needed}"
     return None
 
 
