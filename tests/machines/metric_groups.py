@@ -1,4 +1,4 @@
-"""Runs each of perf's metric groups, under `perffs run`: `python metric_groups.py PERF`.
+"""Runs perf's metric groups under `perffs run --step`: `python metric_groups.py PERF SECONDS`.
 
 A group runs if perf succeeds and every event of it counts. It is absurd if one of its
 percentages is outside 0 to 100. Exits 1 unless 95% run and none is absurd.
@@ -8,12 +8,12 @@ import csv
 import subprocess
 import sys
 
-PERF = sys.argv[1]
+PERF, STEP_SECONDS = sys.argv[1:]
 
 
-def trouble_with(group):
+def trouble_with(group, *workload):
     """Why it does not run, and its absurd metrics."""
-    command = [PERF, "stat", "-a", "-x", "\t", "-M", group, "true"]
+    command = [PERF, "stat", "-a", "-x", "\t", "-M", group, *workload]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     lines = done.stderr.strip().splitlines()
     uncounted = [line for line in lines if line.startswith("<not")]
@@ -28,7 +28,10 @@ listed = subprocess.check_output([PERF, "list", "--raw-dump", "metricgroup"], te
 groups = sorted(set(listed.split()))
 failed = absurd = 0
 for group in groups:
-    failure, metrics = trouble_with(group)
+    failure, metrics = trouble_with(group, "true")
+    if metrics:
+        # Some divide by duration_time, which perf takes from the host's clock. Make the two agree.
+        failure, metrics = trouble_with(group, "sleep", STEP_SECONDS)
     failed += bool(failure)
     absurd += bool(metrics)
     if failure or metrics:
