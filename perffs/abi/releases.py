@@ -74,6 +74,7 @@ FEATURES: dict[str, Version] = {
     "open.extended_type": (5, 13),
     "open.software_in_idr": (6, 5),
     "open.inherit_with_sample_read": (6, 12),
+    "open.exited_leader": (6, 12, 108),
     "open.exited_group_fd": (6, 12, 108),
     "period.immediate": (3, 14),
     "period.asks_driver": (5, 0),
@@ -120,7 +121,7 @@ _BACKPORTS: dict[str, tuple[str, ...]] = {
     "5.15": (),
     "6.1": ("read.echild",),
     "6.6": (),
-    "6.12": ("period.exempts_frequency", "amd.uncore_validates_groups"),
+    "6.12": ("open.exited_leader", "period.exempts_frequency", "amd.uncore_validates_groups"),
     "6.12.122": ("period.exempts_frequency", "intel.freq_start_period"),
     "6.18": (),
 }

@@ -71,6 +71,7 @@ class Cause(IntEnum):
     REMOVE = 6  # perf_remove_from_context
     TASK_EXIT = 7  # perf_event_exit_event
     ORPHANED = 8  # perf_promote_sibling_to_leader, for an event that needs its leader
+    CLEAR_ERROR = 9  # _perf_event_enable, for an event that is in no context
 
 
 SCHED_IN, SCHED_OUT = Cause.SCHED_IN, Cause.SCHED_OUT
@@ -84,6 +85,7 @@ TRANSITIONS: dict[Cause, dict[State, State]] = {
     Cause.PINNED_MISFIT: {INACTIVE: ERROR},
     Cause.ORPHANED: {INACTIVE: ERROR, OFF: ERROR},
     Cause.REMOVE: {INACTIVE: OFF, OFF: OFF, ERROR: ERROR},
+    Cause.CLEAR_ERROR: {ERROR: OFF},
     Cause.TASK_EXIT: {INACTIVE: EXIT, OFF: EXIT, ERROR: EXIT},
 }
 

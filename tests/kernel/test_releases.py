@@ -156,6 +156,16 @@ def test_a_stable_update_refuses_an_exited_group_fd_that_is_no_leader(release):
         open_beside_an_exited_event(release("6.12.122"))
 
 
+@pytest.mark.parametrize(("kernel", "code"), [("6.1", EINVAL), ("6.12", ENODEV)])
+def test_joining_a_leader_whose_task_has_exited(release, kernel, code):
+    box = release(kernel)
+    leader = box.open(f"cycles pid={box.spawn(101)}")
+
+    box.write("tasks/101/ctl/exit", 0)
+
+    assert outcome(box, f"cycles pid=100 group={leader}") == code
+
+
 def test_the_period_ioctl_did_not_ask_the_driver_before_5_0(release):
     box = release("4.18", machine="intel-sapphirerapids")
     event = box.open(f"cycles:ppp pid=100 {SAMPLING}")

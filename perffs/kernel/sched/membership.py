@@ -204,6 +204,8 @@ class Membership:
         """_perf_event_enable."""
         if self.mark_enabled(event):
             self._time.scheduler_of(event).admit(event)
+        elif event.detached and event.in_error and not event.pmu.needs_leader(event):
+            event.change(Cause.CLEAR_ERROR)  # it can be read again, though it never runs
 
     def disable(self, event: Event) -> None:
         """_perf_event_disable."""

@@ -71,7 +71,7 @@ def check_open(
     group_event = None if group_fd == -1 else event_of_fd(caller, group_fd, "group_fd")
     leader = None if flags & c.FLAG_FD_NO_GROUP else group_event
     must_be_alive = group_event if core.release.has("open.exited_group_fd") else leader
-    if must_be_alive and must_be_alive.state is EXIT:
+    if must_be_alive and must_be_alive.state is EXIT and core.release.has("open.exited_leader"):
         reason = f"the task of the leader, {must_be_alive}, has exited"
         raise PerfError(errno.ENODEV, reason, rule="perf_event_open")
     task = None if pid == -1 or is_cgroup else task_of_pid(core.world, caller, pid)
@@ -342,7 +342,9 @@ def _check_member(event: Event, leader: Event) -> None:
         if not same:
             raise _invalid(f"the {what} must be the same as for the leader, {leader}")
     if leader.detached:
-        raise _invalid(f"the leader, {leader}, was detached when its CPU went offline")
+        cause = "an exec removed it" if leader.state is EXIT else "its CPU went offline"
+        reason = f"the leader, {leader}, stopped for good when {cause}"
+        raise PerfError(errno.EINVAL, f"{reason}; a sibling that never runs is not simulated")
     if event.attr.pinned or event.attr.exclusive:
         raise _invalid("pinned and exclusive apply to whole groups; set them on the leader")
     group_pmu = leader.pmu_ctx.pmu
