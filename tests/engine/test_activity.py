@@ -53,6 +53,22 @@ def test_perf_mem_names_the_array_and_the_level(program, tmp_path):
     assert levels == {"Local RAM or RAM hit": 4096 // 64, "L3 or L3 hit": 9 * 4096 // 64}
 
 
+def test_an_instruction_that_loads_and_stores_gives_each_event_its_own_address(program, record):
+    both = program("both.S")
+    symbols = [line.split() for line in run("nm", both).stdout.splitlines()]
+    at = {name: int(address, 16) for address, _, name in symbols}
+
+    options = "-d -e cpu/mem-loads,ldlat=1/pp -e cpu/mem-stores/pp -c 1"
+    addresses = {"loads": [], "stores": []}
+    for event, address, _ in record(options, both, fields="event,addr", flags=SKYLAKE):
+        addresses["loads" if "loads" in event else "stores"].append(int(address, 16))
+
+    assert addresses == {  # of a rep, it is the last round's
+        "loads": [at["source"], at["counter"], at["source"] + 107],
+        "stores": [at["target"], at["counter"], at["target"] + 107],
+    }
+
+
 @pytest.mark.slow_engine
 @pytest.mark.parametrize(
     ("machine", "event", "expected"),

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from collections import defaultdict
 
 import pytest
 
@@ -88,6 +89,22 @@ def test_stopping_changes_no_modelled_count(engine, case):
     assert stopped == [plain, plain]
 
 
+@pytest.mark.parametrize(
+    "alarms", [(), (Alarm(Kind.INSTRUCTIONS, 997, 997),), (Alarm(Kind.L1_MISSES, 97, 97),)]
+)
+def test_the_first_level_replaces_the_least_recently_used_line(engine, program, alarms):
+    state, misses, sets = 1, 0, defaultdict(list)
+    for _ in range(20_000):
+        state = (state * 1103515245 + 12345) % 2**32
+        line = (state >> 10 & 0x3030C0) // 64
+        lines = sets[line % 64]
+        misses += line not in lines
+        lines[:] = [line, *(other for other in lines if other != line)][:8]
+
+    counts, _ = run(engine, program("scatter.S"), counted=bit_set(Kind), alarms=alarms)
+    assert (counts[Kind.L1_MISSES], counts[Kind.LL_MISSES]) == (misses, 4 * 16)
+
+
 def test_a_limit_of_cycles_stops_at_the_first_instruction_to_reach_it(engine, case):
     """Quick blocks that look again after each miss, against careful ones throughout."""
     path, steps = case
@@ -120,11 +137,15 @@ def test_long_string_instructions_do_and_count_the_same_with_the_short_cut(engin
     assert short_slot.published()[0][: len(EXACT)] == long_slot.published()[0][: len(EXACT)]
 
 
-@pytest.mark.parametrize(
-    "alarms", [(), (Alarm(Kind.INSTRUCTIONS, 7, 7),)], ids=["quick", "careful"]
-)
-def test_what_ran_before_a_fault_is_counted(engine, program, alarms):
-    done, slot = run_alone(engine, [program("faults.S")], Request(bit_set(EXACT), alarms=alarms))
-    counts, _ = slot.published()
-    assert done.returncode == -signal.SIGSEGV
-    assert (counts[Kind.INSTRUCTIONS], counts[Kind.LOADS]) == (96, 31)
+def test_every_fault_happens_and_what_ran_before_it_is_counted(engine, program):
+    def counts(*alarms):
+        request = Request(bit_set(Kind), alarms=alarms)
+        done, slot = run_alone(engine, [program("faults.S")], request)
+        assert done.returncode == -signal.SIGSEGV
+        return slot.published()[0]
+
+    quick = counts()
+    assert (quick[Kind.INSTRUCTIONS], quick[Kind.LOADS]) == (209, 71)
+    assert quick[Kind.L1_LOAD_MISSES] >= 11
+    for kind, period in [(Kind.INSTRUCTIONS, 1), (Kind.INSTRUCTIONS, 7), (Kind.L1_MISSES, 1000)]:
+        assert counts(Alarm(kind, period, period)) == quick

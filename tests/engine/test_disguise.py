@@ -32,16 +32,36 @@ def test_its_first_argument_is_its_own(program):
     assert done.stdout.startswith("argument: -login\nargument: 0\nexecuted as:")
 
 
+def test_an_exec_can_fail_and_passes_on_what_linux_does(program, tmp_path):
+    script = tmp_path / "saved on Windows"
+    script.write_bytes(b"#!/bin/sh\r\n")
+    script.chmod(0o755)
+
+    assert executed("--", program("execs.c"), script).stdout.splitlines() == [
+        "No such file or directory",
+        "Argument list too long",
+        "handled",
+        "blocked 1, pending 1, ignored 1",
+        f"stack {3 << 20}, files 900, LD_LIBRARY_PATH=:mine:",
+    ]
+
+
 @pytest.mark.slow_engine
 def test_its_stack_is_as_large_as_its_limit(program):
     script = 'ulimit -s 65536; "$0" stack 50000000 && ! "$0" stack 80000000'
-    executed(LEAVE_IT_OUT, "work", "--", "sh", "-c", script, program("work.c"))
+    executed("--", "sh", "-c", script, program("work.c"))
 
 
 def test_avx512_is_named(program):
     done = executed("--", program("work.c"), "avx512", "1", check=False)
     assert done.returncode == -signal.SIGILL
     assert "cannot run AVX-512" in done.stderr and LEAVE_IT_OUT in done.stderr
+
+
+def test_when_valgrind_gives_up_the_user_hears_why(program):
+    done = executed("--", program("work.c"), "clone", "1", check=False)
+    assert done.returncode == 126
+    assert "Unsupported clone() flags" in done.stderr and LEAVE_IT_OUT in done.stderr
 
 
 def test_a_setuid_program_is_refused_unless_left_out(program, tmp_path):
@@ -75,7 +95,7 @@ def test_a_program_too_large_to_load_is_named(engine, tmp_path):
 
     done = executed("--", path, check=False)
 
-    assert done.returncode != 0
+    assert done.returncode == 126
     assert "very large text, data or bss" in done.stderr and LEAVE_IT_OUT in done.stderr
 
 

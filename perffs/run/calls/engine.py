@@ -62,7 +62,10 @@ def _engine_call(session: Session, call: Call) -> Answer:
     if code == protocol.Call.RDPMC:
         value = _rdpmc(session, runner, argument)
         return -errno.EFAULT if value is None else value
-    executor.undecoded(runner, argument)
+    if code == protocol.Call.UNDECODED:
+        executor.undecoded(runner, argument)
+    else:
+        executor.gave_up(runner)
     return 0
 
 

@@ -49,7 +49,8 @@ def _prctl(session: Session, call: Call) -> Answer:
 
 def _map_code(session: Session, call: Call) -> Answer:
     is_code = call.args[2] & mmap.PROT_EXEC and call.details is None  # and no ring
-    if is_code and (thread := session.threads.by_tid.get(call.tid)):
+    thread = session.threads.by_tid.get(call.tid)
+    if is_code and thread and not (thread.runner and thread.runner.maps_for_itself(call.args[0])):
         thread.mappings.before_mmap()
     return PASS
 

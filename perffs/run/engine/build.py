@@ -22,7 +22,18 @@ from perffs.run.engine import protocol, selftest
 SOURCE = Path(__file__).with_name("tool")
 _CORE_LIBRARY = "libcoregrind-amd64-linux.a"
 _LIBRARY_PLACES = ("lib/x86_64-linux-gnu/valgrind", "lib/valgrind", "lib64/valgrind")
-_WRAPPED = ("di_notify_mmap", "getenv", "mkstemp", "printf", "translate", "unlink")
+_WRAPPED = (
+    "di_notify_mmap",
+    "exit",
+    "getenv",
+    "message",
+    "mkstemp",
+    "pre_exec_check",
+    "printf",
+    "translate",
+    "unimplemented",
+    "unlink",
+)
 _MOST_LINES = 20  # of what the compiler says
 INSTALL = "apt-get install valgrind gcc, or conda install -c conda-forge valgrind c-compiler"
 

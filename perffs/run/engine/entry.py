@@ -55,7 +55,8 @@ class Program(NamedTuple):
             procfs.auxiliary_vector(tracee.tid).get(_AT_EXECFN, 0) if _is_64_bit(tracee) else 0
         )
         given = memory.read_some(tracee.tid, address, _MOST_PATH).partition(b"\0")[0]
-        path = path or procfs.comm(tracee.tid)
+        root = procfs.link(f"{tracee.tid}/root").rstrip("/")  # the links show our view of a chroot
+        path, cwd = path.removeprefix(root) or procfs.comm(tracee.tid), cwd.removeprefix(root)
         return cls(path, os.fsdecode(given) or path, cwd)
 
 

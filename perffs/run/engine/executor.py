@@ -106,6 +106,9 @@ class Executor(Observer):
         problem = f"--counts executed cannot run {runner.path}: {cause}"
         self._session.family.warn(f"{problem}; {_LEAVE_IT_OUT}")
 
+    def gave_up(self, runner: EngineRunner) -> None:
+        self._cannot_run(runner, "Valgrind gave up")
+
     def undecoded(self, runner: EngineRunner, address: int) -> None:
         code = memory.read_some(runner.thread.task.tid, address, 6)
         what = "AVX-512" if code.startswith(_EVEX) else "that instruction"
@@ -125,4 +128,4 @@ class Heirs(Observer):
     def at_fork(self, parent: Tracee, child: Tracee) -> None:
         runner, thread = runner_of(self._threads.get(parent.tid)), self._threads.get(child.tid)
         if runner and thread:
-            self._executor.take_over(thread, runner.path)
+            self._executor.take_over(thread, runner.path).is_heir = True

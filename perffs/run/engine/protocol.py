@@ -19,7 +19,7 @@ from enum import IntEnum
 
 from perffs.abi.branches import BranchKind
 
-VERSION = 1
+VERSION = 2
 
 ALARMS = 24  # at least one for each kind
 COUNTERS = 16  # that rdpmc can read without a call
@@ -43,6 +43,7 @@ class Call(IntEnum):
     SYNC = 0x24F2  # the daemon empties the buffer; returns 1 if it may have sent a signal
     RDPMC = 0x24F3  # given an index that the request does not list, returns the counter's value
     UNDECODED = 0x24F4  # Valgrind does not know the instruction at the given address
+    GIVE_UP = 0x24F5  # Valgrind cannot go on, and has said why on the standard error
 
 
 class Kind(IntEnum):
@@ -156,6 +157,12 @@ class Branch(ctypes.Structure):
     )
 
 
+class Touch(ctypes.Structure):
+    """Of an instruction's loads, or of its stores: the latest that missed, or else the first."""
+
+    _fields_ = (("address", _Word), ("level", _Word))
+
+
 class Record(ctypes.Structure):
     """The thread just after the instruction that rang an alarm.
 
@@ -168,9 +175,9 @@ class Record(ctypes.Structure):
         ("frame_count", _Word),
         ("branch_count", _Word),
         ("stack_bytes", _Word),
-        ("address", _Word),  # of the instruction's last access to memory
-        ("level", _Word),
-        ("is_store", _Word),
+        ("load", Touch),
+        ("store", Touch),
+        ("store_first", _Word),  # for an event that takes either, the store is the one to report
         ("counts", _Word * KINDS),
         ("registers", _Word * REGISTERS),
     )
@@ -247,6 +254,7 @@ _STRUCTURES = (
     Leaves,
     Processor,
     Branch,
+    Touch,
     Record,
     Range,
     Slot,

@@ -32,6 +32,7 @@ class EngineRunner:
         self.path = path  # of the program
         self.awaits_engine = False  # its next exec is the one that we have arranged
         self.is_loading = False  # from the program's exec until HELLO
+        self.is_heir = False  # it was born under the engine, so its mappings are known
         self.slot: Slot | None = None
         self.starting = True
         self._task, self._kernel, self._world = thread.task, thread.kernel, thread.world
@@ -56,6 +57,10 @@ class EngineRunner:
         if self.slot and not self.starting:
             return programs_own(on_host, self.slot.layout)
         return [] if self.awaits_engine else list(self._task.mappings)
+
+    def maps_for_itself(self, address: int) -> bool:
+        """What is mapped while the program is loaded is read once, at the first SYNC."""
+        return not self.slot or any(address in one for one in self.slot.layout.engines)
 
     def credit(self) -> bool:
         if not self.slot:
@@ -102,7 +107,8 @@ class EngineRunner:
             self.starting = False
             self.thread.image = procfs.image(self._task.tid)
             self.thread.host_comm = procfs.comm(self._task.tid)
-            self.thread.mappings.read()
+            if not self.is_heir:
+                self.thread.mappings.read()
         may_signal = any(not alarm.period for alarm in self._posted.alarms)
         self.credit()
         self.slot.empty()
@@ -128,9 +134,18 @@ class EngineRunner:
             time.sleep(_HOLD_POLL_SECONDS)
 
     def post_if_changed(self) -> None:
-        if self.slot and not self.starting and self._posted_as_of != self._kernel.generation:
+        if not self.slot or self.starting or self._posted_as_of == self._kernel.generation:
+            return
+        if self._is_unwatched():
+            self._posted_as_of = self._kernel.generation
+        else:
             self.credit()
             self._post()
+
+    def _is_unwatched(self) -> bool:
+        """Then a change elsewhere, such as each fork is, leaves nothing to tell the engine."""
+        is_idle = self._posted == Request() and self._cpu is self._task.cpu
+        return is_idle and not any(event.id for event in self._kernel.events_seeing(self._task))
 
     def _post(self) -> None:
         assert self.slot is not None

@@ -20,6 +20,19 @@ _LEVELS = {
 }
 
 
+def _access(head: protocol.Record, wanted: AccessFilter | None) -> Access | None:
+    """An instruction can both load and store, and an event may be for only one of them."""
+    touches = [(head.load, False), (head.store, True)]
+    if head.store_first:
+        touches.reverse()
+    for touch, is_store in touches:
+        if touch.level:
+            access = Access(touch.address, is_store, _LEVELS[touch.level])
+            if not wanted or wanted.passes(access):
+                return access
+    return None
+
+
 class Clock:
     """A thread's own time, which follows from its cycles."""
 
@@ -73,7 +86,8 @@ class Batch:
         for event in events:
             while record and record.count(kind) < before + event:
                 record = next(records, None)
-            locations.append(self._location(record) if record else self._where_it_left_off())
+            location = self._location(record, accesses) if record else self._where_it_left_off()
+            locations.append(location)
         return locations
 
     def last_location(self) -> Location:
@@ -85,7 +99,7 @@ class Batch:
         """For an overflow that the engine heard of too late to stop for."""
         return Location(USER, self._last_ip, (), (self._last_ip,), self._end)
 
-    def _location(self, record: Record) -> Location:
+    def _location(self, record: Record, accesses: AccessFilter | None = None) -> Location:
         head = record.head
         cycles_ago = self._after[Kind.CYCLES] - record.count(Kind.CYCLES)
         time = self._end - cycles_ago * self._span // self._cycles
@@ -94,9 +108,8 @@ class Batch:
         if self._workload.wants_registers:
             registers = {number: head.registers[number] for number in _SAMPLED_REGISTERS}
             location = location._replace(registers=registers, stack=record.stack(head))
-        if self._workload.wants_accesses and head.level:
-            access = Access(head.address, bool(head.is_store), _LEVELS[head.level])
-            location = location._replace(access=access)
+        if self._workload.wants_accesses:
+            location = location._replace(access=_access(head, accesses))
         if head.branch_count:
             branches = tuple(
                 Branch(source, target, BranchKind(kind), bool(missed), min(cycles, MAX_CYCLES))

@@ -54,6 +54,9 @@ class Runner(Protocol):
     def mappings(self, on_host: list[Mapping]) -> list[Mapping]:
         """Those that are the program's."""
 
+    def maps_for_itself(self, address: int) -> bool:
+        """Whether an mmap at this address is none of the program's."""
+
 
 class Shared(NamedTuple):
     """What all of a daemon's threads have in common."""

@@ -1,5 +1,6 @@
-# Ten rounds of a fault in mid-block that a handler steps over, and then one that is fatal.
-# 6 + 1 + 10 * (2 + 2 + 2 + 2) + 6 + 3 = 96 instructions complete, and 10 * 3 + 1 = 31 of them load.
+# Ten rounds of three faults in mid-block, which a handler steps over, and then one that is fatal.
+# Instructions that complete: 10 + 10 * (7 + 3 * 4) + 6 + 3 = 209.
+# Of those, loads: 10 * (1 + 3 * 2) + 1 = 71.
     .globl _start
 _start:
     lea skipping(%rip), %rsi
@@ -8,11 +9,21 @@ _start:
     xor %edx, %edx
     mov $8, %r10d
     syscall
-    mov $10, %ebx
-1:  mov (%rsp), %rax
+    mov $13, %eax
+    mov $8, %edi            # SIGFPE
+    mov $640, %ebx
+    syscall
+
+    # Each instruction that faults is two bytes long.
+1:  mov lines(%rbx), %rax
     nop
-    mov (%rdx), %eax        # two bytes long
-    sub $1, %ebx
+    mov (%rdx), %eax
+    nop
+    test %al, (%rdx)        # nothing uses its result
+    xor %ecx, %ecx
+    div %ecx                # nor this one's
+    xor %edx, %edx
+    sub $64, %ebx
     jnz 1b
 
     lea default(%rip), %rsi
@@ -22,7 +33,7 @@ _start:
     mov $8, %r10d
     syscall
     nop
-    mov (%rsp), %rax
+    mov lines(%rip), %rax
     nop
     mov %eax, (%rdx)
 
@@ -38,3 +49,6 @@ skipping:
     .quad handler, 0x04000004, restorer, 0  # SA_RESTORER | SA_SIGINFO
 default:
     .quad 0, 0, 0, 0
+    .align 64
+lines:
+    .zero 11 * 64

@@ -1,6 +1,8 @@
 /* Programs for perf to measure. The first argument says which. */
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -135,6 +137,9 @@ int main(int argc, char **argv)
             deep[at] = 1;
     } else if (!strcmp(what, "jit")) {
         jit();
+    } else if (!strcmp(what, "clone")) {
+        static char stack[4096];
+        clone((int (*)(void *))getpid, stack + sizeof stack, CLONE_FILES | SIGCHLD, NULL);
     } else if (!strcmp(what, "avx512")) {
         __asm__ volatile(".byte 0x62, 0xf1, 0x7d, 0x48, 0xef, 0xc0"); /* vpxord on zmm0 */
     }

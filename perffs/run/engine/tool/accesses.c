@@ -1,13 +1,14 @@
 #include "accesses.h"
+#include "caches.h"
+#include "counts.h"
 #include "ir.h"
-#include "model.h"
 
 static IRExpr *is_not_most_recent(Accesses *accesses, IRExpr *address)
 {
     IRSB *out = accesses->out;
     if (!accesses->recent) {
-        IRExpr *field = word(offsetof(Model, recent));
-        accesses->recent = load(out, compute(out, Iop_Add64, load(out, pointer(&model)), field));
+        IRExpr *field = word(offsetof(Caches, recent));
+        accesses->recent = load(out, compute(out, Iop_Add64, load(out, pointer(&caches)), field));
     }
     IRExpr *line = shift(out, Iop_Shr64, address, processor.line_bits);
     IRExpr *set = compute(out, Iop_And64, line, word(processor.l1.sets - 1));
@@ -23,15 +24,17 @@ static void call_model(Accesses *accesses, Access access, Addr ip)
     if (access.guard)
         guard = test(out, Iop_And1, guard, access.guard);
     IRExpr **arguments = mkIRExprVec_3(access.address, word(is_store(access)), word(ip));
-    CALL(out, model_access, arguments)->guard = guard;
+    CALL(out, caches_access, arguments)->guard = guard;
 }
 
-static IRExpr *end_with_room(IRSB *out)
+void accesses_make_room(Accesses *accesses)
 {
+    if (accesses->at_once)
+        return;
+    IRSB *out = accesses->out;
     IRExpr *full = pointer(&backlog.entries[BACKLOG_ENTRIES]);
     IRExpr *is_full = test(out, Iop_CmpLE64U, full, load(out, pointer(&backlog.end)));
-    CALL(out, model_catch_up, mkIRExprVec_0())->guard = is_full;
-    return load(out, pointer(&backlog.end));
+    CALL(out, caches_catch_up, mkIRExprVec_0())->guard = is_full;
 }
 
 static IRExpr *next_entry(const Accesses *accesses)
@@ -44,7 +47,7 @@ static void append(Accesses *accesses, Access access)
 {
     IRSB *out = accesses->out;
     if (!accesses->end)
-        accesses->end = end_with_room(out);
+        accesses->end = load(out, pointer(&backlog.end));
     tl_assert(accesses->appended < MOST_ACCESSES_IN_A_BLOCK);
 
     IRExpr *entry = access.address;

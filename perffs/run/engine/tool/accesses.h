@@ -16,6 +16,9 @@ typedef struct {
     Int settled;    /* how many of those the backlog's end has passed */
 } Accesses;
 
+/* At the start of a block that has any, where a call costs no saving of registers. */
+void accesses_make_room(Accesses *accesses);
+
 void accesses_add(Accesses *accesses, Access access, Addr ip);
 
 /* Before a way out of the block. */

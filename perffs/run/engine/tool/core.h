@@ -10,6 +10,7 @@
 #include "pub_tool_libcfile.h"
 #include "pub_tool_libcprint.h"
 #include "pub_tool_libcproc.h"
+#include "pub_tool_libcsignal.h"
 #include "pub_tool_machine.h"
 #include "pub_tool_mallocfree.h"
 #include "pub_tool_options.h"
@@ -29,6 +30,13 @@ extern void VG_(poll_signals)(ThreadId tid);
 extern void VG_(discard_translations)(Addr start, ULong length, const HChar *who);
 extern SysRes VG_(am_mmap_anon_float_valgrind)(SizeT length);
 extern SysRes VG_(am_shared_mmap_file_float_valgrind)(SizeT length, UInt prot, Int fd, Off64T at);
+extern SysRes VG_(do_syscall)(UWord number, UWord, UWord, UWord, UWord, UWord, UWord, UWord, UWord);
+extern Int VG_(sigaction)(Int number, const vki_sigaction_toK_t *to, vki_sigaction_fromK_t *old);
+extern Int VG_(sigismember)(const vki_sigset_t *set, Int number);
+extern SysRes VG_(do_sys_sigaction)(Int, const vki_sigaction_toK_t *to, vki_sigaction_fromK_t *old);
+extern SysRes VG_(do_sys_sigprocmask)(ThreadId tid, Int how, vki_sigset_t *to, vki_sigset_t *old);
+extern struct vki_rlimit VG_(client_rlimit_stack), VG_(client_rlimit_data);
+extern Int VG_(fd_soft_limit);
 extern Int VG_(cl_cmdline_fd);
 extern Int VG_(cl_auxv_fd);
 extern Addr VG_(brk_base);

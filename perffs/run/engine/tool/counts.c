@@ -1,6 +1,7 @@
 #include "counts.h"
 
 Running running;
+Processor processor;
 
 static void stop_by(ULong instructions)
 {
@@ -32,7 +33,6 @@ void counts_load(const ULong counts[KINDS], const ULong limits[KINDS])
             stop_by(0);
     }
     running.penalties = counts[CYCLES] - counts[INSTRUCTIONS];
-    running.latest = (Latest){0};
     enforce_cycles();
 }
 
@@ -51,8 +51,10 @@ void counts_save(ULong counts[KINDS])
         counts[kind] = counts_of(kind);
 }
 
-void counts_miss(Kinds kinds, ULong cycles)
+void counts_miss(Addr ip, Kinds kinds, ULong cycles)
 {
+    if (running.latest.ip != ip)
+        running.latest = (Latest){.ip = ip};
     for (; kinds; kinds &= kinds - 1) {
         Kind kind = __builtin_ctzll(kinds);
         if (++running.misses[kind] >= running.limits[kind])

@@ -17,9 +17,8 @@
 /* What is known of the latest instruction. Only careful blocks and misses write it. */
 typedef struct {
     Addr ip;
-    Addr address;
-    ULong level;
-    ULong is_store;
+    Touch load, store;
+    ULong store_first;
 } Latest;
 
 typedef struct {
@@ -33,12 +32,15 @@ typedef struct {
 
 extern Running running;
 
+/* What the models are of. Translations depend on it, so a process keeps its first. */
+extern Processor processor;
+
 void counts_load(const ULong counts[KINDS], const ULong limits[KINDS]);
 void counts_save(ULong counts[KINDS]);
 ULong counts_of(Kind kind);
 
-/* A miss of each of these kinds, which costs `cycles`. */
-void counts_miss(Kinds kinds, ULong cycles);
+/* This instruction is a miss of each of these kinds, which costs `cycles`. */
+void counts_miss(Addr ip, Kinds kinds, ULong cycles);
 
 /* Before the next instruction, if blocks test any limit at all. */
 void counts_stop_now(void);

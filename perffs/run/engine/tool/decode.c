@@ -103,6 +103,26 @@ static void decode_opcode(Instruction *instruction)
     }
 }
 
+Bool decode_is_load(const IRStmt *statement)
+{
+    return statement->tag == Ist_WrTmp && statement->Ist.WrTmp.data->tag == Iex_Load;
+}
+
+Bool decode_is_division(const IRStmt *statement)
+{
+    if (statement->tag != Ist_WrTmp || statement->Ist.WrTmp.data->tag != Iex_Binop)
+        return False;
+    switch (statement->Ist.WrTmp.data->Iex.Binop.op) {
+    case Iop_DivModU64to32:
+    case Iop_DivModS64to32:
+    case Iop_DivModU128to64:
+    case Iop_DivModS128to64:
+        return True;
+    default:
+        return False;
+    }
+}
+
 static Access access_of_helper(const IRDirty *helper)
 {
     if (helper->mFx == Ifx_None)
@@ -116,13 +136,10 @@ Access decode_access(const Instruction *instruction, const IRStmt *statement)
 {
     if (instruction->form == IN_REGISTERS)
         return (Access){0};
+    if (decode_is_load(statement))
+        return (Access){statement->Ist.WrTmp.data->Iex.Load.addr, NULL, BIT(LOADS)};
 
     switch (statement->tag) {
-    case Ist_WrTmp: {
-        const IRExpr *value = statement->Ist.WrTmp.data;
-        return value->tag == Iex_Load ? (Access){value->Iex.Load.addr, NULL, BIT(LOADS)}
-                                      : (Access){0};
-    }
     case Ist_Store:
         return (Access){statement->Ist.Store.addr, NULL, BIT(STORES)};
     case Ist_LoadG: {
@@ -160,7 +177,9 @@ Int decode_block(const IRSB *block, Instruction instructions[MOST_INSTRUCTIONS])
         }
         if (count) {
             Instruction *instruction = &instructions[count - 1];
-            instruction->kinds |= decode_access(instruction, statement).kinds;
+            Access access = decode_access(instruction, statement);
+            instruction->kinds |= access.kinds;
+            instruction->can_fault |= access.address || decode_is_division(statement);
             instruction->end = at + 1;
         }
     }

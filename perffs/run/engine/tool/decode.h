@@ -20,6 +20,7 @@ typedef struct {
     Form form;
     Kinds kinds;     /* of a conditional branch, only those that do not depend on its outcome */
     Bool is_negated; /* a conditional branch that VEX leaves by a side exit when not taken */
+    Bool can_fault;  /* on the host, in translated code: it touches memory, or divides */
     Int mark, end;   /* its statements, from its IMark on */
 } Instruction;
 
@@ -39,3 +40,6 @@ static inline Bool is_store(Access access)
 Int decode_block(const IRSB *block, Instruction instructions[MOST_INSTRUCTIONS]);
 
 Access decode_access(const Instruction *instruction, const IRStmt *statement);
+
+Bool decode_is_load(const IRStmt *statement);
+Bool decode_is_division(const IRStmt *statement);

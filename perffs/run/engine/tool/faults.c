@@ -1,4 +1,5 @@
 #include "faults.h"
+#include "caches.h"
 #include "counts.h"
 #include "ir.h"
 #include "pub_tool_hashtable.h"
@@ -12,12 +13,13 @@ typedef struct {
 static VgHashTable *by_address;
 static Addr running_block;
 
-void faults_note(Debts *block, IRSB *out, Addr ip, const Long owed[EXACT_KINDS])
+void faults_note(Debts *block, IRSB *out, Addr ip, const Long owed[EXACT_KINDS], Int accesses)
 {
     if (!block->count)
         store(out, &running_block, word(block->start));
     Debt *debt = &block->debts[block->count++];
     debt->offset = ip - block->start;
+    debt->accesses = accesses;
     for (Kind kind = 0; kind < EXACT_KINDS; kind++)
         debt->owed[kind] = owed[kind];
 }
@@ -40,12 +42,27 @@ void faults_keep(const Debts *block)
     VG_(HT_add_node)(by_address, kept);
 }
 
+void faults_pin(IRSB *out, const IRStmt *statement)
+{
+    static V256 unread;
+    IRExpr *value = IRExpr_RdTmp(statement->Ist.WrTmp.tmp);
+    if (typeOfIRExpr(out->tyenv, value) == Ity_I128) /* which cannot be stored whole */
+        value = assign(out, Ity_I64, IRExpr_Unop(Iop_128to64, value));
+    store(out, &unread, value);
+}
+
+static void pay(const Debt *debt)
+{
+    for (Kind kind = 0; kind < EXACT_KINDS; kind++)
+        running.left[kind] -= debt->owed[kind];
+    backlog.end += debt->accesses;
+}
+
 void faults_settle(Addr ip)
 {
     const Kept *kept = by_address ? VG_(HT_lookup)(by_address, running_block) : NULL;
     for (Int i = 0; kept && i < kept->count; i++)
         if (running_block + kept->debts[i].offset == ip)
-            for (Kind kind = 0; kind < EXACT_KINDS; kind++)
-                running.left[kind] -= kept->debts[i].owed[kind];
+            pay(&kept->debts[i]);
     running_block = 0; /* a signal that cannot be delivered comes here twice */
 }

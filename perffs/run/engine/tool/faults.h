@@ -1,15 +1,16 @@
-/* Counting the instructions before a fault.
+/* Faults in the middle of a block: that they happen, and that what ran before them is counted.
  *
  * A block adds to the counts on its way out, which a fault never reaches. So each translation
- * leaves a note of what it will owe at each access to memory, and says at its start that it is the
- * one running.
+ * keeps a note of what it owes before each instruction that can fault, and stores its own address
+ * when it runs, for the note to be found by.
  */
 #pragma once
 
 #include "decode.h"
 
 typedef struct {
-    UShort offset; /* of the instruction, in its block */
+    UShort offset;   /* of the instruction, in its block */
+    UShort accesses; /* that the end of the caches' backlog has yet to pass */
     Char owed[EXACT_KINDS];
 } Debt;
 
@@ -19,9 +20,13 @@ typedef struct {
     Debt debts[MOST_INSTRUCTIONS];
 } Debts;
 
-/* While translating: before an instruction that touches memory, and after the last. */
-void faults_note(Debts *block, IRSB *out, Addr ip, const Long owed[EXACT_KINDS]);
+/* While translating: before an instruction that can fault, and after the block's last. */
+void faults_note(Debts *block, IRSB *out, Addr ip, const Long owed[EXACT_KINDS], Int accesses);
 void faults_keep(const Debts *block);
+
+/* Has this statement's value computed here, with all registers up to date. The optimiser would
+ * drop a load or a division whose result is not used, and its fault with it. */
+void faults_pin(IRSB *out, const IRStmt *statement);
 
 /* The running block has been left by a fault at this instruction. */
 void faults_settle(Addr ip);

@@ -5,10 +5,12 @@
 #include "decode.h"
 #include "faults.h"
 #include "ir.h"
-#include "model.h"
-#include "special.h"
+#include "outcomes.h"
+#include "predictor.h"
 #include "repeats.h"
+#include "special.h"
 
+#define TOUCHES_MEMORY (BIT(LOADS) | BIT(STORES))
 #define IF_TAKEN (BIT(TAKEN) | BIT(CONDITIONAL_TAKEN))
 
 Modes modes = {.counted = BIT(INSTRUCTIONS)};
@@ -50,6 +52,7 @@ typedef struct {
     Long owed[EXACT_KINDS]; /* what has run by this point, and is not yet in the counts */
     Accesses accesses;
     Debts debts;
+    Bool pins_loads;
 } Translation;
 
 /* Counting */
@@ -83,8 +86,8 @@ static IRExpr *is_within(Translation *t, Kind kind, Long count)
 
 static Kinds possible_kinds(const Instruction *instruction)
 {
-    Kinds outcomes = instruction->kinds & BIT(CONDITIONAL) ? IF_TAKEN | BIT(NOT_TAKEN) : 0;
-    return instruction->kinds | outcomes;
+    Kinds either_way = instruction->kinds & BIT(CONDITIONAL) ? IF_TAKEN | BIT(NOT_TAKEN) : 0;
+    return instruction->kinds | either_way;
 }
 
 static void turn_careful_near_a_limit(Translation *t, const Instruction *first, Int count)
@@ -116,23 +119,33 @@ static void stop_at_a_limit(Translation *t, Kinds grown, const Instruction *next
     }
 }
 
-static void note_latest(Translation *t, Addr ip, IRExpr *address, Level level, Bool stores)
+/* What a careful block notes for a record. A miss then corrects the level. */
+
+static void note_instruction(Translation *t, const Instruction *instruction, Bool is_first)
 {
-    store(t->out, &running.latest.ip, word(ip));
-    store(t->out, &running.latest.address, address);
-    store(t->out, &running.latest.level, word(level));
-    store(t->out, &running.latest.is_store, word(stores));
+    store(t->out, &running.latest.ip, word(instruction->ip));
+    if (is_first)
+        return; /* thread_enters_code has prepared the rest */
+    store(t->out, &running.latest.load.level, word(LEVEL_NONE));
+    store(t->out, &running.latest.store.level, word(LEVEL_NONE));
+    store(t->out, &running.latest.store_first, word(False));
 }
 
-/* Accesses and branches */
-
-static void after_access(Translation *t, const Instruction *instruction, Access access)
+static void note_touch(Translation *t, Touch *touch, IRExpr *address)
 {
-    if (careful)
-        note_latest(t, instruction->ip, access.address, LEVEL_L1, is_store(access));
-    if (modes.caches)
-        accesses_add(&t->accesses, access, instruction->ip);
+    store(t->out, &touch->address, address);
+    store(t->out, &touch->level, word(LEVEL_L1));
 }
+
+static void note_access(Translation *t, Access access, Kinds already_noted)
+{
+    if (access.kinds & ~already_noted & BIT(LOADS))
+        note_touch(t, &running.latest.load, access.address);
+    if (access.kinds & ~already_noted & BIT(STORES))
+        note_touch(t, &running.latest.store, access.address);
+}
+
+/* Branches */
 
 /* `misses` is what the predictor made of the branch. */
 static IRDirty *remember_branch(Translation *t, Addr ip, IRExpr *target, Kinds kinds,
@@ -152,13 +165,16 @@ static void before_conditional(Translation *t, const Instruction *branch, const 
     IRExpr *misses = word(0);
     if (modes.predictor) {
         IRExpr **arguments = mkIRExprVec_2(word(branch->ip), widen(t->out, taken));
-        IRDirty *call = modes.misses_can_stop
-                            ? CALL(t->out, model_conditional, arguments)
-                            : CALL(t->out, model_conditional_without_limits, arguments);
-        misses = result_of(t->out, call);
+        misses = result_of(t->out, CALL(t->out, predictor_conditional, arguments));
     }
     if (modes.branches)
         remember_branch(t, branch->ip, target, branch->kinds | IF_TAKEN, misses)->guard = taken;
+}
+
+/* Unless a miss may stop the thread or shows in a branch stack, the predictor can hear later. */
+static Bool outcomes_can_wait(void)
+{
+    return modes.predictor && !modes.misses_can_stop && !modes.branches;
 }
 
 /* Returns are taken to be predicted, as with a return stack that is deep enough. */
@@ -167,7 +183,7 @@ static void before_jump(Translation *t, const Instruction *jump)
     IRExpr *misses = word(0);
     if (modes.predictor && jump->kinds & BIT(INDIRECT)) {
         IRExpr **arguments = mkIRExprVec_2(word(jump->ip), t->in->next);
-        misses = result_of(t->out, CALL(t->out, model_indirect, arguments));
+        misses = result_of(t->out, CALL(t->out, predictor_indirect, arguments));
     }
     if (modes.branches)
         remember_branch(t, jump->ip, t->in->next, jump->kinds, misses);
@@ -202,13 +218,18 @@ static void copy_exit(Translation *t, const Instruction *instruction, IRStmt *ex
 {
     Kinds kinds = kinds_by_exit(instruction, exit);
     Bool is_branch = (instruction->kinds & BIT(CONDITIONAL)) != 0;
+    IRExpr *outcome = is_branch && outcomes_can_wait() ? outcomes_add(t->out) : NULL;
 
-    if (is_branch)
+    if (outcome)
+        outcomes_set(t->out, outcome, instruction->ip, !instruction->is_negated);
+    else if (is_branch)
         before_conditional(t, instruction, exit);
     add(t->owed, kinds, 1);
     settle(t);
     addStmtToIRSB(t->out, exit);
     add(t->owed, kinds, -1);
+    if (outcome)
+        outcomes_set(t->out, outcome, instruction->ip, instruction->is_negated);
     if (!is_branch)
         settle(t); /* the rest of the instruction may fault */
 }
@@ -220,6 +241,7 @@ static void copy_instruction(Translation *t, const Instruction *instruction)
         question = special_before_cpuid(t->out);
 
     IRExpr *previous = NULL;
+    Kinds noted = 0;
     for (Int at = instruction->mark + 1; at < instruction->end; at++) {
         IRStmt *statement = t->in->stmts[at];
         if (statement->tag == Ist_Exit) {
@@ -227,12 +249,18 @@ static void copy_instruction(Translation *t, const Instruction *instruction)
             continue;
         }
         addStmtToIRSB(t->out, statement);
+        if (decode_is_division(statement) || (t->pins_loads && decode_is_load(statement)))
+            faults_pin(t->out, statement);
         Access access = decode_access(instruction, statement);
-        /* The write of a read-modify-write is no access of its own. */
-        if (access.address && !(previous && eqIRAtom(previous, access.address))) {
-            after_access(t, instruction, access);
-            previous = access.address;
-        }
+        if (!access.address)
+            continue;
+        if (careful)
+            note_access(t, access, noted);
+        noted |= access.kinds;
+        /* To the caches, the write of a read-modify-write is no access of its own. */
+        if (modes.caches && !(previous && eqIRAtom(previous, access.address)))
+            accesses_add(&t->accesses, access, instruction->ip);
+        previous = access.address;
     }
 
     if (instruction->form == CPUID)
@@ -262,35 +290,53 @@ static IRSB *optimise(IRSB *block, Addr address)
     return block;
 }
 
-IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *layout,
-                 const VexGuestExtents *extents, const VexArchInfo *host, IRType guest_word,
-                 IRType host_word)
+static Bool any_is(Kinds kinds, const Instruction *first, Int count)
+{
+    for (Int i = 0; i < count; i++)
+        if (first[i].kinds & kinds)
+            return True;
+    return False;
+}
+
+/* Whether a miss of this instruction may have to stop the thread. */
+static Bool can_stop_by_a_miss(const Instruction *instruction)
+{
+    Kinds modelled = (modes.caches ? TOUCHES_MEMORY : 0) | (modes.predictor ? BIT(CONDITIONAL) : 0);
+    return modes.misses_can_stop && instruction->kinds & modelled;
+}
+
+static IRSB *add_counting(const IRSB *block, Bool pins_loads)
 {
     Instruction instructions[MOST_INSTRUCTIONS];
     Int count = decode_block(block, instructions);
-    Translation t = {.in = block, .out = deepCopyIRSBExceptStmts(block)};
-    Bool misses_can_stop = modes.caches && modes.misses_can_stop;
-    t.accesses = (Accesses){.out = t.out, .at_once = careful || misses_can_stop};
+    Translation t = {.in = block, .out = deepCopyIRSBExceptStmts(block), .pins_loads = pins_loads};
+    t.accesses = (Accesses){.out = t.out, .at_once = careful || modes.misses_can_stop};
     t.debts.start = careful ? 0 : instructions[0].ip;
 
     /* Valgrind's own preamble, such as its check for modified code. */
     for (Int at = 0; at < instructions[0].mark; at++)
         addStmtToIRSB(t.out, block->stmts[at]);
+    if (modes.caches && any_is(TOUCHES_MEMORY, instructions, count))
+        accesses_make_room(&t.accesses);
+    if (outcomes_can_wait() && any_is(BIT(CONDITIONAL), instructions, count))
+        outcomes_make_room(t.out);
 
     for (Int i = 0; i < count; i++) {
         const Instruction *instruction = &instructions[i];
         addStmtToIRSB(t.out, block->stmts[instruction->mark]);
         if (careful) {
             stop_at_a_limit(&t, i ? possible_kinds(&instructions[i - 1]) : EXACT, instruction);
-            note_latest(&t, instruction->ip, word(0), LEVEL_NONE, False);
+            note_instruction(&t, instruction, i == 0);
         } else if (i == 0) {
             turn_careful_near_a_limit(&t, instructions, count);
-        } else if (misses_can_stop && instructions[i - 1].kinds & (BIT(LOADS) | BIT(STORES))) {
+        } else if (can_stop_by_a_miss(&instructions[i - 1])) {
             look_again(&t, instruction, count - i);
         }
 
-        if (instruction->kinds & (BIT(LOADS) | BIT(STORES)))
-            faults_note(&t.debts, t.out, instruction->ip, t.owed);
+        if (instruction->can_fault) {
+            Int unsettled = t.accesses.appended - t.accesses.settled;
+            faults_note(&t.debts, t.out, instruction->ip, t.owed, unsettled);
+        }
         if (i == 0 && instruction->form == REPEATED && !modes.caches) /* they see every round */
             repeats_before_round(t.out, instruction);
         if (i == count - 1 && block->jumpkind == Ijk_NoDecode)
@@ -304,5 +350,27 @@ IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *
     /* To the CPU, the sequence with which a program asks for Valgrind's services does nothing. */
     if (t.out->jumpkind == Ijk_ClientReq)
         t.out->jumpkind = Ijk_Boring;
-    return optimise(t.out, extents->base[0]);
+    return t.out;
+}
+
+static Int loads_in(const IRSB *block)
+{
+    Int loads = 0;
+    for (Int at = 0; at < block->stmts_used; at++)
+        loads += decode_is_load(block->stmts[at]);
+    return loads;
+}
+
+IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *layout,
+                 const VexGuestExtents *extents, const VexArchInfo *host, IRType guest_word,
+                 IRType host_word)
+{
+    IRSB *counting = add_counting(block, False);
+    Int loads = loads_in(counting);
+    IRSB *optimised = optimise(counting, extents->base[0]);
+    if (loads_in(optimised) == loads)
+        return optimised;
+    /* It has dropped a load, which may be there only to fault, as in Go's checks for nil. That is
+     * rare, so only such a block pays for keeping them all. */
+    return optimise(add_counting(block, True), extents->base[0]);
 }

@@ -2,7 +2,6 @@
 #include "maps.h"
 
 #define SLOT_BYTES VG_PGROUNDUP(sizeof(Slot))
-#define EXIT_CANNOT_RUN 126
 
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_SEQ_CST)
 #define STORE(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELEASE)

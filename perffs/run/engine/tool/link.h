@@ -4,6 +4,8 @@
 #include "core.h"
 #include "protocol.h"
 
+#define EXIT_CANNOT_RUN 126
+
 /* Without a daemon, the first thread's slot is this file. The self-test runs so. */
 extern Int link_given_fd;
 

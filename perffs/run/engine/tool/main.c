@@ -2,21 +2,24 @@
  *
  *   instrument.c   adds counting to the program's code; decode.c tells it what is there
  *   counts.c       the counts and limits that this code works on
- *   faults.c       completes the counts when a block is cut short
- *   model.c        caches and a branch predictor
- *   accesses.c     feeds the caches
+ *   faults.c       keeps faults exact, and the counts of the blocks that they cut short
+ *   caches.c       the model of the caches; accesses.c feeds it
+ *   predictor.c    the model of the branch predictor; outcomes.c feeds it
  *   branches.c     the latest taken branches
  *   special.c      cpuid and rdpmc
  *   repeats.c      a short cut through rep movs and rep stos
  *   thread.c       what happens between runs of the program's code: requests, alarms, signals
  *   record.c       what an alarm writes down
  *   link.c         calls to the daemon, and the memory shared with it
- *   disguise.c     hides Valgrind from the program, with maps.c
+ *   disguise.c     hides Valgrind from the program, with maps.c and execs.c
+ *   remarks.c      what Valgrind says when it gives up
  */
 #include "disguise.h"
+#include "execs.h"
 #include "instrument.h"
 #include "link.h"
 #include "maps.h"
+#include "remarks.h"
 #include "special.h"
 #include "thread.h"
 
@@ -54,18 +57,6 @@ Int WRAPPED(unlink)(const HChar *path)
     return path[0] ? ORIGINAL(unlink)(path) : 0;
 }
 
-/* Valgrind's log is off, since its remarks on a program are none of the program's output. It
- * prints this way only when it is about to give up, and then the user must hear why. */
-UInt WRAPPED(printf)(const HChar *format, ...)
-{
-    HChar text[1024];
-    va_list arguments;
-    va_start(arguments, format);
-    VG_(vsnprintf)(text, sizeof text, format, arguments);
-    va_end(arguments);
-    return VG_(write)(2, text, VG_(strlen)(text));
-}
-
 static Bool take_option(const HChar *option)
 {
     return VG_INT_CLO(option, "--slot-fd", link_given_fd);
@@ -94,6 +85,8 @@ static void before_signal(ThreadId tid, Int number, Bool on_own_stack)
 
 static void before_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count)
 {
+    remarks_forget();
+    execs_before_call(tid, number, arguments);
 }
 
 static void after_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count,

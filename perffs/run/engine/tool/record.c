@@ -61,9 +61,9 @@ void record_append(Thread *thread)
     Slot *slot = thread->slot;
     Record *record = (Record *)&slot->buffer[slot->used];
     record->ip = running.latest.ip ? running.latest.ip : state.guest_RIP;
-    record->address = running.latest.address;
-    record->level = running.latest.level;
-    record->is_store = running.latest.is_store;
+    record->load = running.latest.load;
+    record->store = running.latest.store;
+    record->store_first = running.latest.store_first;
     for (Kind kind = 0; kind < KINDS; kind++)
         record->counts[kind] = thread->counts[kind];
     copy_registers(&state, record->registers);

@@ -76,7 +76,7 @@ void special_after_cpuid(IRSB *out, const Instruction *instruction, Question que
 static Long read_counter(UInt index)
 {
     const Request *request = &current->request;
-    model_catch_up();
+    thread_catch_up();
     for (ULong i = 0; i < request->counter_count; i++) {
         const Counter *counter = &request->counters[i];
         if (counter->index == index)

@@ -35,7 +35,7 @@ void thread_begins(ThreadId tid)
     Thread *thread = threads[tid] = VG_(calloc)("perffs.thread", 1, sizeof(Thread));
     thread->tid = tid;
     thread->slot = link_open();
-    if (!processor.line_bits) /* translations depend on it, so it must not change */
+    if (!processor.line_bits)
         processor = thread->slot->processor;
     find_limits(thread);
     /* Now that the slot names the engine's memory, the daemon can announce the program's. */
@@ -50,8 +50,10 @@ void thread_ends(ThreadId tid)
         return;
     threads[tid] = NULL;
     link_close(thread->slot);
-    if (thread->model)
-        model_free(thread->model);
+    if (thread->caches)
+        caches_free(thread->caches);
+    if (thread->predictor)
+        VG_(free)(thread->predictor);
     VG_(free)(thread);
 }
 
@@ -75,11 +77,16 @@ void thread_enters_code(ThreadId tid, ULong blocks)
     wait_while_held(thread);
     adopt_request(thread);
 
-    if (!thread->model && (modes.caches || modes.predictor))
-        thread->model = model_new();
-    model = thread->model;
+    if (modes.caches && !thread->caches)
+        thread->caches = caches_new();
+    if (modes.predictor && !thread->predictor)
+        thread->predictor = VG_(calloc)("perffs.predictor", 1, sizeof(Predictor));
+    caches = thread->caches;
+    predictor = thread->predictor;
     branches = &thread->branches;
     counts_load(thread->counts, thread->limits);
+    /* A rep comes back here between its rounds, and its end touches no memory of its own. */
+    running.latest = thread->latest.ip == VG_(get_IP)(tid) ? thread->latest : (Latest){0};
     if (thread->signal_due)
         counts_stop_now();
 }
@@ -113,6 +120,12 @@ static Bool reset_alarms(Thread *thread)
     return waits;
 }
 
+void thread_catch_up(void)
+{
+    caches_catch_up();
+    predictor_catch_up();
+}
+
 void thread_leaves_code(ThreadId tid, ULong blocks)
 {
     Thread *thread = threads[tid];
@@ -120,8 +133,9 @@ void thread_leaves_code(ThreadId tid, ULong blocks)
 
     if (VG_(is_exiting)(tid)) /* of a fault with no handler */
         faults_settle(VG_(get_IP)(tid));
-    model_catch_up();
+    thread_catch_up();
     counts_save(thread->counts);
+    thread->latest = running.latest;
     if (has_reached_a_limit(thread)) {
         record_append(thread);
         must_sync = reset_alarms(thread) || !record_has_room(thread);

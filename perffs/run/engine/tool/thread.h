@@ -2,7 +2,9 @@
 #pragma once
 
 #include "branches.h"
-#include "model.h"
+#include "caches.h"
+#include "counts.h"
+#include "predictor.h"
 
 typedef struct {
     ThreadId tid;
@@ -11,8 +13,10 @@ typedef struct {
     Request request;
     ULong counts[KINDS];
     ULong limits[KINDS]; /* the earliest alarm of each kind */
+    Latest latest;       /* when it left the program's code */
     Bool signal_due;
-    Model *model; /* made once a model is on */
+    Caches *caches; /* each is made once its model is on */
+    Predictor *predictor;
     Branches branches;
 } Thread;
 
@@ -27,6 +31,9 @@ void thread_enters_code(ThreadId tid, ULong blocks);
 void thread_leaves_code(ThreadId tid, ULong blocks);
 void thread_gets_signal(ThreadId tid);
 void thread_returns_from_call(ThreadId tid);
+
+/* Brings the modelled counts of the running thread up to date. */
+void thread_catch_up(void);
 
 /* A call from within translated code, with the counts so far published. */
 Long thread_call(Call call, ULong argument);
