@@ -58,8 +58,7 @@ def _alone_on(path: str) -> Iterator[None]:
         raise StartError(f"cannot mount on {path}: {error.strerror}") from None
     try:
         fcntl.flock(directory, fcntl.LOCK_EX)
-        if (mount := mounts.mount_at(path)) and mount.type == mounts.FS_TYPE:
-            raise mounts.AlreadyMounted(path)
+        mounts.refuse_if_mounted(path)
         yield
     finally:
         os.close(directory)

@@ -82,6 +82,11 @@ def mount_at(path: str) -> Mount | None:
     return {mount.path: mount for mount in every_mount()}.get(path)
 
 
+def refuse_if_mounted(path: str) -> None:
+    if (mount := mount_at(path)) and mount.type == FS_TYPE:
+        raise AlreadyMounted(path)
+
+
 def _is_stale(mount: Mount) -> bool:
     if _daemon_of(mount):
         return False
@@ -116,6 +121,7 @@ def prepare(directory: str | os.PathLike[str]) -> str:
     try:
         os.makedirs(path, exist_ok=True)
         if os.listdir(path):
+            refuse_if_mounted(path)  # since we looked: those files would be another daemon's
             raise StartError(f"{path} is not empty, and a mount would hide its files")
     except FileExistsError:
         raise StartError(f"{path} is a file, not a directory") from None
