@@ -78,7 +78,10 @@ common_option() {
         exit
         ;;
     :) bad_usage "-$OPTARG needs a value" ;;
-    *) bad_usage "unknown option -$OPTARG" ;;
+    *)
+        [ "$OPTARG" != - ] || bad_usage "options have one letter here"
+        bad_usage "unknown option -$OPTARG"
+        ;;
     esac
 }
 

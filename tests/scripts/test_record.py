@@ -100,6 +100,14 @@ def test_a_refusal_gives_its_reason_and_keeps_the_old_file(demo):
     assert [path.read_text() for path in demo.directory.iterdir()] == ["old"]
 
 
+def test_it_ends_in_real_time_though_the_rings_are_never_empty(tools):
+    shell = tools("--clock", "realtime")
+
+    shell.run("record", "-p", "4242", "-c", "25000", "300ms")  # a sample every 12.5 us
+
+    assert "dot" in shares(shell.report())
+
+
 def test_ctrl_c_leaves_what_was_recorded(tools):
     shell = tools("--clock", "realtime")
 
