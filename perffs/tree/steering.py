@@ -37,6 +37,8 @@ def _parse(kernel: Kernel, text: str) -> _Line:
     cpus = counters = None
     if "cpu" in pairs:
         cpus = tuple(kernel.world.cpu(cpu).index for cpu in parse_cpu_list(pairs["cpu"], "cpu"))
+        if not cpus:
+            raise invalid("cpu= needs a list, such as 0,2-3; leave it out for every CPU")
     if "counters" in pairs:
         counters = parse_int(pairs["counters"], "counters", 1, most)
     return _Line(Rival(kind == "pinned", cpus, counters))

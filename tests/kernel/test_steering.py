@@ -89,6 +89,7 @@ def test_a_flexible_rival_follows_inherited_copies(box):
         ("generic", "pined", "did you mean 'pinned'"),
         ("generic", "pinned counters=5", "counters must be from 1 to 4"),
         ("generic", "pinned cpu=9", "there is no CPU 9"),
+        ("generic", "pinned cpu=", "cpu= needs a list"),
         ("generic", "flexible cpu=0", "unknown key 'cpu'"),
         ("s390", "pinned", "has no counters that events compete for"),
     ],
