@@ -29,7 +29,7 @@ from perffs.fuse.saving import Saving
 from perffs.fuse.scratch import ScratchHandle
 from perffs.machine.daemon import Daemon
 from perffs.machine.files import is_writable
-from perffs.machine.handles import GrowingHandle, Handle, render, whole
+from perffs.machine.handles import GrowingHandle, Handle, fills_buffers, render, whole
 from perffs.text import decode, encode
 from perffs.tree.nodes import File, Link, Node, Stream, Work
 
@@ -41,6 +41,7 @@ class OpenFile(NamedTuple):
     inode: Inode
     handle: Handle
     opener: int
+    is_moved_in: bool = False  # mv is copying a file onto it
 
 
 def _answer_for(daemon: Daemon, error: Exception) -> FUSEError:
@@ -130,6 +131,10 @@ class Operations(pyfuse3.Operations):
     @request
     async def getattr(self, number: InodeT, ctx: RequestContext) -> EntryAttributes:
         inode = self._inode(number)
+        if inode.opens and not inode.scope.gone:
+            node = inode.ref.node
+            if isinstance(node, File) and node.before_size:
+                await self.daemon.drive(node.before_size(), lambda: clients.is_being_ended(ctx.pid))
         if inode.scope.gone:  # fstat still works on a removed file
             return self._attributes(inode, inode.directory.node if inode.directory else File())
         return self._attributes(inode, inode.ref.node)
@@ -225,7 +230,10 @@ class Operations(pyfuse3.Operations):
         self._saving.create(directory.ref, decode(name), ctx.pid)
         entry = self._entry(directory, decode(name))
         assert entry is not None
-        return self._open_inode(self._inode(entry.st_ino), flags | os.O_TRUNC, ctx), entry
+        inode = self._inode(entry.st_ino)
+        opened = self._open_inode(inode, flags | os.O_TRUNC, ctx)
+        self._open[opened.fh] = self._open[opened.fh]._replace(is_moved_in=not inode.scratch)
+        return opened, entry
 
     @request
     async def rename(
@@ -308,7 +316,8 @@ class Operations(pyfuse3.Operations):
         """Guarded by hand, to spare the most frequent request a second coroutine."""
         try:
             self.daemon.sync()
-            inode, handle, _ = file = self._open[fh]
+            file = self._open[fh]
+            inode, handle = file.inode, file.handle
             if inode.frozen is not None:
                 return inode.frozen[offset : offset + size]
             if wait := handle.before_read(offset):
@@ -321,6 +330,8 @@ class Operations(pyfuse3.Operations):
     async def write(self, fh: FileHandleT, offset: int, data: bytes) -> int:
         file = self._open[fh]
         await self._drive(file.handle.write_at(offset, data), file)
+        if file.is_moved_in and not fills_buffers(data):
+            file.handle.end_line()  # mv would not hear of a refusal at close, and remove its source
         return len(data)
 
     @request
@@ -342,12 +353,14 @@ class Operations(pyfuse3.Operations):
             self._pollers[handle] = wake
         return handle.poll(wake if waker else None) | (select.POLLHUP if self._hung_up else 0)
 
+    @request
     async def fsync(self, fh: FileHandleT, datasync: bool) -> None:
-        pass
+        """An editor's last call that can fail."""
+        self._open[fh].handle.end_line()
 
     @request
     async def release(self, fh: FileHandleT) -> None:
-        inode, handle, _ = self._open.pop(fh)
+        inode, handle, *_ = self._open.pop(fh)
         inode.opens -= 1
         if not inode.opens:
             inode.frozen = None

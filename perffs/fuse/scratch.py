@@ -16,9 +16,10 @@ from perffs.machine.files import Files, Ref, is_writable
 from perffs.machine.handles import Handle
 from perffs.tree.nodes import File, Scope, Work
 
-_TEMPORARY = re.compile(r"sed[0-9A-Za-z]{6}|\.?tmp.*")
+# Those of sed -i, perl -i, mktemp and GNOME's editors.
+_TEMPORARY = re.compile(r"(sed|XX|\.goutputstream-)[0-9A-Za-z]{6}|\.?tmp.*")
 # rates.new, rates~, .rates.swp, #rates#
-_DERIVED = re.compile(r"[.#]?(?P<original>[^.~#]+)[.~#].*")
+_DERIVED = re.compile(r"[.#]?(?P<original>[^.~#]+)([~#].*|\..+)")
 _MOST_FILES = 256
 
 

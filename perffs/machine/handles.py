@@ -16,7 +16,7 @@ from perffs.tree.nodes import Content, File, ListFile, Stream, Work
 if TYPE_CHECKING:
     from perffs.machine.files import Files, Ref
 
-_SHELL_BUFFER = 4096
+_BUFFER_BYTES = 4096
 _LARGE_WRITE = 65536
 
 
@@ -30,6 +30,11 @@ def whole(content: Content) -> bytes:
     if isinstance(content, str):
         return encode(content)
     return content if isinstance(content, bytes) else b"".join(content)
+
+
+def fills_buffers(data: bytes) -> bool:
+    """Such a write may have been cut wherever its writer's buffer ended."""
+    return len(data) % _BUFFER_BYTES == 0
 
 
 class Handle:
@@ -53,6 +58,9 @@ class Handle:
 
     def truncate(self) -> None:
         """As `>` asks. It means nothing to a file that is not a list."""
+
+    def end_line(self) -> None:
+        """The writer has finished, so a list can judge a last line that has no newline."""
 
     def poll(self, waiter: Callable[[], None] | None) -> int:
         return select.POLLIN | select.POLLOUT
@@ -141,6 +149,20 @@ class GrowingHandle(SnapshotHandle):
         self._snapshot_from = self._dropped()
         return super()._snapshot()
 
+    def before_read(self, offset: int) -> Work | None:
+        return self._write_up_to(offset) if offset else None
+
+    def _write_up_to(self, offset: int) -> Work:
+        """`tail` seeks to the end of a text that may take seconds to write."""
+        if self._data is None:
+            self._data = self._snapshot()
+        data, wanted = self._data, self.origin + offset - self._snapshot_from
+        while isinstance(data, bytearray) and data is self._data and len(data) < wanted:
+            if not (piece := next(self._more, None)):
+                return
+            data += piece
+            yield
+
     def read(self, offset: int, size: int) -> bytes:
         if offset == 0 or self._data is None:
             self._data = self._snapshot()
@@ -160,7 +182,7 @@ class RequestHandle(SnapshotHandle):
 
     def write(self, data: bytes) -> Work:
         # More of a line is awaited only where a shell's buffer or the kernel may have cut it.
-        cut = len(data) % _SHELL_BUFFER == 0 or len(data) >= _LARGE_WRITE
+        cut = fills_buffers(data) or len(data) >= _LARGE_WRITE
         self._only_blanks = self._only_blanks is not False and not data.strip()
         return self._run(data, hold_last=cut)
 
@@ -221,6 +243,10 @@ class ListHandle(SnapshotHandle):
             raise self._refusal  # bash sends the later lines all the same
         self._take(data, closing=False)
         return iter(())
+
+    def end_line(self) -> None:
+        if self._unended:
+            self._take(b"", closing=True)
 
     def close(self) -> Work:
         if not self._refusal and (self._unended or self._replace):

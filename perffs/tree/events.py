@@ -3,7 +3,6 @@
 import errno
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 from perffs.abi import record_json
 from perffs.abi.readformat import Reading
@@ -12,7 +11,7 @@ from perffs.kernel import EventFile, Past
 from perffs.text import U64
 from perffs.tree import event_ctl
 from perffs.tree.event_text import attr_text, status_text
-from perffs.tree.nodes import Content, Dir, File, Link, Node, Stream, Work, table_dir
+from perffs.tree.nodes import Content, Dir, File, Link, Node, Stream, Work, finish, table_dir
 from perffs.tree.open_request import open_event
 from perffs.tree.streams import AuxStream, RingStream
 from perffs.tree.tree import Slot, Tree
@@ -31,29 +30,49 @@ def _records(slot: Slot) -> Iterator[bytes]:
     return (record_json.to_line(layout, record) for layout, record in records)
 
 
+def _measure_records(slot: Slot) -> Work:
+    """Finding their size means writing every line, so it is kept."""
+    ring = slot.ring()
+    if ring and slot.records_size[0] != ring.version:
+        version, size = ring.version, 0
+        for line in _records(slot):
+            size += len(line)
+            yield
+        slot.records_size = (version, size)
+
+
 def _records_size(slot: Slot, must: bool) -> int | None:
-    """Finding it means writing every line, so it is kept."""
+    """A long ring has been measured beforehand. In real time it may have grown since."""
     ring = slot.ring()
     if not ring:
         return 0
-    if not must and ring.unread_at_most > _SIZED_RING_BYTES:
+    if ring.unread_at_most <= _SIZED_RING_BYTES:
+        finish(_measure_records(slot))
+    elif not must:
         return None
-    if slot.records_size[0] != ring.version:
-        slot.records_size = (ring.version, sum(map(len, _records(slot))))
     return slot.records_size[1]
 
 
-def _shown(
-    show: Callable[[Slot], Content],
-    size: Callable[[Slot, bool], int | None] | None = None,
-    **flags: Any,
-) -> Callable[[Slot], File]:
-    """A file that is empty until an event is opened, so that browsing meets no errors."""
-    return lambda slot: File(
-        lambda: show(slot) if slot.file else "",
-        size=size and (lambda must: size(slot, must) if slot.file else 0),
-        **flags,
+def _records_file(slot: Slot) -> File:
+    return File(
+        partial(_records, slot),
+        size=partial(_records_size, slot),
+        before_size=partial(_measure_records, slot),
+        grows=True,
     )
+
+
+def _profile_file(slot: Slot) -> File:
+    return File(
+        lambda: slot.file.profile().content() if slot.file else b"",
+        size=lambda _: slot.file.profile().size if slot.file else 0,
+        mappable=True,
+    )
+
+
+def _shown(show: Callable[[Slot], Content], *, sized: bool = False) -> Callable[[Slot], File]:
+    """A file that is empty until an event is opened, so that browsing meets no errors."""
+    return lambda slot: File(lambda: show(slot) if slot.file else "", sized=sized)
 
 
 def _read_of(slot: Slot, read: Callable[[EventFile], bytes], room: int | None) -> File:
@@ -99,12 +118,8 @@ _FILES: dict[str, Callable[[Slot], Node]] = {
     "read": _read_file,
     "ring": lambda slot: Link(f"../../{RINGS}/{slot.name}/bytes"),
     "aux": lambda slot: Link(f"../../{RINGS}/{slot.name}/aux"),
-    "records": _shown(_records, _records_size, grows=True),
-    "perf.data": _shown(
-        lambda slot: slot.opened().profile().content(),
-        lambda slot, _: slot.opened().profile().size,
-        mappable=True,
-    ),
+    "records": _records_file,
+    "perf.data": _profile_file,
     "inject": lambda slot: File(store=lambda line: slot.opened().inject(line)),
     "ctl": lambda slot: table_dir(event_ctl.FILES, slot),
 }

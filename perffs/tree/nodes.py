@@ -38,6 +38,7 @@ class File(NamedTuple):
     peek: Callable[[], Content | None] | None = None
     # Another way to its size. Unless told that it must, it may give None for too costly.
     size: Callable[[bool], int | None] | None = None
+    before_size: Callable[[], Work] | None = None  # work to do first, if it must
     mappable: bool = False  # also sized, and frozen while it is open
     grows: bool = False  # a reader who has met its end can wait for more
     dropped: Callable[[], int] | None = None  # the bytes that have left its front so far

@@ -33,8 +33,8 @@ perffs: a simulated Linux perf core. Try this, here:
 
   sys/ proc/      PMUs, CPUs and sysctls, laid out as in /sys and /proc
   clock/          now; mode (manual or realtime); advance takes 250ms, 2s or 1h
-  tasks/TID/      comm maps rates stacks modes cpu cgroup status, and in ctl/:
-                  fork clone exec exit mmap sleep wake unshare
+  tasks/TID/      comm maps rates stacks branches accesses modes cpu cgroup status,
+                  and in ctl/: fork clone exec exit mmap sleep wake unshare
   events/NAME/    open error attr id status count truth read records perf.data inject,
                   ring and aux (reading them consumes), and in ctl/: enable disable reset
                   refresh period set_output pause_output emit_sideband straddle

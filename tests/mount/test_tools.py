@@ -4,11 +4,13 @@ import contextlib
 import os
 import select
 import shlex
+import signal
 import subprocess
 import time
 
 import pytest
 
+from perffs.host import procfs
 from tests.support.commands import require, run
 
 RATES, SETTING = "tasks/7/rates", "proc/sys/kernel/perf_event_paranoid"
@@ -69,6 +71,23 @@ def test_tail_follows_records(tree):
     assert printed == event.text("records")
 
 
+def test_others_are_served_while_tail_seeks_the_end_of_long_records(tree):
+    """Writing out ten million records would take longer than this test may."""
+    event = tree.open("cycles pid=7 sample_period=20000 pages=32768")
+    tree.advance("200s")
+
+    with subprocess.Popen(["tail", "-n1", tree.path / event.path / "records"]) as tail:
+        try:
+            while not procfs.fd_link(tail.pid, 3).endswith("/records"):
+                time.sleep(0.01)
+            for _ in range(3):
+                tree.text("clock/now")
+            assert tail.poll() is None
+        finally:
+            tail.terminate()
+        assert tail.wait(10) == -signal.SIGTERM
+
+
 def vim(path, old, new, _):
     return ["vim", "-u", "NONE", "-N", "-e", "-s", "-c", f"%s/{old}/{new}/", "-c", "wq", path]
 
@@ -82,6 +101,10 @@ def nano(path, old, new, _):
 
 def sed(path, old, new, _):
     return ["sed", "-i", f"s/{old}/{new}/", path]
+
+
+def perl(path, old, new, _):
+    return ["perl", "-i", "-pe", f"s/{old}/{new}/", path]
 
 
 def sed_with_a_backup(path, old, new, _):
@@ -98,10 +121,10 @@ def mv_from_beside(path, old, new, _):
 
 
 @pytest.mark.parametrize(
-    "save", [vim, nano, sed, sed_with_a_backup, mv_from_outside, mv_from_beside]
+    "save", [vim, nano, sed, perl, sed_with_a_backup, mv_from_outside, mv_from_beside]
 )
 def test_a_save_takes_effect_and_a_refused_one_leaves_the_old_content(tree, tmp_path, save):
-    require("vim", "nano", "script")
+    require("vim", "nano", "script", "perl")
     listing = tree.listdir("tasks/7")
 
     def edit(path, old, new):
@@ -120,9 +143,27 @@ def test_a_save_takes_effect_and_a_refused_one_leaves_the_old_content(tree, tmp_
     assert tree.listdir("tasks/7") == listing
 
 
-def test_a_mistyped_name_does_not_become_a_file(tree):
+def test_a_last_line_with_no_newline_is_refused_while_the_saver_can_hear(tree, tmp_path):
+    before, mine = tree.text(RATES), tmp_path / "mine"
+    mine.write_text("cycles 7\ninstructions typo")
+
+    moved = run("mv", mine, tree.path / RATES, check=False)
+    synced = run("dd", f"if={mine}", f"of={tree.path / RATES}", "conv=fsync", check=False)
+
+    for done in (moved, synced):
+        assert done.returncode == 1
+        assert "Invalid argument" in done.stderr
+    assert tree.text(RATES) == before
+
+    mine.write_text("cycles 7\ninstructions 8")
+    run("mv", mine, tree.path / RATES)
+    assert tree.text(RATES) == "cycles 7\ninstructions 8\n"
+
+
+@pytest.mark.parametrize("name", ["ratse", "rates."])
+def test_a_mistyped_name_does_not_become_a_file(tree, name):
     with pytest.raises(PermissionError):
-        (tree.path / "tasks/7/ratse").write_text("cycles 1\n")
+        (tree.path / "tasks/7" / name).write_text("cycles 1\n")
 
     assert "did you mean 'rates'" in tree.text("error")
 
