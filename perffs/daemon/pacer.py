@@ -16,6 +16,9 @@ _IDLE_SECONDS = 0.5
 _AFTER_CHANGE_SECONDS = 0.02  # a change may have made time costly
 _WATCHED_SECONDS = 0.004
 _TURN_NS = 10_000_000  # how long a request runs before others are let in
+# One `cat` is six requests, and on a busy host each may wait for a turn of its own.
+_SHORT_TURN_NS = 2_000_000
+_COMPANY_NS = 50_000_000  # how long turns stay short after another's request
 _FIRST_REQUEST_SECONDS = 0.0001  # it needs a few rounds of the loop to be read and answered
 _NEXT_REQUEST_SECONDS = 0.001
 _LONGEST_JUMP_NS = 1_000_000_000
@@ -36,6 +39,7 @@ class Pacer:
         self._settled = 0
         self._overloaded = False
         self._requests = 0
+        self._short_turns_until = 0
         self._affordable_nap = _AFTER_CHANGE_SECONDS
         self._changes = 0  # of the core, when the pace was chosen
         self._watchers: set[object] = set()
@@ -68,14 +72,14 @@ class Pacer:
         self._watchers.add(watcher)
 
     async def drive(self, work: Work, abandoned: Callable[[], bool] | None = None) -> None:
-        turn_ends = time.monotonic_ns() + _TURN_NS
+        turn_ends = self._end_of_turn()
         try:
             for _ in work:
                 if time.monotonic_ns() > turn_ends:
                     await self._let_others_in()
                     if abandoned and abandoned():
                         raise PerfError(errno.EINTR, "the writer was interrupted")
-                    turn_ends = time.monotonic_ns() + _TURN_NS
+                    turn_ends = self._end_of_turn()
         finally:
             for follower in self.after_change:
                 follower()
@@ -83,8 +87,12 @@ class Pacer:
                 soon = trio.current_time() + _AFTER_CHANGE_SECONDS
                 self._nap.deadline = min(self._nap.deadline, soon)
 
+    def _end_of_turn(self) -> int:
+        now = time.monotonic_ns()
+        return now + (_SHORT_TURN_NS if now < self._short_turns_until else _TURN_NS)
+
     async def _let_others_in(self) -> None:
-        """One `cat` is several requests, so this lasts while they keep coming, up to a turn."""
+        """This lasts while requests keep coming, up to a turn."""
         ends = time.monotonic_ns() + _TURN_NS
         seconds = _FIRST_REQUEST_SECONDS
         while time.monotonic_ns() < ends:
@@ -93,6 +101,7 @@ class Pacer:
             if self._requests == requests:
                 return
             seconds = _NEXT_REQUEST_SECONDS
+            self._short_turns_until = time.monotonic_ns() + _COMPANY_NS
 
     def crashed(self, error: Exception) -> PerfError:
         traceback.print_exception(error)
