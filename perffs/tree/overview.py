@@ -55,4 +55,7 @@ def overview_file(tree: Tree) -> File:
         )
         return msgspec.json.encode(overview) + b"\n"
 
-    return File(show, size=lambda must: len(show()) if must else None)
+    def size(must: bool) -> int | None:
+        return len(show()) if must or not tree.clock.realtime else None
+
+    return File(show, size=size)

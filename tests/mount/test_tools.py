@@ -185,6 +185,7 @@ def test_rsync_and_tar_copy_a_stopped_machine_as_it_is(tree, tmp_path):
         run("tar", "-C", tmp_path / "unpacked", "-xf", tmp_path / "tree.tar")
 
         assert contents(tmp_path / "copy") == contents(tmp_path / "unpacked") == contents(tree.path)
+    run("diff", "-rq", "--no-dereference", tree.path, tmp_path / "copy")  # it trusts sizes
     assert len(event.records()) == 4
 
 
