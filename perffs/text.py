@@ -192,6 +192,14 @@ def join_words(words: Iterable[str]) -> str:
     return " ".join(shlex.quote(word) if re.search(r"[\s\"'\\]", word) else word for word in words)
 
 
+def shell_word(word: str) -> str:
+    """Quoted for bash as printable text, even if it holds a newline or bytes that are not UTF-8."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = encode(word).decode("latin-1").encode("unicode_escape").decode()
+    return "$'" + escaped.replace("'", "\\'") + "'"
+
+
 def parse_pairs(words: Iterable[str], keys: Collection[str], bare: str = "") -> dict[str, str]:
     """`key=value` words. A word without `=` is the value of `bare`, or else a flag set to 1."""
     pairs: dict[str, str] = {}

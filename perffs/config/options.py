@@ -1,7 +1,6 @@
 """The options that `mount`, `run` and `perffs.boot` share, and the files that they name."""
 
 import posixpath
-import shlex
 import sys
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -18,7 +17,7 @@ from perffs.config.pmus import CoreSpec, TracepointSpec
 from perffs.config.scenario import Scenario
 from perffs.config.schema import located
 from perffs.errors import BadSetting, StartError, invalid, quoted
-from perffs.text import parse_cpu_list, parse_int, readable
+from perffs.text import parse_cpu_list, parse_int, readable, shell_word
 
 BAD_OPTION = "bad option"  # in a message, it stands where a file's name would
 _MOST_COUNTERS = 32
@@ -97,7 +96,7 @@ class Options(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_f
             repeats = value if isinstance(value, tuple | list) else [value]
             for one in repeats:
                 words += ["--" + name.replace("_", "-"), str(one)]
-        return shlex.join([*words, "--clock", "manual"])
+        return " ".join(map(shell_word, [*words, "--clock", "manual"]))
 
 
 class Setup(NamedTuple):

@@ -44,7 +44,7 @@ class Journal:
         # The last step stays open, since more of the ring may be consumed into it.
         self._text += encode("".join(map(scenario.step_text, self._steps[:-1])))
         del self._steps[:-1]
-        flags = self.setup.options.replay_flags().replace("\n", "\\n")
+        flags = self.setup.options.replay_flags()
         header = [
             "A perffs journal. To replay it, save it as FILE and run:",
             f"  perffs mount DIR --scenario FILE {flags}",

@@ -140,6 +140,19 @@ def test_names_stay_text_in_json_and_toml(boot):
     assert Event(boot(box.text("journal")), NASTY).bytes("ring") == event.drain()
 
 
+def test_a_journal_replays_whatever_bytes_its_options_hold(boot, tmp_path):
+    machine = tmp_path / os.fsdecode(b"it's \xff.toml")
+    machine.write_text('extends = "generic"')
+    rules = "faults=call=open\r\ncall=read"
+    journal = boot(machine=machine, set=[rules]).text("journal")
+    flags = journal.splitlines()[3].removeprefix("# options: ")
+
+    words = run("bash", "-c", f"printf '%s\\0' {flags}", text=False).stdout.split(b"\0")
+
+    assert {os.fsencode(machine), rules.encode()} <= set(words)
+    assert boot(journal, machine=machine).listdir("tasks") == []
+
+
 def test_no_path_leads_out_of_symfs(mount):
     tree = mount("--scenario", "idle")
     for pid, path in enumerate(["/../../escaped", "/a/../../b", "/" + "x" * 300, "//c/./d"], 1):

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shlex
 import tomllib
 from types import SimpleNamespace
 
@@ -196,9 +195,7 @@ def test_options(options):
         box.open("cycles pid=4242 sample_period=1e6")
     box.advance("5ms")
     box.kernel.check_invariants()
-    journal = box.text("journal")
-    assert shlex.split(journal.splitlines()[3])[-2:] == ["--clock", "manual"]
-    tomllib.loads(journal)
+    tomllib.loads(box.text("journal"))
 
 
 CACHE = {
@@ -251,7 +248,8 @@ happenings = st.one_of(
     st.builds("PERF_RECORD_COMM exec: {0}:{1}/{1}".format, any_names, ids),
 )
 times = one_of("0.000000000", "1.000000000", "1.000000001", "18446744073.709551615")
-script_lines = st.builds("{} {}/{} {}: {}\n".format, any_names, ids, ids, times, happenings)
+threads = one_of("-1/-1", "0/0", "1/1", "1/-1", "1/11", "2/2", "3/13", "4194304/4194304")
+script_lines = st.builds("{} {} {}: {}\n".format, any_names, threads, times, happenings)
 
 
 @many
