@@ -297,8 +297,10 @@ def test_no_signal_goes_out_without_an_owner(box, program, sampling):
     assert program.signals == []
 
 
-def test_a_counting_event_signals_when_its_ring_wakes(box, program):
-    fd = program.open(type=SOFTWARE, config=DUMMY, comm=1, watermark=1, wakeup_events=1)
+@pytest.mark.parametrize("period", [0, 1], ids=["counting", "sampling"])
+def test_an_event_signals_when_a_sideband_record_wakes_its_ring(box, program, period):
+    eager = {"comm": 1, "watermark": 1, "wakeup_events": 1}
+    fd = program.open(type=SOFTWARE, config=DUMMY, sample_period=period, **eager)
     program.mmap(fd, 1)
     program.fcntl(fd, fcntl.F_SETOWN, 100)
     program.ioctl(fd, termios.FIOASYNC, program.put(struct.pack("i", 1)))

@@ -83,7 +83,7 @@ class Output:
         cpu: Cpu | None = None,
     ) -> bool:
         """Write a record that is not a sample. Its trailer describes `task`."""
-        if event.root.ring is None:
+        if (ring := event.root.ring) is None:
             return False
         cpu = cpu or task.cpu
         time = self.backdated.get(task, cpu.time.ns)
@@ -92,4 +92,8 @@ class Output:
             ids = {name: _as_seen_by(event, fields[name]) for name in _ID_FIELDS if name in fields}
             fields = {**fields, **ids}
         record = event.layout.encode(kind, misc, {"time": trailer["time"], **fields}, trailer)
-        return self.write(event, record, task, cpu, time)
+        wake_ups = ring.wakeups.count
+        written = self.write(event, record, task, cpu, time)
+        if ring.wakeups.count != wake_ups:
+            event.waitq.woke_its_ring()
+        return written

@@ -74,6 +74,7 @@ class RingWakeups:
         self.watermark = min(wanted, size) or size // 2
         self.events: dict[Event, None] = {}
         self.pending = False  # a wake-up that no poll has consumed
+        self.count = 0  # of all so far
         self._mark = 0
         self._samples = 0
 
@@ -95,6 +96,7 @@ class RingWakeups:
     def wake(self) -> None:
         """perf_output_wakeup and ring_buffer_wakeup."""
         self.pending = True
+        self.count += 1
         for event in self.events:
             event.waitq.wake()
 
@@ -149,13 +151,18 @@ class WaitQueue:
         ring = self._event.ring
         has_news = ring and ring.wakeups.pending and ring.written != self._signalled_at
         if ring and has_news and not self._event.sampler:
-            # A sampling event signals at its overflows instead.
+            # A sampling event signals in `overflowed` and `woke_its_ring` instead.
             self._signalled_at = ring.written
             self._signal(Band.POLL_IN, 1)
         for waiter in self.waiters:
             revents = self.revents()
             if waiter(revents) and revents == select.POLLIN:
                 self._consume()
+
+    def woke_its_ring(self) -> None:
+        """perf_output_wakeup, for a record that no overflow has made."""
+        if self._event.sampler:
+            self._signal(Band.POLL_IN, 1)
 
     def overflowed(self, overflows: Overflows) -> None:
         """__perf_event_overflow: POLL_IN for each, but POLL_HUP for the last of a budget."""
