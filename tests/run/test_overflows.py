@@ -37,6 +37,10 @@ def test_sigtrap_reaches_the_thread_that_overflowed_with_its_data(overflows):
     assert 19 <= in_thread <= 21 and in_main == wrong == 0
 
 
+def test_sigtrap_does_not_follow_a_process_into_its_next_program(overflows):
+    assert overflows("exec") == [0]
+
+
 def test_queued_signals_come_one_for_each_overflow(overflows):
     signals, periods = overflows("queued", 50_000)
 

@@ -24,6 +24,7 @@ from perffs.world.task import Task
 if TYPE_CHECKING:
     from perffs.run.family import Family
     from perffs.run.threads.registry import ThreadRegistry
+    from perffs.run.threads.thread import Thread
 
 _FIRST_QUEUED_SIGNAL = 32  # below it, a signal that is pending absorbs the next
 _FEW = 32  # queued signals, for which there is surely room
@@ -48,8 +49,8 @@ class Signals:
         self._threads = threads
         self._family = family
         self._closed = False
-        self._waiting: deque[Callable[[], None]] = deque(maxlen=_MOST_WAITING)
-        self._waiting_for = (0, 0)  # a thread or process, and a signal's number
+        # By thread or process, and by the signal's number.
+        self._waiting: dict[tuple[int, int], deque[Callable[[], None]]] = {}
         self._spent = False  # the last of those says that the event has turned itself off
 
     @property
@@ -72,9 +73,10 @@ class Signals:
             self._one_by_one(partial(self._to_owner, fasync, band, 1), times, owner, number)
 
     def send_sig_perf(self, task: Task, addr: int, times: int) -> None:
-        if task.real and not self._closed:
+        if (thread := self._threads.by_tid.get(task.tid)) and not self._closed:
             self._spent = False
-            self._one_by_one(partial(self._trap, task, addr), times, task.tid, signal.SIGTRAP)
+            trap = partial(self._trap, thread, thread.execs, addr)
+            self._one_by_one(trap, times, task.tid, signal.SIGTRAP)
 
     # How many, and when
 
@@ -89,31 +91,36 @@ class Signals:
         return min(times, room)
 
     def _one_by_one(self, send: Callable[[], None], times: int, tid: int, number: int) -> None:
-        if not self._waiting:
+        if (tid, number) not in self._waiting:
             # A program that blocks the signal gets only one on Linux too.
             realtime = self._threads.system.time.realtime
             spaced = times > 1 and realtime and not _is_in("SigBlk", procfs.status(tid), number)
             send()
             times = times - 1 if spaced else 0
         if times:
-            self._waiting += [send] * min(times, _MOST_WAITING)
-            self._waiting_for = (tid, number)
+            queue = self._waiting.setdefault((tid, number), deque(maxlen=_MOST_WAITING))
+            queue += [send] * min(times, _MOST_WAITING)
             self._threads.alarms.set(self._send_waiting, _RETRY_NS, keep_earlier=True)
 
     def _send_waiting(self) -> None:
-        tid, number = self._waiting_for
-        status, patience = procfs.status(tid), _RETRY_NS
-        if not _is_in("SigCgt", status, number):
-            self._waiting.clear()
-        elif any(_is_in(field, status, number) for field in ("SigBlk", "SigPnd", "ShdPnd")):
-            if status["State"][0] == "S":
-                patience *= 10  # it may stay so for long
-        elif self._is_enabled or self._spent:
-            self._waiting.popleft()()
-        else:
+        if not self._is_enabled and not self._spent:
             self._waiting.clear()  # the program has turned the event off, and expects no more
+        pauses = [self._send_next(tid, number) for tid, number in list(self._waiting)]
         if self._waiting:
-            self._threads.alarms.set(self._send_waiting, patience)
+            self._threads.alarms.set(self._send_waiting, min(pauses))
+
+    def _send_next(self, tid: int, number: int) -> int:
+        """If the one before has been handled. Returns how soon to try again."""
+        status, queue, pause = procfs.status(tid), self._waiting[tid, number], _RETRY_NS
+        if not _is_in("SigCgt", status, number):
+            queue.clear()
+        elif not any(_is_in(field, status, number) for field in ("SigBlk", "SigPnd", "ShdPnd")):
+            queue.popleft()()
+        elif status["State"][0] == "S":
+            pause *= 10  # it may stay so for long
+        if not queue:
+            del self._waiting[tid, number]
+        return pause
 
     # Sending
 
@@ -127,13 +134,14 @@ class Signals:
                 fasync = fasync._replace(owner=Owner(F_OWNER_TID, owner))
         _send_sigio(fasync, band, times)
 
-    def _trap(self, task: Task, addr: int) -> None:
-        if not (thread := self._threads.by_tid.get(task.tid)):
+    def _trap(self, thread: Thread, execs: int, addr: int) -> None:
+        """`execs` is the thread's number of them at the overflow."""
+        if not thread.task.alive:
             return
         if not (tracee := thread.tracee):
             self._family.warn("sigtrap sends nothing to a thread that perffs cannot trace")
             return
-        attr, execs = self._file.attr, thread.execs
+        attr = self._file.attr
 
         def queue() -> None:
             if thread.execs == execs:  # a new program has no handler for it

@@ -1,6 +1,7 @@
 /* Profilers that work in their signal handlers. Each case prints numbers for
  * the test to judge. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/perf_event.h>
 #include <pthread.h>
@@ -11,6 +12,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -116,6 +118,22 @@ static void *burn_and_report(void *out)
     return NULL;
 }
 
+/* The number of children that fail, when each overflows just before its exec. */
+static int fork_and_exec(int children)
+{
+    int status, failed = 0;
+    while (children--)
+        if (!fork()) {
+            for (long seen = signals; signals == seen;) {
+            }
+            execlp("sleep", "sleep", "0.05", NULL);
+            _exit(1);
+        }
+    for (pid_t child; (child = waitpid(-1, &status, 0)) > 0 || errno == EINTR;)
+        failed += child > 0 && status != 0;
+    return failed;
+}
+
 int main(int argc, char **argv)
 {
     const char *name = argv[1];
@@ -155,6 +173,12 @@ int main(int argc, char **argv)
         pthread_create(&thread, NULL, burn_and_report, &in_thread);
         pthread_join(thread, NULL);
         printf("%ld %ld %ld\n", in_thread, own_signals, wrong);
+    } else if (!strcmp(name, "exec")) {
+        struct perf_event_attr attr = task_clock(MS / 50);
+        attr.sigtrap = attr.remove_on_exec = attr.inherit = 1;
+        start(attr, SIGTRAP, note);
+        ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
+        printf("%d\n", fork_and_exec(8));
     }
     fflush(stdout);
     _exit(0);
