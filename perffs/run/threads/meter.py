@@ -251,7 +251,11 @@ class HostMeter:
             if not periodic:
                 self._ticks.forget()
         if self._sensor:
-            self._tell(self._drain(), Stretch(used, occurrences, False, overhead), share)
+            items = self._drain()
+            if periodic and self._switches:
+                # The host may have held us up, and no record can be later than the clock.
+                self._thread.daemon.set_time()
+            self._tell(items, Stretch(used, occurrences, False, overhead), share)
         else:
             if self._faults:
                 occurrences += self._faults.rest()
@@ -344,7 +348,9 @@ class HostMeter:
         if self._faults:
             occurrences += self._faults.rest()
         if left or occurrences:
-            account(left, self._world.now)
+            # A switch out that is held back must still get its own time.
+            held = self._switches.held if self._switches else None
+            account(left, self._when(held) if held else self._world.now)
 
     def _when(self, item: Item) -> int:
         """On the machine's clock, and in order with all that has been told."""
