@@ -8,7 +8,9 @@ front stands for the program: it hands signals to the daemon, stops when told, a
 daemon does.
 """
 
+import contextlib
 import os
+import select
 import signal
 from collections.abc import Iterable
 from typing import NoReturn
@@ -20,6 +22,8 @@ _NAMES = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "WINCH", "CONT", "TSTP",
 _STOPS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 # Real-time signals queue, so an order cannot merge with a signal from the terminal.
 _ORDERS = {signal.SIGRTMIN + index: stop for index, stop in enumerate(_STOPS)}
+WAKING_SECONDS = 0.01  # between two attempts
+_OBEYED = 0  # among the job signals: the front has stopped as it was told, and has gone on
 
 
 def relayed_signals() -> list[signal.Signals]:
@@ -34,6 +38,7 @@ class Front:
     def __init__(self, fds: Iterable[int]) -> None:
         """The front closes `fds`, which are the program's."""
         self._pid = os.getpid()
+        self.open_orders = 0  # to stop, which it has yet to obey or to wake from
         awaited = [*relayed_signals(), *_ORDERS, signal.SIGCHLD]
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
@@ -50,15 +55,29 @@ class Front:
             os._exit(1)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    def read_job_signals(self) -> list[int]:
+        """Once `job_signals` is readable. Raises EOFError if the front has gone."""
+        if not (numbers := os.read(self.job_signals, 64)):
+            raise EOFError
+        self.open_orders -= numbers.count(_OBEYED)
+        return [number for number in numbers if number != _OBEYED]
+
     def stop(self, number: int) -> None:
+        self.open_orders += 1
         os.kill(self._pid, signal.SIGRTMIN + _STOPS.index(signal.Signals(number)))
 
-    def wake(self) -> bool:
-        """Whether it was stopped."""
-        stopped = procfs.state(self._pid) == "T"
-        if stopped:
+    def wake(self) -> None:
+        if procfs.state(self._pid) == "T":
             os.kill(self._pid, signal.SIGCONT)
-        return stopped
+
+    def wake_for_good(self) -> None:
+        """Before the daemon ends, after which nobody would wake it."""
+        self.wake()
+        with contextlib.suppress(EOFError):
+            while self.open_orders:
+                if select.select([self.job_signals], [], [], WAKING_SECONDS)[0]:
+                    self.read_job_signals()
+                self.wake()
 
 
 def _stand_for_the_program(daemon: int, awaited: list[int], job_signals: int) -> NoReturn:
@@ -79,6 +98,7 @@ def _stand_for_the_program(daemon: int, awaited: list[int], job_signals: int) ->
             # A shell takes SIGTSTP for the user's Ctrl-Z, and abandons the loop that it is in.
             _stop(stop if stop in heard else signal.SIGSTOP)
             heard.clear()
+            os.write(job_signals, bytes([_OBEYED]))
 
 
 def _stop(number: int) -> None:

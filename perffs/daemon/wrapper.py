@@ -1,5 +1,6 @@
 """The daemon of one `perffs run`. With its front, it stands where the program would."""
 
+import contextlib
 import os
 import signal
 import time
@@ -11,7 +12,7 @@ import trio
 
 from perffs.daemon import streams
 from perffs.daemon.control import control_server
-from perffs.daemon.front import Front, relayed_signals
+from perffs.daemon.front import WAKING_SECONDS, Front, relayed_signals
 from perffs.daemon.pacer import Pacer
 from perffs.daemon.serve import Service, fuse_service, serve
 from perffs.machine.system import System
@@ -19,7 +20,6 @@ from perffs.run.launch.process import Process
 from perffs.run.program import Program
 from perffs.run.runner import Runner
 
-_WAKING_SECONDS = 1
 _ENDINGS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _PATIENCE_SECONDS = 1
 
@@ -30,12 +30,11 @@ async def _relay(signals: AsyncIterator[int], process: Process) -> None:
 
 
 async def _relay_job_signals(front: Front, process: Process) -> None:
-    while True:
-        await trio.lowlevel.wait_readable(front.job_signals)
-        if not (numbers := os.read(front.job_signals, 64)):
-            return
-        for number in numbers:
-            process.send_signal(number, relayed=True)
+    with contextlib.suppress(EOFError):
+        while True:
+            await trio.lowlevel.wait_readable(front.job_signals)
+            for number in front.read_job_signals():
+                process.send_signal(number, relayed=True)
 
 
 class _Patience:
@@ -78,14 +77,15 @@ class _JobControl:
         if os.WIFSTOPPED(status):
             self._front.stop(os.WSTOPSIG(status))
         else:
-            self._waking = trio.move_on_after(_WAKING_SECONDS)
+            self._waking = trio.CancelScope()
             self._nursery.start_soon(self._wake, self._waking)
 
     async def _wake(self, scope: trio.CancelScope) -> None:
-        """The front may not have obeyed the order to stop yet, so keep trying for a while."""
+        """The front may have orders to stop that it has yet to obey."""
         with scope:
-            while not scope.cancel_called and not self._front.wake():
-                await trio.sleep(0.01)
+            while self._front.open_orders and not scope.cancel_called:
+                self._front.wake()
+                await trio.sleep(WAKING_SECONDS)
 
 
 def run_wrapped(system: System, program: Program, mount: str | None) -> int:
@@ -133,6 +133,6 @@ def run_wrapped(system: System, program: Program, mount: str | None) -> int:
     try:
         serve(system, services)
     finally:
-        front.wake()
+        front.wake_for_good()
         stderr.take_back()
     return statuses[0]

@@ -131,6 +131,21 @@ def test_a_stopped_program_can_be_continued_by_its_own_child(me):
     assert done.stdout == "woken\n"
 
 
+def test_quick_stops_and_continuations_leave_the_job_running(me):
+    source = """if True:
+        import os, signal, time
+        if not (child := os.fork()):
+            for number in 20 * (signal.SIGSTOP, signal.SIGCONT):
+                os.kill(os.getppid(), number)
+                time.sleep(0.002)
+            os._exit(0)
+        os.waitpid(child, 0)
+        print("done")
+    """
+
+    assert me.run(sys.executable, "-c", source, process_group=0, timeout=30).stdout == "done\n"
+
+
 def test_a_stream_ends_when_the_program_closes_it(me):
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
 
