@@ -34,7 +34,7 @@ def uses(box):
     def use(cpu_ms, within_ms, **counts):
         box.system.time.jump(world.now + within_ms * MS)
         occurrences = [Occurrence(name.replace("_", "-"), n, True) for name, n in counts.items()]
-        task.workload.pending.append(Stretch(cpu_ms * MS, occurrences))
+        task.workload.pending.append(Stretch(int(cpu_ms * MS), occurrences))
         box.kernel.account(task)
         box.kernel.check_invariants()
 
@@ -120,6 +120,21 @@ def test_a_picture_shows_samples_where_their_event_held_a_counter(box, uses):
 
     assert [sample["time"] for sample in event.records("SAMPLE")] == [MS, MS]
     assert [mark.start for mark in event.file.past().marks] == [9 * MS, 10 * MS]
+
+
+def test_brief_work_between_measurements_counts_only_for_its_cpu(box, uses):
+    own, cpu_wide = box.open("cycles pid=200 disabled=1"), box.open("cycles cpu=1 disabled=1")
+    uses(1, within_ms=1)
+    uses(0.125, within_ms=1)
+
+    cpu_wide.ctl("enable")
+    uses(0.125, within_ms=0)
+    cpu_wide.ctl("disable")
+    own.ctl("enable")
+    uses(2, within_ms=2)
+
+    assert own.count() == (2 * MS, 2 * MS, 2 * MS)
+    assert cpu_wide.count()[0] == MS // 8
 
 
 def test_a_forecast_is_what_the_read_then_gives(box, uses):

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from perffs.kernel.event import ACTIVE, SCHED_IN, SCHED_OUT, Event
+from perffs.kernel.event import ACTIVE, OFF, SCHED_IN, SCHED_OUT, Event
 from perffs.kernel.sched.context import Contexts
 from perffs.kernel.sched.membership import Membership
 from perffs.kernel.sched.scheduler import Scheduler
@@ -20,6 +20,9 @@ from perffs.kernel.time.engine import Engine
 from perffs.kernel.time.lazy import LazyTime
 from perffs.world.task import Task
 from perffs.world.workload import Measurement, Stretch
+
+# Between two calls on an event. So little need not show in its CPU's busy time.
+_BRIEF_NS = 200_000
 
 
 class Stretches:
@@ -44,6 +47,8 @@ class Stretches:
                 self._run_measured(task, stretch.cpu_time, stretch.measured)
             elif task in self._only_counting and task not in self.arrears.owed:
                 self._count(task, stretch.cpu_time)
+            elif stretch.cpu_time < _BRIEF_NS and self._is_between_measurements(task):
+                task.runtime.ns += stretch.cpu_time
             else:
                 with self.arrears.over(task, stretch):
                     self._run(task, stretch)
@@ -52,6 +57,15 @@ class Stretches:
         """The events that a stretch would make count, if it is known that it would do no more."""
         known = self._known_at == self._time.generation and task not in self.arrears.owed
         return self._only_counting.get(task, []) if known else []
+
+    def _is_between_measurements(self, task: Task) -> bool:
+        """Whether it has events, all off, and nothing else would notice that it runs."""
+        ctx = self._contexts.by_task.get(task)
+        if not ctx or not ctx.events or task.migrated or task in self.arrears.owed:
+            return False
+        if _others_notice(self._time.engines[task.cpu.index].scheduler):
+            return False
+        return all(event.leader.state is OFF for event in ctx.events)
 
     def _follow_shares(self, events: Iterable[Event]) -> None:
         """A CPU's events need no such help: they look their rates up at each switch."""
@@ -132,11 +146,14 @@ class Stretches:
             event.update_user_page()
 
 
+def _others_notice(scheduler: Scheduler) -> bool:
+    return bool(scheduler.cpu.queue or scheduler.cpu_ctx.events)
+
+
 def _only_counts(scheduler: Scheduler) -> bool:
     """Whether nothing but the running task's own counts and times depends on its running."""
     assert scheduler.task_ctx is not None
-    others_notice = scheduler.cpu.queue or scheduler.cpu_ctx.events
     rotates = any(pmu_ctx.rotate_necessary for pmu_ctx in scheduler.pmu_ctxs())
     records = scheduler.samplers or scheduler.task_ctx.tracers or scheduler.task_ctx.swevents
     is_drawn = any(event.history.marks for event in scheduler.task_ctx.events)
-    return not (others_notice or rotates or records or is_drawn)
+    return not (_others_notice(scheduler) or rotates or records or is_drawn)
