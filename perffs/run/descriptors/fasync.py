@@ -51,6 +51,7 @@ class Signals:
         self._closed = False
         # By thread or process, and by the signal's number.
         self._waiting: dict[tuple[int, int], deque[Callable[[], None]]] = {}
+        self._trapping: set[int] = set()  # threads that have yet to stop for a SIGTRAP
         self._spent = False  # the last of those says that the event has turned itself off
 
     @property
@@ -111,6 +112,8 @@ class Signals:
 
     def _send_next(self, tid: int, number: int) -> int:
         """If the one before has been handled. Returns how soon to try again."""
+        if tid in self._trapping and tid in self._threads.by_tid:
+            return _RETRY_NS
         status, queue, pause = procfs.status(tid), self._waiting[tid, number], _RETRY_NS
         if not _is_in("SigCgt", status, number):
             queue.clear()
@@ -141,9 +144,13 @@ class Signals:
         if not (tracee := thread.tracee):
             self._family.warn("sigtrap sends nothing to a thread that perffs cannot trace")
             return
-        attr = self._file.attr
+        attr, tid = self._file.attr, tracee.tid
+        if tid in self._trapping and tracee.actions:
+            return  # that signal would absorb this one
+        self._trapping.add(tid)
 
         def queue() -> None:
+            self._trapping.discard(tid)
             if thread.execs == execs:  # a new program has no handler for it
                 _queue_perf_trap(tracee, addr, attr.sig_data, attr.type, bool(thread.runner))
 
