@@ -99,4 +99,6 @@ async def serve(
             await _answer_requests(operations)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-            pyfuse3.close(unmount=True)
+            # After a lazy unmount, the path may have become someone else's.
+            topmost = mounts.mount_at(path)
+            pyfuse3.close(unmount=topmost is not None and topmost.source == source)

@@ -69,6 +69,19 @@ def test_the_daemon_ends_when_someone_else_unmounts(mount):
     assert tree.process.wait(30) == 0
 
 
+def test_a_daemon_that_was_unmounted_lazily_leaves_its_successor_alone(mount):
+    old = mount()
+    with open(old.path / "README"):  # which keeps the old daemon serving
+        run("fusermount3", "-uz", old.path)
+        perffs("mount", old.path)
+
+        old.process.terminate()
+
+        assert old.process.wait(30) == 0
+    assert (old.path / "clock/mode").read_text() == "realtime\n"
+    perffs("unmount", old.path)
+
+
 def helpers_of(pid):
     with open(f"/proc/{pid}/task/{pid}/children") as children:
         return [int(child) for child in children.read().split()]
