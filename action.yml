@@ -18,7 +18,9 @@ runs:
         root=$GITHUB_ACTION_PATH
         . "$root/scripts/setup.sh"
         need_packages fuse3 libfuse3-dev pkg-config gcc libc6-dev
-        "$PYTHON" -m pip install --quiet "$root"
+        source=$(mktemp -d "$RUNNER_TEMP/perffs.XXXXXX")
+        copy_source "$source"
+        "$PYTHON" -m pip install --quiet "$source"
         "$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("scripts"))' >>"$GITHUB_PATH"
         if [ "$CHECK" = all ]; then set --; else set -- "$CHECK"; fi
-        "$PYTHON" -m perffs doctor "$@"
+        "$PYTHON" -P -m perffs doctor "$@"
