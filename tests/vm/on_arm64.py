@@ -39,6 +39,7 @@ def shell(script, user=0, *, confined=False):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        errors="replace",
     )
     assert done.returncode == 0, done.stdout
     return done.stdout
@@ -75,6 +76,14 @@ def test_the_probe_prints_what_linux_printed(confined):
     assert outcomes(shell(f"perffs run python3 {HERE}/probe.py", confined=confined)) == expected
 
 
+@pytest.mark.parametrize("client", ["more.py", "descriptors.py"])
+def test_further_cases_print_what_this_kernel_prints(client):
+    expected = outcomes(shell(f"python3 {HERE}/{client}"))
+    assert not [outcome for outcome in expected.values() if outcome.startswith(("raised", "kill"))]
+
+    assert outcomes(shell(f"perffs run python3 {HERE}/{client}")) == expected
+
+
 @pytest.mark.parametrize("confined", [False, True])
 def test_perf_stat_counts_exactly(confined):
     command = "perffs run --step 1s --rate cycles=1e9 -- perf stat -x, -e cycles true"
@@ -105,14 +114,15 @@ def test_a_signal_fails_only_the_calls_that_it_would_on_linux():
 
 
 # Debian's kernel refuses its software events to an ordinary user, so there ptrace finds addresses.
-@pytest.mark.parametrize("user", [0, NOBODY])
-def test_perf_record_finds_true_addresses_and_callers(user):
+@pytest.mark.parametrize(("user", "confined"), [(0, False), (NOBODY, False), (NOBODY, True)])
+def test_perf_record_finds_true_addresses_and_callers(user, confined):
     printed = shell(
         f"""
-        perffs run -- perf record --no-bpf-event -N -F 1000 -g -e cycles {HERE}/split 600
-        perf report --stdio -g none --sort sym --children
+        perffs run -- perf record --no-bpf-event -N -o data -F 1000 -g -e cycles {HERE}/split 600
+        perf report -i data --stdio -g none --sort sym --children
         """,
         user,
+        confined=confined,
     )
 
     rows = re.findall(r"^ *([\d.]+)% +[\d.]+% +\[\.\] (\w+)", printed, re.M)

@@ -25,6 +25,11 @@ SYS_PIDFD_OPEN, SYS_PIDFD_GETFD = 434, 438
 F_SETPIPE_SZ = 1031
 
 
+def case_on_x86(function):
+    """On aarch64 these calls do end early. docs/containers.md says why."""
+    return case(function) if os.uname().machine == "x86_64" else function
+
+
 def limit_to(most):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
@@ -245,7 +250,7 @@ def epoll_outlives_a_closed_duplicate():
     return show(wakes=wakes(epoll))
 
 
-@case
+@case_on_x86
 def epoll_in_a_thread_that_already_waits():
     (fd, _), epoll, ready = eager_tracker(), select.epoll(), ctypes.create_string_buffer(16)
     results = []
@@ -315,7 +320,7 @@ def a_signal_still_ends_a_true_sleep():
     )
 
 
-@case
+@case_on_x86
 def ignored_signals_neither_end_a_wait_nor_prolong_it_for_ever():
     waiter, epoll, ready = os.getpid(), select.epoll(), ctypes.create_string_buffer(16)
     if not (pid := os.fork()):
@@ -352,7 +357,7 @@ def send_under(disturb, send):
     return sent == len(data), os.waitpid(pid, 0)[1] == 0
 
 
-@case
+@case_on_x86
 def an_ignored_signal_cuts_no_write_short():
     def parts(data):
         return [data[:300_000], b"", data[300_000:700_000], data[700_000:]]
@@ -408,7 +413,7 @@ def receive_under_a_signal(receive):
     return receive(ours)
 
 
-@case
+@case_on_x86
 def an_ignored_signal_cuts_no_receive_short():
     def into_parts(ours):
         parts = [bytearray(1), bytearray(2), bytearray(2)]
@@ -420,7 +425,7 @@ def an_ignored_signal_cuts_no_receive_short():
     )
 
 
-@case
+@case_on_x86
 def an_event_in_an_epoll_set_cuts_no_other_threads_write_short():
     (reader, writer), written = os.pipe(), []
 
