@@ -6,6 +6,7 @@ from perffs.machine.daemon import Daemon
 from perffs.run.descriptors.table import EventTable
 from perffs.run.threads.registry import ThreadRegistry
 from perffs.run.threads.untraced import UntracedThreads
+from perffs.run.trap.dispatcher import Dispatcher
 from perffs.text import NS_PER_S
 
 _PTRACE_SECONDS = 0.001
@@ -16,11 +17,12 @@ _COARSE_SECONDS = 0.5
 
 
 class Ticker:
-    def __init__(self, daemon: Daemon, threads: ThreadRegistry) -> None:
+    def __init__(self, daemon: Daemon, threads: ThreadRegistry, dispatcher: Dispatcher) -> None:
         self.tables: list[EventTable] = []  # of the programs that run now
         self._daemon = daemon
         self._system = daemon.system
         self._threads = threads
+        self._dispatcher = dispatcher
         self._untraced = UntracedThreads(threads)
         self._nap = trio.CancelScope()
         daemon.sensors.append(self._sense)
@@ -57,6 +59,13 @@ class Ticker:
             follower()
         for table in self.tables:
             table.sweep()
+        self._sample_by_ptrace()
+
+    def _sample_by_ptrace(self) -> None:
+        """An interrupted thread stands still until it is served, so nothing comes in between."""
+        asked = [thread.meter.ask_position() for thread in self._threads.sampled_by_ptrace]
+        if any(asked):
+            self._dispatcher.serve_expected()
 
     def _sense(self) -> None:
         if not self.tables:

@@ -221,9 +221,12 @@ class HostMeter:
             return False  # a sleeping thread costs no system call
         ran = self.credit(_LONGEST_SAMPLED_NS if sampled else limits.TIME_NS, periodic=True)
         self._was_idle = not ran
-        if ran and self.samples_by_ptrace and procfs.state(self._task.tid) == "R":
-            ptrace.interrupt(self._task.tid)
         return ran
+
+    def ask_position(self) -> bool:
+        """Interrupt it if it is running, so that `note_position` follows. False if it is not."""
+        tid = self._task.tid
+        return not self._was_idle and procfs.state(tid) == "R" and ptrace.interrupt(tid)
 
     @property
     def _holds_switch(self) -> bool:

@@ -11,7 +11,7 @@ import os
 import struct
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from perffs.abi import constants as c
@@ -30,6 +30,8 @@ NEVER_NS = 2**62  # as a clock's period
 
 _FIRST_CONTEXT_MARK = 2**64 - 4095
 _MOST_FRAMES = 127
+_FRAME = struct.Struct("QQ")  # the caller's frame pointer, and the return address
+_STACK_PIECE_BYTES = 4096
 REGISTERS = [bit for bit in range(64) if HOST.sampled_registers >> bit & 1]
 CPUMODE_MASK = 7
 
@@ -231,12 +233,21 @@ def stopped_at(tid: int, wants: Wants) -> list[Location]:
     """Where a thread in a ptrace stop is, with the callers that its frame pointers lead to."""
     if not (registers := ptrace.registers(tid)):
         return []
-    frames, frame = [registers[HOST.instruction_pointer]], registers[HOST.frame_pointer]
-    while len(frames) < _MOST_FRAMES and len(link := memory.read_some(tid, frame, 16)) == 16:
-        outer, address = struct.unpack("QQ", link)
-        frames.append(address)
-        if outer <= frame:
-            break
-        frame = outer
+    frames = (registers[HOST.instruction_pointer], *_callers(tid, registers[HOST.frame_pointer]))
     stack = memory.read_some(tid, registers[HOST.stack_pointer], wants.stack_bytes)
-    return [Location(USER, frames[0], (), tuple(frames), None, registers, stack)]
+    return [Location(USER, frames[0], (), frames, None, registers, stack)]
+
+
+def _callers(tid: int, frame: int) -> Iterator[int]:
+    """The thread stands still meanwhile, so each read takes in as many frames as a page holds."""
+    start, piece = frame, b""
+    for _ in range(_MOST_FRAMES - 1):
+        if frame - start + _FRAME.size > len(piece):
+            start, piece = frame, memory.read_some(tid, frame, _STACK_PIECE_BYTES)
+            if len(piece) < _FRAME.size:
+                return
+        outer, address = _FRAME.unpack_from(piece, frame - start)
+        yield address
+        if outer <= frame:
+            return
+        frame = outer

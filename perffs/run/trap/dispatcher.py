@@ -54,8 +54,12 @@ class Dispatcher:
                 self._daemon.crashed(error)
             after_turn()
 
-    def _turn(self) -> None:
-        patience, self._turn_ends = 0, time.monotonic() + _TURN_SECONDS
+    def serve_expected(self) -> None:
+        """Wait a moment for a request that is on its way, and serve it ahead of trio's loop."""
+        self._turn(patience=_LINGER_MS)
+
+    def _turn(self, patience: int = 0) -> None:
+        self._turn_ends = time.monotonic() + _TURN_SECONDS
         while ready := self._poller.poll(patience):
             for fd, bits in reversed(ready):
                 if callback := self._callbacks.get(fd):
