@@ -110,7 +110,7 @@ def _for_executed() -> Iterator[_Finding]:
     except build.Missing as error:
         yield _Finding("executed", name, "missing", error.problem, build.INSTALL)
         return
-    except StartError as error:
+    except (StartError, OSError) as error:
         yield _Finding("executed", name, "missing", str(error), "use rates, the default")
         return
     yield _Finding("executed", name, "ok", str(engine))

@@ -110,12 +110,15 @@ def probe() -> list[Ability]:
     """
     if not HOST.calls:
         return [ARCHITECTURE.lacking(0)]
+    unfiltered = _tried(PERF_EVENT_OPEN, seccomp.check_not_outranked)
+    # Where a filter refuses the call, no sysctl helps.
+    host_events = HOST_EVENTS if unfiltered.ok else HOST_EVENTS._replace(remedy=unfiltered.remedy)
     return [
         ARCHITECTURE,
         _tried(SECCOMP, lambda: seccomp.install(seccomp.assemble({}))),
-        _tried(PERF_EVENT_OPEN, seccomp.check_not_outranked),
+        unfiltered,
         _tried(NAMESPACE, namespace.Stage),
         _tried(PTRACE, _trace_a_child),
-        _tried(HOST_EVENTS, _open_task_clock),
+        _tried(host_events, _open_task_clock),
         *([_tried(CPUID_FAULTING, cpuid.check_faulting)] if HOST.name == "x86_64" else []),
     ]

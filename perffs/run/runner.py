@@ -72,7 +72,7 @@ class Runner:
         self._dispatcher = Dispatcher(daemon)
         self._tracer = Tracer(daemon, self._dispatcher)
         self._threads = ThreadRegistry(daemon, self._dispatcher, self._tracer)
-        self._ticker = Ticker(daemon, self._threads)
+        self._ticker = Ticker(daemon, self._threads, self._dispatcher)
         self._file_limit = fd_limit.raise_limit()
         self._mirrors: list[Mirror] = []
         self._engine: Path | None = None  # with executed counts, once a program has run
@@ -110,7 +110,7 @@ class Runner:
             self._engine = build.ensure_built()
         self._system.journal.stop("a real program started")
         env = environment(self._system.world.machine, program.env)
-        process = Process(program, env, self._file_limit)
+        process = Process(program, env, self._file_limit, len(self._system.world.cpus))
         failure = None
         with self._tracer.listening(), contextlib.ExitStack() as cleanup:
             try:

@@ -91,6 +91,7 @@ def test_in_a_default_container_the_trial_event_decides(traced, result):
 
     *abilities, trial = json.loads(doctor.stdout)
     assert {one["result"] for one in abilities} == {"ok", "limited"}
+    assert not [one for one in abilities if "perf_event_paranoid" in one["remedy"]]
     assert (trial["result"], doctor.returncode) == (result, int(traced))
     assert ("opening an event failed" in trial["found"]) == traced
 

@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -84,9 +85,11 @@ def test_a_program_that_changes_its_user_is_served_as_before(me, public_python):
 @pytest.mark.parametrize("who", ["me", "nobody", pytest.param("changing", marks=as_root)])
 def test_the_program_learns_of_its_machine_as_anywhere_else(me, who, request):
     flags = ("-m", "intel-skylake", "--cpus", 8, "-s", "idle", "--kernel", "5.15", "--step", "1ms")
+    # Without CPUID faulting, the fourth number is that of whichever real CPU it runs on.
+    where = f"{me.public}/identity where | cut -d' ' -f1-3"
     script = f"""
         uname -r; grep -c ^cpu /proc/stat
-        taskset -c 5 sh -c '{me.public}/identity where; grep Cpus_allowed /proc/self/status'
+        taskset -c 5 sh -c "{where}; grep Cpus_allowed /proc/self/status"
         {me.public}/identity everywhere
         {me.public}/self_read 1 3
         /usr/bin/python3 {me.public}/pfm.py INST_RETIRED CYCLES
@@ -197,6 +200,7 @@ LOOKING_AROUND = """
 for top in bus/event_source devices/system/cpu devices/system/node; do
     find /sys/$top -printf '%p %y %l\\n' | sort
 done
+ls -U /sys/bus/event_source/devices /sys/devices/cpu_core/events /sys/devices/system/cpu
 ls /sys/bus /sys/devices /sys/devices/system /sys/kernel/tracing
 cat /proc/cpuinfo /proc/self/../cpuinfo /proc/sys/kernel/perf_event_paranoid
 cat //sys/./devices/cpu_atom/cpus
@@ -225,7 +229,40 @@ def test_the_files_are_those_of_a_mount_namespace(anyone, host):
 
     assert "/sys/devices/cpu_atom\n/sys/devices/cpu_atom\n/sys/devices\n" in expected.stdout
     assert (found.stdout, found.stderr) == (expected.stdout, "")
-    assert not list(anyone.home.glob("perffs-*"))
+
+
+def in_a_read_only_container(me, shared_memory, *arguments):
+    """Only /dev/shm can be written to, and it has that size."""
+    script = f"""
+        mount -t tmpfs -o size={shared_memory} none /dev/shm
+        for place in /tmp /var/tmp /usr/share; do
+            mount --rbind $place $place; mount -o remount,bind,ro $place
+        done
+        cd /usr/share; TMPDIR=/tmp exec "$@"
+    """
+    private = ("unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh")
+    return me.native(*private, *confined(me).perffs, *arguments, check=False)
+
+
+def test_a_read_only_root_will_do(me):
+    done = in_a_read_only_container(me, "64m", "run", *EXACT, *STAT, "true")
+
+    assert values(done) == ["1000000000"]
+
+
+def test_with_no_place_for_the_machines_files_the_remedy_is_given(me):
+    done = in_a_read_only_container(me, "4m", "run", "true")
+
+    assert done.returncode == 1 and done.stderr.endswith("name another place in $TMPDIR\n")
+
+
+def test_perffs_can_be_a_containers_first_process(me):
+    first = ("unshare", "--map-root-user", "--pid", "--fork", "--mount-proc")
+    job = f"{' '.join(STAT)} true; kill -SEGV $$"
+
+    done = me.native(*first, *confined(me).perffs, "run", *EXACT, "sh", "-c", job, check=False)
+
+    assert (values(done), done.returncode) == (["1000000000"], 128 + signal.SIGSEGV)
 
 
 def test_signals_do_not_fail_calls_on_paths_but_still_end_the_open_of_a_fifo(me):

@@ -86,4 +86,4 @@ def test_a_name_cannot_lead_out_of_the_private_sys(me, pmu):
     done = me.run("--machine", "odd.toml", "true", without="namespaces", check=False)
 
     assert done.returncode == 1 and "escaped" in done.stderr
-    assert os.listdir(me.home) == ["odd.toml"]
+    assert not os.path.exists("/dev/shm/escaped")

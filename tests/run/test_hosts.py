@@ -1,6 +1,8 @@
 """Hosts that forbid something: what still works, and what perffs says."""
 
+import platform
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ from tests.run.test_against_linux import outcomes, probe_as_expected
 from tests.run.test_container import confined
 from tests.support.commands import require
 
+CPUINFO = Path("/proc/cpuinfo")
 STAT = ("--step", "1s", "--", "perf", "stat", "-x,", "-e")
 
 # The hosts that the manual names: whether each is a default container, and what else it lacks, in
@@ -116,4 +119,5 @@ def test_the_probe_of_abilities_finds_what_is_forbidden(me, without, lacking):
 
     done = me.native(me.public / "restricted", without, sys.executable, "-c", source)
 
-    assert done.stdout.splitlines() == lacking
+    lacks_faulting = platform.machine() == "x86_64" and "cpuid_fault" not in CPUINFO.read_text()
+    assert done.stdout.splitlines() == lacking + ["CPUID faulting"] * lacks_faulting

@@ -187,13 +187,15 @@ def test_a_kill_leaves_no_process_and_no_mount(me, fuse, victim):
 
 
 def test_a_killed_daemon_leaves_nothing_where_there_are_no_namespaces(me):
-    command = [me.public / "restricted", "namespaces", *me.perffs, "run", "sh", "-c", "echo; cat"]
+    job = ("sh", "-c", "cd /sys/devices/cpu; echo $$; cat")
+    command = [me.public / "restricted", "namespaces", *me.perffs, "run", *job]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
     with subprocess.Popen(command, env=os.environ | me.env, **pipes) as daemon:
-        daemon.stdout.readline()
-        assert os.listdir(me.home)
+        mirror = os.readlink(f"/proc/{int(daemon.stdout.readline())}/cwd")
+        scratch = mirror.removesuffix("/sys/devices/cpu")
+        assert os.path.isdir(scratch)
         with ending(*procfs.descendants(daemon.pid)):
             daemon.kill()
 
-    assert not os.listdir(me.home)
+    assert not os.path.exists(scratch)

@@ -53,7 +53,7 @@ class _Form(NamedTuple):
         if call.name == "openat2":
             how = memory.read(call.tid, call.args[2], _OPEN_HOW.size, "struct open_how")
             return int(_OPEN_HOW.unpack(how)[0])
-        return self.argument(call, self.flags) if self.flags else 0
+        return as_int(self.argument(call, self.flags)) if self.flags else 0
 
 
 def _open(call: Call, form: _Form, real: str) -> Answer:
@@ -157,8 +157,10 @@ def _given(tid: int, form: _Form, args: Sequence[int]) -> tuple[str, bytes]:
 
 
 def named_by(call: Call) -> tuple[str, bytes]:
-    """As `_given`."""
-    return _given(call.tid, _FORMS[call.name], call.args)
+    """As `_given`. It is read once, for all the handlers."""
+    if call.path is None:
+        call.path = _given(call.tid, _FORMS[call.name], call.args)
+    return call.path
 
 
 def serve_from(call: Call, real: str) -> Answer:
@@ -171,7 +173,7 @@ def serve_from(call: Call, real: str) -> Answer:
 
 
 def _serve(form: _Form, session: Session, call: Call) -> Answer:
-    start, given = _given(call.tid, form, call.args)
+    start, given = named_by(call)
     directory = procfs.link(start) if start else "/"
     if not given or not (
         _MAY_LEAD_TO_THE_MACHINE(given)

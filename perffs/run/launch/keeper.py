@@ -28,7 +28,8 @@ from perffs.run.launch import namespace
 from perffs.run.trap import seccomp
 
 # `fds` maps the program's descriptors to ours. `file_limit` is RLIMIT_NOFILE, soft and hard.
-Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit"])
+# `cpus` is how many the machine has.
+Orders = namedtuple("Orders", ["argv", "env", "cwd", "fds", "file_limit", "cpus"])
 # For a program that is a function of the guard's own process, and is not executed.
 Fork = namedtuple("Fork", ["daemon_pid", "function"])
 _PR_SET_PTRACER = 0x59616D61
@@ -89,13 +90,14 @@ def _keep(
     syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
     scratch = None
     try:
-        try:
-            namespace.check()
-        except OSError:
-            import tempfile
+        if not namespace.is_allowed():
+            from perffs.run.launch.scratch import make_scratch  # its imports are slow
 
-            scratch = tempfile.TemporaryDirectory(prefix="perffs-")
-            os.chmod(scratch.name, 0o755)
+            try:
+                scratch = make_scratch(orders.cpus)
+            except OSError as error:
+                channel.send_now(setup, ("failed", "scratch", error.errno or 0))
+                return
             channel.send_now(setup, ("scratch", os.path.realpath(scratch.name)))
         if not (program := os.fork()):
             control.close()

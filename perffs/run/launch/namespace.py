@@ -37,16 +37,15 @@ def _mount_tracefs() -> None:
         syscalls.libc.mount(b"tracefs", layout.TRACEFS.encode(), b"tracefs", 0, None)
 
 
-def check() -> None:
-    """Raise unless `Stage` would work. A failure halfway cannot be undone, so a child tries."""
+def is_allowed() -> bool:
+    """Whether `Stage` would work. A failure halfway cannot be undone, so a child tries."""
     if not (child := os.fork()):
         try:
             Stage()
-        except OSError as error:
-            os._exit(error.errno or 1)
+        except OSError:
+            os._exit(1)
         os._exit(0)
-    if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-        raise OSError(code, os.strerror(abs(code)))
+    return os.waitpid(child, 0)[1] == 0
 
 
 class Stage:

@@ -47,12 +47,13 @@ class Process:
     """A program's first process. `pid` is set once it has started."""
 
     def __init__(
-        self, program: Program, env: Mapping[str, str], file_limit: tuple[int, int]
+        self, program: Program, env: Mapping[str, str], file_limit: tuple[int, int], cpus: int
     ) -> None:
         _check(program)
         self.pid = 0
         self.scratch = ""  # where its mirror lies, if it can have no mount namespace
         self._program = program
+        self._cpus = cpus
         self._guard_has_ended: Callable[[], bool]
         if program.forked:
             self._adopt_guard(program.forked, env, file_limit)
@@ -66,7 +67,7 @@ class Process:
     ) -> None:
         self._control = socket.socket(fileno=os.dup(forked.control))
         self._setup = socket.socket(fileno=os.dup(forked.setup))
-        self._orders: tuple[object, ...] = ([], dict(env), None, {}, file_limit)
+        self._orders: tuple[object, ...] = ([], dict(env), None, {}, file_limit, self._cpus)
         self._guard_has_ended = lambda: procfs.state(forked.guard) in "XZ"
 
     def _start_guard(self, env: Mapping[str, str], file_limit: tuple[int, int]) -> None:
@@ -81,7 +82,7 @@ class Process:
                 return copy
 
             fds = {number: lent(fd) for number, fd in program.fds.items()}
-            self._orders = (list(program.argv), dict(env), program.cwd, fds, file_limit)
+            self._orders = (list(program.argv), dict(env), program.cwd, fds, file_limit, self._cpus)
             channels = [lent(control.fileno()), lent(setup.fileno())]
             # It inherits the mask, so that Ctrl-C cannot catch its interpreter starting up.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -135,6 +136,11 @@ class Process:
             return CannotExecute(code, command, f"cannot run {quoted(command)}: {why}")
         if step == "cwd":
             return CannotExecute(code, cwd, f"cannot run in {quoted(cwd)}: {why}")
+        if step == "scratch":
+            return StartError(
+                "this host allows no mount namespace, so the machine's files need a directory, and "
+                "neither /dev/shm nor /tmp has room for one; name another place in $TMPDIR"
+            )
         if step == "seccomp":
             return StartError(str(abilities.SECCOMP.lacking(code)))
         return StartError(f"cannot set up the program's {step}: {why}")

@@ -41,7 +41,18 @@ Answer = int | Verdict | AtStop
 class Call:
     """A thread waits in this system call until it is answered."""
 
-    __slots__ = ("args", "data", "details", "id", "listener", "name", "returns_to", "tid", "tracee")
+    __slots__ = (
+        "args",
+        "data",
+        "details",
+        "id",
+        "listener",
+        "name",
+        "path",
+        "returns_to",
+        "tid",
+        "tracee",
+    )
 
     def __init__(
         self, listener: "Listener", id_: int, tid: int, number: int, returns_to: int, *args: int
@@ -55,6 +66,7 @@ class Call:
         self.tracee: Tracee | None = None  # if we trace the caller
         self.details: dict[str, object] | None = None  # set once it proves to be a perf call
         self.data = b""  # what a read gave
+        self.path: tuple[str, bytes] | None = None  # once `paths.named_by` has read it
 
     def note(self, **details: object) -> None:
         self.details = (self.details or {}) | details
