@@ -39,6 +39,21 @@ def test_lbr_call_graphs_need_no_frame_pointers(program, record):
     assert min(stacks.values()) > 100
 
 
+@pytest.mark.slow_engine
+def test_events_that_take_turns_each_get_their_own_kind_of_branch(program, record):
+    command = [program("work.c", NO_FRAMES), "calls", "500000"]
+    kinds = ("any_call", "any_ret")
+    events = (f"-e cpu/event=0xc4,branch_type={kind},name={kind}/u" for kind in kinds)
+    samples = record(
+        f"-c 100003 {' '.join(events)}", *command, fields="event,brstacksym", flags=SKYLAKE
+    )
+
+    for kind, branch in zip(kinds, ("by_left/leaf/", "leaf/by_left/"), strict=True):
+        latest = [sample for sample in samples if sample[0] == f"{kind}:"][-1]
+        stack = [re.sub(r"\+\w+", "", entry) for entry in latest]
+        assert sum(entry.startswith(branch) for entry in stack) == 32 // 4
+
+
 def test_perf_mem_names_the_array_and_the_level(program, tmp_path):
     """4,096 lines come from memory once. After that, they fit only in the last level."""
     data, command = tmp_path / "perf.data", [program("work.c", NO_FRAMES), "walk", "40960"]

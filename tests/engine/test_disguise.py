@@ -64,6 +64,12 @@ def test_when_valgrind_gives_up_the_user_hears_why(program):
     assert "Unsupported clone() flags" in done.stderr and LEAVE_IT_OUT in done.stderr
 
 
+@pytest.mark.slow_engine
+def test_a_sanitizer_is_named(program):
+    done = executed("--", program("work.c", "-fsanitize=address"), "split", "1", check=False)
+    assert "its sanitizer needs" in done.stderr and LEAVE_IT_OUT in done.stderr
+
+
 def test_a_setuid_program_is_refused_unless_left_out(program, tmp_path):
     path = shutil.copy(program("million.S"), tmp_path / "privileged")
     path.chmod(0o4755)

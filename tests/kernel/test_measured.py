@@ -47,7 +47,7 @@ class Measuring:
         """In as few stretches as the kernel allows."""
         end = self.now + instructions
         while self.now < end:
-            overflows, cpu_time = self.outlook()
+            overflows, cpu_time, _ = self.outlook()
             stops = [one.after for one in overflows if not one.period]
             length = min(end - self.now, cpu_time or end, *stops)
             self.began, self.now = self.now, self.now + length
@@ -75,7 +75,7 @@ def test_measured_events_are_all_in_user_mode_and_others_keep_their_rates(box, t
     thread.run(12345)
 
     assert [event.value for event in events] == [12345, 12345, 0, 12345]
-    assert thread.outlook() == ([], None)
+    assert thread.outlook() == ([], None, [])
     assert of_cpu.count()[0] == 12345
 
 

@@ -20,7 +20,7 @@ from perffs.kernel.event import ACTIVE, UNIT, Event
 from perffs.kernel.pmu import Overflow
 from perffs.kernel.sampling.sampler import Run, Sampler
 from perffs.kernel.time.engine import Engine
-from perffs.world.activity import AccessFilter
+from perffs.world.activity import AccessFilter, BranchFilter
 from perffs.world.workload import USER, Location, Measurement
 
 
@@ -36,6 +36,7 @@ class Outlook(NamedTuple):
 
     overflows: list[NextOverflow]  # of the hardware events that have no rate
     cpu_time: int | None  # after this much, the stretch must end
+    branch_filters: list[BranchFilter]  # of the events that hold a counter now
 
 
 @contextmanager
@@ -87,7 +88,9 @@ def outlook(engine: Engine, clock: int) -> Outlook:
                 end = min(end, sampler.time_of(0, clock))
             elif sampler.kind is Overflow.COUNTER and _counts_user_mode(sampler.event):
                 overflows.append(_next_overflow(sampler))
-    return Outlook(overflows, None if end == NEVER else end - clock)
+    details = (one.event.pmu.detail(one.event) for one in engine.scheduler.samplers)
+    filters = [detail.branches for detail in details if detail.branches]
+    return Outlook(overflows, None if end == NEVER else end - clock, filters)
 
 
 def run(engine: Engine, events: list[Event], cpu_time: int, measured: Measurement) -> None:

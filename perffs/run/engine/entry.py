@@ -97,8 +97,9 @@ def turn_away(tracee: Tracee) -> None:
 
 
 def has_failed(tracee: Tracee) -> bool:
-    """For a thread that is exiting before the program has begun: unless a signal has ended it."""
-    return os.WIFEXITED(ptrace.message(tracee.tid))
+    """For a thread that is exiting: whether it has asked to, with a status other than 0."""
+    status = ptrace.message(tracee.tid)
+    return os.WIFEXITED(status) and os.WEXITSTATUS(status) != 0
 
 
 def _stack_limit(tid: int) -> int:

@@ -1,6 +1,7 @@
 """Executed counts for one program and all that it starts."""
 
 import os
+import re
 from pathlib import Path
 
 from perffs.host import memory, procfs
@@ -18,6 +19,7 @@ _LEAVE_IT_OUT = (
     "name the programs to be counted with --executed-in, and the others keep their rates"
 )
 _EVEX = b"\x62"
+_SANITIZER = re.compile(r"/lib[at]san\.so")
 
 
 def runner_of(thread: Thread | None) -> EngineRunner | None:
@@ -90,8 +92,12 @@ class Executor(Observer):
 
     def at_exit(self, tracee: Tracee) -> None:
         runner = runner_of(self._threads.get(tracee.tid))
-        if runner and runner.is_loading and entry.has_failed(tracee):
+        if not runner or tracee.tid != tracee.pid or not entry.has_failed(tracee):
+            return
+        if runner.is_loading:
             self._cannot_run(runner, "the engine could not load it")
+        elif _SANITIZER.search(procfs.text(f"{tracee.tid}/maps")):
+            self._cannot_run(runner, "its sanitizer needs the addresses that the engine has")
 
     def before_giving_way(self, tracee: Tracee) -> None:
         if runner_of(self._threads.get(tracee.tid)):

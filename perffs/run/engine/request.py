@@ -7,6 +7,7 @@ from perffs.run.engine.protocol import Kind
 from perffs.run.engine.slot import Alarm, Counter, Request, bit_set
 from perffs.run.engine.sources import CLOCKS
 from perffs.run.engine.workload import ExecutedWorkload
+from perffs.world.activity import BranchFilter
 from perffs.world.task import Task
 
 _WITH_REGISTERS = c.SAMPLE_REGS_USER | c.SAMPLE_REGS_INTR | c.SAMPLE_STACK_USER
@@ -35,10 +36,15 @@ def needs_of(kernel: Kernel, task: Task, workload: ExecutedWorkload) -> Request:
         kinds.append(Kind.L1_MISSES)  # for the level
     if filters:
         kinds.append(Kind.BRANCH_MISSES)  # for the flag
-    return Request(
-        counted=bit_set(kinds),
-        frames=max(chains, default=0),
-        stack_bytes=max(stacks, default=0),
+    needs = Request(bit_set(kinds), max(chains, default=0), max(stacks, default=0))
+    return with_branches(needs, filters)
+
+
+def with_branches(needs: Request, filters: list[BranchFilter]) -> Request:
+    """A thread has one branch stack. Events whose filters clash take turns, and so set it."""
+    if not filters:
+        return needs
+    return needs._replace(
         branch_filter=bit_set(kind for one in filters for kind in one.kinds),
         call_stack=any(one.call_stack for one in filters),
     )

@@ -163,7 +163,8 @@ class EngineRunner:
         # Under --step, a read has to move the clock.
         counters = () if self.thread.system.step else request.counters_of(kernel, task, workload)
         sampled_before = self.samples
-        self._posted = self._needs._replace(alarms=alarms, counters=counters)
+        needs = request.with_branches(self._needs, outlook.branch_filters)
+        self._posted = needs._replace(alarms=alarms, counters=counters)
         self._posted_as_of = kernel.generation
         self.slot.post(self._posted)
         if self.samples != sampled_before:
