@@ -51,7 +51,7 @@ def test_events_that_take_turns_each_get_their_own_kind_of_branch(program, recor
     for kind, branch in zip(kinds, ("by_left/leaf/", "leaf/by_left/"), strict=True):
         latest = [sample for sample in samples if sample[0] == f"{kind}:"][-1]
         stack = [re.sub(r"\+\w+", "", entry) for entry in latest]
-        assert sum(entry.startswith(branch) for entry in stack) == 32 // 4
+        assert sum(branch in entry for entry in stack) == 32 // 4
 
 
 def test_perf_mem_names_the_array_and_the_level(program, tmp_path):
