@@ -11,7 +11,7 @@ LVL_L2, LVL_L3, LVL_LOC_RAM = (bit << 5 for bit in (0x20, 0x40, 0x80))
 
 SNOOP_NA, SNOOP_NONE, SNOOP_HIT = (bit << 19 for bit in (0x1, 0x2, 0x4))
 LOCK_NA = 1 << 24
-TLB_NA, TLB_HIT, TLB_L1, TLB_L2 = (bit << 26 for bit in (0x1, 0x2, 0x8, 0x10))
+TLB_HIT, TLB_L1, TLB_L2 = (bit << 26 for bit in (0x2, 0x8, 0x10))
 LVLNUM_L1, LVLNUM_L2, LVLNUM_L3, LVLNUM_RAM, LVLNUM_NA = (n << 33 for n in (1, 2, 3, 0xD, 0xF))
 BLK_NA = 1 << 40
 

@@ -41,7 +41,6 @@ _CACHES = (
 _OPERATIONS = (("load", "loads"), ("store", "stores"), ("prefetch", "prefetches"))
 
 HARDWARE_EVENTS = len(_HARDWARE)
-CACHE_LIMITS = (len(_CACHES), len(_OPERATIONS), 2)
 
 
 def _spellings() -> dict[str, tuple[int, int]]:

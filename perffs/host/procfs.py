@@ -126,7 +126,6 @@ class Stat:
         field = ["", "pid", "comm", *line.rpartition(")")[2].split()]  # numbered as in proc(5)
         self.state = field[3]
         self.parent = int(field[4])
-        self.process_group = int(field[5])
         self.forked_without_exec = bool(int(field[9]) & _PF_FORKNOEXEC)
         self.minor_faults = int(field[10])
         self.major_faults = int(field[12])

@@ -248,7 +248,7 @@ happenings = st.one_of(
     st.builds("PERF_RECORD_COMM exec: {0}:{1}/{1}".format, any_names, ids),
 )
 times = one_of("0.000000000", "1.000000000", "1.000000001", "18446744073.709551615")
-threads = one_of("-1/-1", "0/0", "1/1", "1/-1", "1/11", "2/2", "3/13", "4194304/4194304")
+threads = one_of("-1/-1", "0/0", "1/1", "1/-1", "1/11", "2/2", "2/1", "3/11", "4194304/4194304")
 script_lines = st.builds("{} {} {}: {}\n".format, any_names, threads, times, happenings)
 
 
@@ -264,3 +264,13 @@ def test_an_imported_profile_boots(script):
         return
 
     assert json.loads(InProcess(scenario).text("overview.json"))["cpus"]
+
+
+def test_a_tid_that_comes_again_in_another_process_is_another_thread():
+    lines = [f"a {ids} 1.000000000: 100 cycles: 1000 f (/bin/a)\n" for ids in ("2/1", "1/9", "3/9")]
+    data = SimpleNamespace(path="perf.data", header=dict, records=lambda: perf_data._parse(lines))
+
+    tasks = tomllib.loads(profile.scenario_of(data))["task"]
+
+    threads = {task["pid"]: [thread["tid"] for thread in task["threads"]] for task in tasks}
+    assert threads == {2: [4], 1: [9], 3: [5]}

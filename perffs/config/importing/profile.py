@@ -111,6 +111,18 @@ def _has_a_rate(event: str) -> bool:
     return generic_event(event) is not None and event not in (*_CLOCKS, "dummy")
 
 
+def _renumber_reused_tids(processes: dict[int, _Process]) -> None:
+    """Ids wrap around in a long recording, but a scenario's threads all exist at once."""
+    recorded = {tid for process in processes.values() for tid in process.threads} | {*processes}
+    unused = (tid for tid in range(1, limits.PID + 1) if tid not in recorded)
+    taken = set(processes)
+    for pid, process in processes.items():
+        reused = [tid for tid in process.threads if tid in taken and tid != pid]
+        for tid in reused:
+            process.threads[next(unused)] = process.threads.pop(tid)
+        taken.update(process.threads)
+
+
 class _Writer:
     """Deals the threads out to the CPUs in turn, and writes their tables."""
 
@@ -120,6 +132,7 @@ class _Writer:
         self.processes = {
             pid: process for pid, process in profile.processes.items() if process.threads
         }
+        _renumber_reused_tids(self.processes)
         threads = {
             tid: thread
             for process in self.processes.values()
