@@ -84,6 +84,7 @@ FEATURES: dict[str, Version] = {
     "page.capabilities": (3, 12),
     "page.data_offset": (4, 1),
     "sched.one_context": (6, 2),
+    "sched.tick_skips_siblings": (6, 10),
     # Permissions, and files.
     "permission.paranoid_2": (4, 6),
     "permission.cap_perfmon": (5, 8),
@@ -124,6 +125,13 @@ _BACKPORTS: dict[str, tuple[str, ...]] = {
     "6.12": ("open.exited_leader", "period.exempts_frequency", "amd.uncore_validates_groups"),
     "6.12.122": ("period.exempts_frequency", "intel.freq_start_period"),
     "6.18": (),
+}
+
+# What a release lacks although its version has it. The default keeps a sibling sampling, and
+# since 6.16 the tick reaches a throttled sibling through its leader.
+_LEFT_OUT: dict[str, tuple[str, ...]] = {
+    "6.12": ("sched.tick_skips_siblings",),
+    "6.18": ("sched.tick_skips_siblings",),
 }
 
 # PERF_ATTR_SIZE_VER*, by the feature that made the attr grow.
@@ -202,8 +210,10 @@ class Release:
         }
 
 
-RELEASES = {
-    name: Release.mainline(name).changed(dict.fromkeys(backports, True))
-    for name, backports in _BACKPORTS.items()
-}
+def _release(name: str) -> Release:
+    changes = dict.fromkeys(_BACKPORTS[name], True) | dict.fromkeys(_LEFT_OUT.get(name, ()), False)
+    return Release.mainline(name).changed(changes)
+
+
+RELEASES = {name: _release(name) for name in _BACKPORTS}
 DEFAULT_RELEASE = "6.12"

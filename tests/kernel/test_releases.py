@@ -187,6 +187,19 @@ def test_a_new_period_once_waited_for_the_next_overflow(release, kernel, times_m
     assert [sample["time"] / 10**6 for sample in event.records("SAMPLE")] == times_ms
 
 
+@pytest.mark.parametrize(("kernel", "unthrottles"), [("6.1", 5), ("6.12.122", 0)])
+def test_the_tick_of_6_12_leaves_a_sibling_throttled(release, kernel, unthrottles):
+    box = release(kernel)
+    box.sysctl("perf_event_max_sample_rate", 1000)
+    leader = box.open("cycles pid=100 sample_period=200000")
+    sibling = box.open(f"cycles pid=100 sample_period=200000 group={leader}")
+
+    box.advance("20ms")
+
+    assert len(leader.records("UNTHROTTLE")) == 5
+    assert len(sibling.records("UNTHROTTLE")) == unthrottles
+
+
 def test_3_10_lacks_the_drivers_that_came_later(release):
     later = {"power", "msr", "cstate_core", "cstate_pkg"}
 

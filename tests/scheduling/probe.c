@@ -263,6 +263,8 @@ static void say_throttling(char name)
     int count = 0, most = 0;
     if (!strchr(letters, 'T'))
         return (void)say(strchr(letters, 's') ? " never-throttled" : " no-samples");
+    if (!strchr(letters, 'U'))
+        return (void)say(" stays-throttled");
     while (letters && count < 4096)
         runs[count++] = strsep(&letters, "U");
     for (int i = 0; i < count; i++) {

@@ -182,7 +182,14 @@ class Sampler:
         return bool(self.frequency or self._old_period or self._next_period)
 
     @property
+    def gets_ticks(self) -> bool:
+        """perf_adjust_freq_unthr_events may walk a list that has only the leaders."""
+        return not self.throttle.ticks_skip_siblings or self.event.is_leader
+
+    @property
     def needs_tick(self) -> bool:
+        if not self.gets_ticks:
+            return False
         if self.throttle.engaged:
             return True
         has_counted = self.rate or self.progress - self._progress_at_tick >= UNIT
@@ -203,6 +210,8 @@ class Sampler:
         """Whether its overflows only write samples and move its period; see `frequency`."""
         event = self.event
         if not (self.frequency and self.rate) or self.kind is not Overflow.COUNTER:
+            return False
+        if not self.gets_ticks:
             return False
         acts = self.budget or self.throttle.engaged or event.waitq.wants_signals
         return not (acts or event.attr.sample_type & c.INSTANT_FIELDS)

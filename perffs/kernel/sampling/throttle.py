@@ -31,6 +31,7 @@ class Throttle:
 
     def __init__(self, event: Event, platform: Platform, output: Output) -> None:
         self.engaged = False
+        self.ticks_skip_siblings = platform.release.has("sched.tick_skips_siblings")
         self._event = event
         self._kind = event.pmu.overflow(event)
         self._tick = platform.world.tick

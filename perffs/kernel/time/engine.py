@@ -247,8 +247,9 @@ class Engine:
         if self.work % self.world.tick:
             return
         for sampler in self.scheduler.samplers:
-            self.scheduler.restart(sampler)
-            sampler.at_tick(self.world.tick)
+            if sampler.gets_ticks:
+                self.scheduler.restart(sampler)
+                sampler.at_tick(self.world.tick)
         if self._takes_turns:
             self.cpu.queue.rotate(-1)
             self.switch_to(self.cpu.queue[0])
