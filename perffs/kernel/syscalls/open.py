@@ -60,7 +60,7 @@ def check_open(
     if not machine.perf_event:
         raise PerfError(errno.ENOSYS, f"{machine.name} has no perf_event_open")
     if flags & ~(known := core.release.known_bits("flags")):
-        reason = f"flags {flags:#x} has a bit outside {known:#x}, those of Linux {core.release.name}"
+        reason = f"flags {flags:#x} has a bit outside {known:#x} in Linux {core.release.name}"
         raise _invalid(reason)
     attr = fetch_attr(core, caller, attr_address)
     check_attr(core, caller, attr)
