@@ -60,7 +60,8 @@ def command(event: Path, raw: bool) -> None:
                 return
             hung_up = any(mask & ~select.POLLIN for _, mask in poller.poll(_LOOK_MS))
     except OSError as error:
-        why = error.strerror
-        if error.errno in _MOUNT_GONE:  # a daemon that stops in good order hangs up first
-            why = "the daemon has gone, and with it any records that were unread"
+        if error.errno not in _MOUNT_GONE:
+            raise  # such as a full disk behind standard output, which is no fault of the event's
+        # A daemon that stops in good order hangs up first.
+        why = "the daemon has gone, and with it any records that were unread"
         raise StartError(f"{event}: {why}") from None

@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import select
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar
 
@@ -35,6 +36,8 @@ from perffs.tree.nodes import File, Link, Node, Stream, Work
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_RESTART_SECONDS = 1  # a write that is repeated later than this is meant
 
 
 class OpenFile(NamedTuple):
@@ -85,6 +88,7 @@ class Operations(pyfuse3.Operations):
         self._saving = Saving(self.files)
         self._pollers: dict[Handle, Callable[[], None]] = {}
         self._hung_up = False
+        self._half_done = (0, b"", 0.0)  # the last interrupted advance: handle, data and time
         self._inodes = Inodes(self.files.root)
         self._open: dict[int, OpenFile] = {}
         self._listings: dict[int, tuple[Inode, list[str]]] = {}
@@ -329,10 +333,23 @@ class Operations(pyfuse3.Operations):
     @request
     async def write(self, fh: FileHandleT, offset: int, data: bytes) -> int:
         file = self._open[fh]
-        await self._drive(file.handle.write_at(offset, data), file)
+        self._refuse_a_restart(fh, data)
+        try:
+            await self._drive(file.handle.write_at(offset, data), file)
+        except PerfError as error:
+            if error.code == errno.EINTR and file.handle.is_half_done:
+                self._half_done = (fh, data, time.monotonic())
+            raise
         if file.is_moved_in and not fills_buffers(data):
             file.handle.end_line()  # mv would not hear of a refusal at close, and remove its source
         return len(data)
+
+    def _refuse_a_restart(self, fh: FileHandleT, data: bytes) -> None:
+        """dash and Python repeat a write after EINTR, which would begin an advance all over."""
+        last_fh, last_data, when = self._half_done
+        if (fh, data) == (last_fh, last_data) and time.monotonic() < when + _RESTART_SECONDS:
+            reason = "a signal cut the advance short; clock/now says where it stopped"
+            self._refuse(self._open[fh].inode.number, errno.ECANCELED, reason)
 
     @request
     async def poll(

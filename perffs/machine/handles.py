@@ -38,6 +38,8 @@ def fills_buffers(data: bytes) -> bool:
 
 
 class Handle:
+    is_half_done = False  # a request has begun to take effect, and has not finished
+
     def __init__(self, files: Files, ref: Ref) -> None:
         self.files = files
         self.ref = ref
@@ -210,7 +212,9 @@ class RequestHandle(SnapshotHandle):
                 self._record(line)
             raise
         self._record(line)
+        self.is_half_done = True
         yield from work or ()
+        self.is_half_done = False
 
     def _record(self, line: str) -> None:
         if self.node.journaled:

@@ -112,7 +112,7 @@ clean_up() {
 ask() {
     reason=
     { printf '%s\n' "$3" >"$1/$2"; } 2>/dev/null && return
-    reason=$(cat "$1/error")
+    reason=$(cat "$1/error" 2>/dev/null) || reason="$1 has gone; was it unmounted?"
     return 1
 }
 

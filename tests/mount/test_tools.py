@@ -206,11 +206,12 @@ ENDLESS = "cycles pid=4242 sample_period=1e5 sample_type=read pages=1 overwrite"
     ("flags", "command"),
     [
         ((), "exec 3> clock/advance; sh -c 'echo $$; echo 1000h >&3'; true"),
+        ((), "dash -c 'trap exit TERM; echo $$; echo 1000h > clock/advance'; true"),
         (("--step", "1000h"), "sh -c 'echo $$; exec cat events/e/count'; true"),
         (("--step", "1000h"), "sh -c 'echo $$; echo 1 > events/e/ctl/disable'; true"),
         (("--step", "1000h"), "sh -c 'echo $$; exec rmdir tasks/4242'; true"),
     ],
-    ids=["an advance through an inherited descriptor", "a read", "a disable", "an exit"],
+    ids=["an inherited descriptor", "a writer that retries", "a read", "a disable", "an exit"],
 )
 def test_a_long_request_ends_with_whoever_made_it(mount, flags, command):
     tree = mount(*flags)
