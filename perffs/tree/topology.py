@@ -1,5 +1,6 @@
 """sys/devices/system: CPUs, their caches and the NUMA nodes."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache, partial
@@ -22,8 +23,10 @@ def _listed(cpus: Iterable[Cpu]) -> str:
 
 def cpu_mask(world: World, cpus: Iterable[Cpu]) -> str:
     """The kernel's bitmap format: hex, in comma-separated groups of 32 bits."""
-    digits = f"{sum(1 << cpu.index for cpu in cpus):0{-(-len(world.cpus) // 4)}x}"
-    return ",".join(digits[max(0, end - 8) : end] for end in range(len(digits), 0, -8)[::-1])
+    digits = math.ceil(len(world.cpus) / 4)
+    mask = sum(1 << cpu.index for cpu in cpus)
+    text = mask.to_bytes(math.ceil(digits / 2)).hex(",", 4)
+    return text[digits % 2 :]  # whole bytes may be one digit too many
 
 
 def _constants(values: dict[str, object]) -> dict[str, Node]:
