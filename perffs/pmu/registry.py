@@ -11,7 +11,7 @@ from perffs.config.pmus import PmuSpec
 from perffs.errors import PerfError
 from perffs.kernel import Kernel
 from perffs.pmu.base import DeviceFile, Driver
-from perffs.pmu.cpumf import architecture_files
+from perffs.pmu.s390.cpumf import architecture_files
 from perffs.world.world import World
 
 
@@ -26,11 +26,11 @@ _DRIVERS: dict[type[PmuSpec], _Entry] = {
     specs.TracepointSpec: _Entry("recorders.tracepoint:TracepointPmu"),
     HostSpec: _Entry("host:HostPmu"),
     specs.CpuSpec: _Entry(
-        "x86:X86Pmu",
+        "x86.core:X86Pmu",
         by_rules={
-            "intel": "intel:IntelPmu",
-            "power8": "power:PowerPmu",
-            "power9": "power:PowerPmu",
+            "intel": "x86.intel:IntelPmu",
+            "power8": "power.core:PowerPmu",
+            "power9": "power.core:PowerPmu",
         },
     ),
     specs.IbsSpec: _Entry(
@@ -44,12 +44,12 @@ _DRIVERS: dict[type[PmuSpec], _Entry] = {
         by_rules={"intel": "uncore:IntelUncorePmu", "amd": "uncore:AmdUncorePmu"},
     ),
     specs.CountingSpec: _Entry("counting:counting_pmu"),
-    specs.MsrSpec: _Entry("msr:MsrPmu"),
-    specs.CstateSpec: _Entry("msr:CstatePmu"),
-    specs.RaplSpec: _Entry("rapl:RaplPmu"),
-    specs.NestSpec: _Entry("nest:NestPmu", {"register": errno.ENOMEM, "engine": errno.EIO}),
-    specs.CpumCfSpec: _Entry("cpum_cf:CpumCfPmu", {"qctri": errno.EINVAL}),
-    specs.CpumSfSpec: _Entry("cpum_sf:CpumSfPmu", {"qsi": errno.EINVAL}),
+    specs.MsrSpec: _Entry("x86.msr:MsrPmu"),
+    specs.CstateSpec: _Entry("x86.msr:CstatePmu"),
+    specs.RaplSpec: _Entry("x86.rapl:RaplPmu"),
+    specs.NestSpec: _Entry("power.nest:NestPmu", {"register": errno.ENOMEM, "engine": errno.EIO}),
+    specs.CpumCfSpec: _Entry("s390.cpum_cf:CpumCfPmu", {"qctri": errno.EINVAL}),
+    specs.CpumSfSpec: _Entry("s390.cpum_sf:CpumSfPmu", {"qsi": errno.EINVAL}),
 }
 # Of all drivers, since one scenario may serve several machines.
 FAULT_POINTS = {

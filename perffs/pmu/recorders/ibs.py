@@ -18,7 +18,7 @@ from perffs.pmu.assignment import Need
 from perffs.pmu.base import Driver, raw_source
 from perffs.pmu.counters import CounterPmu
 from perffs.pmu.recorders import memory
-from perffs.pmu.x86 import X86Pmu
+from perffs.pmu.x86.core import X86Pmu
 from perffs.world.accesses import physical_address
 from perffs.world.activity import LATENCY, NO_DETAIL, Access, AccessFilter, Detail, Level
 from perffs.world.task import Task

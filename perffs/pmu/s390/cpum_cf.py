@@ -10,8 +10,8 @@ from perffs.config.pmus import CpumCfSpec, CpumSfSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, not_mine
 from perffs.pmu.base import DeviceFile, unsupported
-from perffs.pmu.cpum_sf import is_for_sampler
-from perffs.pmu.cpumf import Facility
+from perffs.pmu.s390.cpum_sf import is_for_sampler
+from perffs.pmu.s390.cpumf import Facility
 from perffs.world.task import Cpu, Task
 from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, USER
 

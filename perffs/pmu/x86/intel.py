@@ -9,11 +9,11 @@ from perffs.abi.names import GENERIC, GENERIC_NAMES
 from perffs.config.pmus import CpuSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, Platform
-from perffs.pmu import rdpmc
 from perffs.pmu.assignment import BTS, Need
 from perffs.pmu.base import unsupported
 from perffs.pmu.core import GENERIC_TYPES
-from perffs.pmu.x86 import X86Pmu
+from perffs.pmu.x86 import rdpmc
+from perffs.pmu.x86.core import X86Pmu
 from perffs.world.task import Task
 
 # Parts of a config.

@@ -11,7 +11,7 @@ from perffs.kernel.driver import Event, Platform
 from perffs.pmu.base import DeviceFile, Driver
 from perffs.pmu.device import Watch, WordPmu
 from perffs.pmu.masks import Collectors
-from perffs.pmu.nest_memory import NestMemory
+from perffs.pmu.power.nest_memory import NestMemory
 from perffs.text import U32, U64, parse_int, parse_pairs, split_words
 from perffs.world.task import Cpu
 

@@ -7,10 +7,10 @@ from perffs.abi.attr import Attr
 from perffs.config.pmus import CpuSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, Platform
-from perffs.pmu import rdpmc
 from perffs.pmu.assignment import Need
 from perffs.pmu.base import unsupported
 from perffs.pmu.recorders.cpu import RecordingPmu
+from perffs.pmu.x86 import rdpmc
 
 _FIRST_XMM = 32  # its bit in a mask of registers
 

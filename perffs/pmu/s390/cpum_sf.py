@@ -11,7 +11,7 @@ from perffs.config.pmus import CpumSfSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import UNIT, Event, Platform, not_mine
 from perffs.pmu.base import DeviceFile, unsupported
-from perffs.pmu.cpumf import Facility
+from perffs.pmu.s390.cpumf import Facility
 from perffs.text import ONE, key_values, parse_int
 from perffs.world.task import Cpu, Task
 from perffs.world.workload import NO_STACK, Location, Modes

@@ -1,0 +1,1 @@
+"""The drivers of POWER machines."""

@@ -1,0 +1,1 @@
+"""The drivers of s390's CPU-Measurement Facilities."""

@@ -1,0 +1,1 @@
+"""The drivers of Intel and AMD machines. IBS and Intel PT are among the `recorders`."""
