@@ -143,6 +143,13 @@ def test_rdpmc_is_a_read_under_step(nobody):
     assert got == [(1, n * 10**6, n * 10**6, n * 10**6) for n in (1, 2, 3)]
 
 
+def test_rdpmc_reads_a_cpu_wide_event_of_the_threads_own_cpu(me):
+    got = readings(me, 1, 3, "cpu-wide", flags=("--uid", 0))
+
+    indexes, counts, _, _ = zip(*got, strict=True)
+    assert all(indexes) and 0 < counts[0] < counts[1] < counts[2] < 10**10
+
+
 def test_rdpmc_follows_multiplexing_in_real_time(me):
     got = readings(me, 8, 100, flags=("--rate", "branches=1e9"))
 

@@ -53,16 +53,21 @@ def follow_migrations(core: Core) -> None:
             show_placement(core, event.task)
 
 
+def _within_reach(core: Core, task: Task) -> list[UserCounter]:
+    """The task's own, and those of the CPU that it is on."""
+    of_cpu = (event.user_counter for event in core.contexts.by_cpu[task.cpu.index].events)
+    return [*_counters_of(core, task), *filter(None, of_cpu)]
+
+
 def counter_at(core: Core, task: Task, index: int) -> UserCounter | None:
     """The one whose page sent the task to this counter."""
-    of_cpu = (event.user_counter for event in core.contexts.by_cpu[task.cpu.index].events)
-    candidates = (*_counters_of(core, task), *filter(None, of_cpu))
+    candidates = _within_reach(core, task)
     return next((one for one in candidates if one.shown.index_field == index + 1), None)
 
 
 @contextmanager
 def holding_pages(core: Core, task: Task) -> Iterator[None]:
-    counters = _counters_of(core, task)
+    counters = _within_reach(core, task)
     for counter in counters:
         counter.held = True
     try:

@@ -1,8 +1,11 @@
-/* Reads its own branch counters through their control pages: self_read EVENTS READS [traceme] */
+/* Reads branch counters through their control pages: self_read EVENTS READS [traceme | cpu-wide] */
+#define _GNU_SOURCE
 #include <linux/perf_event.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -45,14 +48,16 @@ int main(int argc, char **argv)
 	};
 	void *page = NULL;
 	unsigned index;
+	const char *how = argc > 3 ? argv[3] : "";
+	int cpu = strcmp(how, "cpu-wide") ? -1 : sched_getcpu();
 
 	for (int events = atoi(argv[1]); events--;) {
-		int fd = syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
+		int fd = syscall(SYS_perf_event_open, &attr, cpu < 0 ? 0 : -1, cpu, -1, 0);
 
 		if (!page && (page = mmap(NULL, 4096, PROT_READ, MAP_SHARED, fd, 0)) == MAP_FAILED)
 			return perror("mmap"), 1;
 	}
-	if (argc > 3)
+	if (!strcmp(how, "traceme"))
 		ptrace(PTRACE_TRACEME, 0, 0, 0);
 	for (int reads = atoi(argv[2]); reads--;) {
 		for (volatile int i = 0; i < 1000000; i++)
