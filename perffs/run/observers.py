@@ -3,10 +3,14 @@
 from perffs.run.calls.debuggers import Debuggers
 from perffs.run.calls.detour import Detour
 from perffs.run.calls.dumpable import Dumpability
-from perffs.run.calls.interrupted import InterruptedSleeps, InterruptedTraps, PostponedSignals
-from perffs.run.calls.passing import EventsInFlight
-from perffs.run.calls.ring import DataPageFaults
-from perffs.run.calls.transfers import ShortTransfers
+from perffs.run.calls.events.passing import EventsInFlight
+from perffs.run.calls.events.ring import DataPageFaults
+from perffs.run.calls.restart.interrupted import (
+    InterruptedSleeps,
+    InterruptedTraps,
+    PostponedSignals,
+)
+from perffs.run.calls.restart.transfers import ShortTransfers
 from perffs.run.crashes import Crashes
 from perffs.run.engine.executor import Executor, Heirs
 from perffs.run.identity.processor import Processor

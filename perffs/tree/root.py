@@ -11,13 +11,13 @@ from perffs.text import key_values
 from perffs.tree.clock import clock_dir
 from perffs.tree.events import RINGS, events_dir, rings_dir
 from perffs.tree.faults import faults_file
-from perffs.tree.kernfs import in_sysfs_order
+from perffs.tree.linux.kernfs import in_sysfs_order
+from perffs.tree.linux.proc import proc_dir
+from perffs.tree.linux.sys import sys_dir
 from perffs.tree.nodes import Dir, File
 from perffs.tree.overview import overview_file
-from perffs.tree.proc import proc_dir
 from perffs.tree.steering import programs_dir, rivals_file
 from perffs.tree.symfs import symfs_dir
-from perffs.tree.sys import sys_dir
 from perffs.tree.tasks import spawn_file, tasks_dir
 from perffs.tree.tree import Tree
 

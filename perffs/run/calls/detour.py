@@ -15,7 +15,7 @@ import signal
 
 from perffs.host import ptrace, syscalls
 from perffs.host.arch import HOST
-from perffs.run.calls.open import open_event
+from perffs.run.calls.events.open import open_event
 from perffs.run.calls.trap import FilterOptions, Trap
 from perffs.run.session import Session
 from perffs.run.trap import seccomp

@@ -8,7 +8,7 @@ from functools import partial
 
 from perffs.errors import PerfError
 from perffs.host import fd_limit, memory
-from perffs.run.calls.polling import RecentReads, serve_repeats
+from perffs.run.calls.events.polling import RecentReads, serve_repeats
 from perffs.run.calls.table import handlers_for
 from perffs.run.session import Session
 from perffs.run.trap import seccomp

@@ -8,23 +8,18 @@ traps, in the order of the list, until one gives an answer other than PASS.
 from collections import defaultdict
 
 from perffs.run.calls import (
-    bpf,
     control,
     debuggers,
     detour,
     dumpable,
     engine,
-    file,
     identity,
-    ioctl,
     namespaces,
-    passing,
     paths,
-    ring,
     task,
-    wait,
 )
-from perffs.run.calls import open as open_
+from perffs.run.calls.events import bpf, file, ioctl, passing, ring, wait
+from perffs.run.calls.events import open as open_
 from perffs.run.calls.trap import FilterOptions, Handler, Sleeps, Trap
 from perffs.run.trap import seccomp
 

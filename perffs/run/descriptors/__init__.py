@@ -15,9 +15,9 @@ events get high ones, and ordinary I/O on low ones is not trapped. `numbers` cho
 serves an event that gets a low one all the same.
 
 **The ring** is a memfd that both sides map. A listener cannot change a call's arguments, so
-calls/ring.py lends the thread the memfd, stops it, and has it map that. Where the thread cannot be
-traced, `swap` puts the memfd in the pipe's place, lets the mmap go on, and puts the pipe back at
-the next trapped call.
+calls/events/ring.py lends the thread the memfd, stops it, and has it map that. Where the thread
+cannot be traced, `swap` puts the memfd in the pipe's place, lets the mmap go on, and puts the pipe
+back at the next trapped call.
 
 **Closes** are not trapped, since an exit or an exec closes descriptors with no call. An event ends
 when its pipe has no reader and its ring has no mapping. The first shows as an error on our end of

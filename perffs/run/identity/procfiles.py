@@ -20,7 +20,7 @@ from perffs.run.trap.listener import PASS, Answer, Call
 from perffs.run.trap.observer import Observer
 from perffs.run.trap.tracee import Tracee
 from perffs.text import NS_PER_MS, NS_PER_S, format_cpu_list
-from perffs.tree.topology import cpu_mask
+from perffs.tree.linux.topology import cpu_mask
 from perffs.world.task import Cpu
 
 _STATUS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/(\d+))?/status").fullmatch

@@ -6,7 +6,7 @@ from perffs import limits
 from perffs.errors import invalid, quoted
 from perffs.pmu.s390.cpumf import service_levels
 from perffs.text import parse_bool, parse_int
-from perffs.tree.cpuinfo import cpuinfo, sysinfo
+from perffs.tree.linux.cpuinfo import cpuinfo, sysinfo
 from perffs.tree.nodes import Dir, File, Node, line
 from perffs.tree.tree import Tree
 

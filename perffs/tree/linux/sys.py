@@ -8,8 +8,8 @@ from perffs.abi.elf import build_id_note
 from perffs.config.pmu_files import texts
 from perffs.pmu.base import Driver
 from perffs.text import NS_PER_MS, parse_int
+from perffs.tree.linux.topology import system_dir
 from perffs.tree.nodes import Dir, File, Link, line
-from perffs.tree.topology import system_dir
 from perffs.tree.tree import Tree
 
 

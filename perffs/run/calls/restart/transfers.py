@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from perffs.abi.words import as_long
 from perffs.host import procfs, ptrace
 from perffs.host.arch import HOST
-from perffs.run.calls.pieces import Transfer, unfinished_transfer
+from perffs.run.calls.restart.pieces import Transfer, unfinished_transfer
 from perffs.run.trap.observer import Observer
 from perffs.run.trap.tracee import LastCall, Tracee
 

@@ -1,0 +1,1 @@
+"""The calls that make an event, or take its descriptor."""

@@ -1,0 +1,1 @@
+"""sys/ and proc/: the files that Linux itself has."""
