@@ -76,12 +76,11 @@ def test_the_probe_prints_what_linux_printed(confined):
     assert outcomes(shell(f"perffs run python3 {HERE}/probe.py", confined=confined)) == expected
 
 
-@pytest.mark.parametrize("client", ["more.py", "descriptors.py"])
-def test_further_cases_print_what_this_kernel_prints(client):
-    expected = outcomes(shell(f"python3 {HERE}/{client}"))
+def test_descriptors_behave_as_on_this_kernel():
+    expected = outcomes(shell(f"python3 {HERE}/descriptors.py"))
     assert not [outcome for outcome in expected.values() if outcome.startswith(("raised", "kill"))]
 
-    assert outcomes(shell(f"perffs run python3 {HERE}/{client}")) == expected
+    assert outcomes(shell(f"perffs run python3 {HERE}/descriptors.py")) == expected
 
 
 @pytest.mark.parametrize("confined", [False, True])

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterable
 
 from perffs.host import memory, procfs
+from perffs.host.arch import HOST
 from perffs.run.calls.trap import FilterOptions, Sleeps, Trap
 from perffs.run.descriptors.descriptor import Descriptor
 from perffs.run.session import Session
@@ -97,11 +98,14 @@ def traps(options: FilterOptions) -> list[Trap]:
     the processes that have put an event in one.
     """
     epoll_rule = [] if options.traced else seccomp.ALWAYS
+    # For a low event, pselect6 is marked in its first argument. On aarch64 that cannot be done.
+    can_be_marked = HOST.call_arguments[0] != HOST.call_result
+    pselect_rule = options.if_event(0) if can_be_marked else seccomp.ALWAYS
     return [
         Trap("poll", seccomp.ALWAYS, _poll, Sleeps.UNTIL_READY),
         Trap("ppoll", seccomp.ALWAYS, _poll, Sleeps.UNTIL_READY),
         Trap("select", options.if_event(0), _select, Sleeps.UNTIL_READY),
-        Trap("pselect6", options.if_event(0), _select, Sleeps.UNTIL_READY),
+        Trap("pselect6", pselect_rule, _select, Sleeps.UNTIL_READY),
         Trap("epoll_ctl", options.if_event(2), _epoll_ctl),
         Trap("epoll_wait", epoll_rule, _epoll_wait, Sleeps.UNTIL_READY),
         Trap("epoll_pwait", epoll_rule, _epoll_wait, Sleeps.UNTIL_READY),
