@@ -23,8 +23,8 @@ from perffs.tree import task_ctl
 from perffs.tree.nodes import Dir, File, ListFile, Node, Scope, Work, line, table_dir
 from perffs.tree.task_ctl import Entry
 from perffs.tree.tree import Tree
-from perffs.world.accesses import AccessLine, parse_access
-from perffs.world.branches import BranchLine, parse_branch
+from perffs.world.accesses import parse_access
+from perffs.world.branches import parse_branch
 from perffs.world.memory import parse_mapping
 from perffs.world.observer import Observer
 from perffs.world.s390_frames import Frames, Line, parse_line
@@ -80,29 +80,11 @@ def _frames(entry: Entry) -> ListFile:
         return task.model.frames.lines if task.model.frames else ()
 
     def apply(added: Sequence[Line], replace: bool) -> None:
-        wanted = [*(() if replace else lines()), *added]
-        frames = Frames(world.machine.architecture, world.symbols, wanted)
-        world.set_frames(entry.simulated, frames if wanted else None)
+        earlier = None if replace else task.model.frames
+        frames = Frames(world.machine.architecture, world.symbols, added, earlier)
+        world.set_frames(entry.simulated, frames if frames.lines else None)
 
     return ListFile(lines, lambda text: parse_line(world.symbols, text), apply)
-
-
-def _branches(entry: Entry) -> ListFile:
-    model = entry.task.model
-
-    def apply(added: Sequence[BranchLine], replace: bool) -> None:
-        entry.world.set_branches(entry.simulated, [*(() if replace else model.branches), *added])
-
-    return ListFile(lambda: model.branches, parse_branch, apply)
-
-
-def _accesses(entry: Entry) -> ListFile:
-    model = entry.task.model
-
-    def apply(added: Sequence[AccessLine], replace: bool) -> None:
-        entry.world.set_accesses(entry.simulated, [*(() if replace else model.accesses), *added])
-
-    return ListFile(lambda: model.accesses, parse_access, apply)
 
 
 def _modes(entry: Entry) -> File:
@@ -165,8 +147,16 @@ _FILES: dict[str, Callable[[Entry], Node]] = {
         parse_stack,
         lambda stacks, replace: e.world.set_stacks(e.simulated, stacks, replace=replace),
     ),
-    "branches": _branches,
-    "accesses": _accesses,
+    "branches": lambda e: ListFile(
+        lambda: e.task.model.branches,
+        parse_branch,
+        lambda lines, replace: e.world.set_branches(e.simulated, lines, replace=replace),
+    ),
+    "accesses": lambda e: ListFile(
+        lambda: e.task.model.accesses,
+        parse_access,
+        lambda lines, replace: e.world.set_accesses(e.simulated, lines, replace=replace),
+    ),
     "modes": _modes,
     "cpu": lambda e: line(lambda: e.task.cpu.index, lambda text: _set_cpu(e, text)),
     "cgroup": lambda e: line(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -89,15 +88,18 @@ class RateWorkload:
             weighted = list(found) or weighted
         return Choices(weighted)
 
-    def _other_functions(self) -> Iterable[str]:
+    # Addresses
+
+    def _functions(self) -> Iterable[str]:
+        for stack in self.stacks:
+            yield from stack.frames
+        yield from _ALWAYS_NAMED
         for line in self.branches:
             yield from line.functions
         yield from (line.function for line in self.accesses if line.function)
 
-    # Addresses
-
-    def bind(self, added: Iterable[Stack] | None = None) -> int:
-        """Give addresses to the functions of the added stacks, or of all.
+    def bind(self, added: Iterable[str] | None = None) -> int:
+        """Give addresses to the added functions, or to all.
 
         Returns how many functions found no room in any mapping. This is done at each change, not
         at the first sample, so that addresses depend on the order of the changes alone.
@@ -105,10 +107,9 @@ class RateWorkload:
         self._choices = {}
         version = self._task.memory.text_version if self._task.memory else None
         if added is None or version is not self._text_version:
-            self._text_version, self._addresses, added = version, {}, self.stacks
+            self._text_version, self._addresses, added = version, {}, self._functions()
         without_room = 0
-        in_stacks = (name for stack in added for name in stack.frames)
-        for name in itertools.chain(in_stacks, _ALWAYS_NAMED, self._other_functions()):
+        for name in added:
             if name not in self._addresses:
                 address = self._address_of(name)
                 if address is None and name not in _ALWAYS_NAMED:

@@ -65,16 +65,22 @@ def parse_line(symbols: Symbols, line: str) -> Line:
 class Frames:
     """Memory that no line describes reads as zero. A later line replaces an earlier one."""
 
-    def __init__(self, arch: Arch, symbols: Symbols, lines: Sequence[Line]) -> None:
+    def __init__(
+        self, arch: Arch, symbols: Symbols, lines: Sequence[Line], earlier: "Frames | None" = None
+    ) -> None:
         if arch.family != "s390":
             raise invalid(f"frames are the kernel stacks of s390, and this machine is {arch.name}")
-        limits.check(len(lines), limits.FRAMES, "frames")
-        self.lines = tuple(lines)
+        self.lines: tuple[Line, ...] = (*earlier.lines, *lines) if earlier else tuple(lines)
+        limits.check(len(self.lines), limits.FRAMES, "frames")
         self._mask = arch.address_mask
         self._sie_exit = symbols.kernel[SIE_EXIT].address
-        registers = [line for line in lines if isinstance(line, Registers)]
-        self._registers = registers[-1] if registers else Registers()
-        self._frames = {line.address: line for line in lines if isinstance(line, Frame)}
+        self._registers: Registers = earlier._registers if earlier else Registers()
+        self._frames: dict[int, Frame] = earlier._frames.copy() if earlier else {}
+        for line in lines:
+            if isinstance(line, Registers):
+                self._registers = line
+            else:
+                self._frames[line.address] = line
 
     def _at(self, address: int) -> Frame:
         return self._frames.get(address) or Frame(address)

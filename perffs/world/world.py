@@ -300,15 +300,16 @@ class World:
     def set_stacks(self, task: Task, stacks: Sequence[Stack], *, replace: bool = False) -> None:
         kept = [] if replace else task.model.stacks
         limits.check(len(kept) + len(stacks), limits.STACKS, "stacks")
-        self.symbols.check_room(len({frame for stack in stacks for frame in stack.frames}))
+        functions = [frame for stack in stacks for frame in stack.frames]
+        self.symbols.check_room(len(set(functions)))
         self._before_change(self._alive(task).cpu)
         kept += stacks
         task.model.stacks = kept
-        self._bind(task, None if replace else stacks)
+        self._bind(task, None if replace else functions)
         if task.model.accesses:  # it may have begun or ceased to run a function that makes one
             self._changed(task)
 
-    def _bind(self, task: Task, added: Iterable[Stack] | None = None) -> None:
+    def _bind(self, task: Task, added: Iterable[str] | None = None) -> None:
         left_out = task.model.bind(added)
         if left_out and any(mapping.executable for mapping in task.mappings):
             self.log(f"{task}: no executable file mapping has room for {left_out} functions")
@@ -318,20 +319,22 @@ class World:
         task.model.frames = frames
         task.model.bind(())
 
-    def set_branches(self, task: Task, lines: Sequence[BranchLine]) -> None:
-        limits.check(len(lines), limits.ACTIVITY_LINES, "branches")
+    def set_branches(self, task: Task, lines: Sequence[BranchLine], *, replace: bool) -> None:
+        kept = () if replace else task.model.branches
+        limits.check(len(kept) + len(lines), limits.ACTIVITY_LINES, "branches")
         self.symbols.check_room(2 * len(lines))
         self._before_change(self._alive(task).cpu)
-        task.model.branches = lines
-        self._bind(task, ())
+        task.model.branches = [*kept, *lines]
+        self._bind(task, [name for line in lines for name in line.functions])
 
-    def set_accesses(self, task: Task, lines: Sequence[AccessLine]) -> None:
-        limits.check(len(lines), limits.ACTIVITY_LINES, "accesses")
+    def set_accesses(self, task: Task, lines: Sequence[AccessLine], *, replace: bool) -> None:
+        kept = () if replace else task.model.accesses
+        limits.check(len(kept) + len(lines), limits.ACTIVITY_LINES, "accesses")
         self.symbols.check_room(len(lines))
         self._before_change(self._alive(task).cpu)
         name_variables(lines, None if task.real else task.memory, self.symbols)
-        task.model.accesses = lines
-        self._bind(task, ())
+        task.model.accesses = [*kept, *lines]
+        self._bind(task, [line.function for line in lines if line.function])
         self._changed(task)
 
     def set_workload(self, task: Task, workload: Workload) -> None:

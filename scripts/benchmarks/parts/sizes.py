@@ -46,8 +46,8 @@ def _mappings(tree: Tree, count: int) -> None:
     _lines(tree, "tasks/1/ctl/mmap", lines)
 
 
-def _sampled(tree: Tree) -> None:
-    event = tree.open("e", SAMPLER)
+def _sampled(tree: Tree, request: str = SAMPLER) -> None:
+    event = tree.open("e", request)
     tree.write("clock/advance", "10ms")
     (event / "perf.data").read_bytes()
 
@@ -62,6 +62,29 @@ def _frames(tree: Tree, count: int) -> None:
     stack = ";".join(f"f{n}" for n in range(count))
     _lines(tree, "tasks/1/stacks", (f"{stack};leaf{n} 1" for n in range(20)))
     _sampled(tree)
+
+
+def _branches(tree: Tree, count: int) -> None:
+    _lines(tree, "tasks/1/branches", (f"cond f{n} f{n + 1}" for n in range(count)))
+    _sampled(tree, "cycles pid=1 sample_period=1e6 sample_type=branch_stack branch_sample_type=any")
+
+
+def _accesses(tree: Tree, count: int) -> None:
+    _lines(tree, "tasks/1/accesses", (f"load {0x2000000 + 64 * n:#x}" for n in range(count)))
+    _sampled(tree, "cpu/mem-loads/pp pid=1 sample_period=1000 sample_type=addr,data_src")
+
+
+def _kernel_frames(tree: Tree, count: int) -> None:
+    tree.write("tasks/1/modes", "kernel=1")
+    tree.write("tasks/1/frames", "r15=0x13c00")
+    _lines(tree, "tasks/1/frames", (f"{0x13C00 + 8 * n:#x} back=0 ret=10" for n in range(count)))
+    _sampled(tree, "cpu-clock pid=1 sample_period=1e6 sample_type=callchain")
+
+
+def _perfmon_buffers(tree: Tree, count: int) -> None:
+    for pid in range(100, 100 + count):
+        tree.write("spawn", f'{{"pid": {pid}}}')
+        tree.write("perfmon/create", f"pid={pid} entries=100 pmds=0x20")
 
 
 def _rates(tree: Tree, count: int) -> None:
@@ -86,7 +109,7 @@ def _journal(tree: Tree, count: int) -> None:
 
 
 def _in_a_mount(work: Callable[[Tree, int], None], count: int) -> tuple[float, float]:
-    with mounted(*IDLE) as tree:
+    with mounted(*IDLE, "--machine", _MACHINES.get(work, "generic")) as tree:
         tree.write("spawn", '{"pid": 1}')
         idle = tree.megabytes()
         taken = seconds(partial(work, tree, count))
@@ -121,6 +144,12 @@ def _steps(count: int) -> str:
     return "".join(f'[[at]]\ntime = {n + 1}\nmkdir = "events/{n}"\n' for n in range(count))
 
 
+_MACHINES = {
+    _branches: "intel-skylake",
+    _accesses: "intel-skylake",
+    _kernel_frames: "s390-z16",
+    _perfmon_buffers: "ia64",
+}
 _IN_A_MOUNT = {
     "tasks": ("tasks", 1000, _tasks),
     "slots": ("slots with an event", 1000, _slots),
@@ -128,6 +157,10 @@ _IN_A_MOUNT = {
     "mappings": ("mappings", 1000, _mappings),
     "stacks": ("stacks and function names", 2000, _stacks),
     "frames": ("frames in a stack", 400, _frames),
+    "branches": ("lines of branches", 400, _branches),
+    "accesses": ("lines of accesses", 400, _accesses),
+    "kernel-frames": ("lines of s390's frames", 400, _kernel_frames),
+    "perfmon": ("perfmon buffers", 200, _perfmon_buffers),
     "rates": ("rates of a task", 200, _rates),
     "faults": ("fault rules", 100, _faults),
     "cgroups": ("cgroups with an event", 200, _cgroups),
