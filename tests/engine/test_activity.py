@@ -19,7 +19,8 @@ def test_a_branch_stack_has_the_true_calls_and_returns(program, record):
     options = "-e branches -c 10007 -j any_call,any_ret,u"
     samples = record(options, *command, fields="brstacksym", flags=SKYLAKE)
 
-    latest_first = re.findall(r"([a-z_]+)\+\w+/([a-z_]+)\+", " ".join(samples[-1]))
+    name = "(main|by_left|by_right|leaf)"  # perf prints the first right after the sample's address
+    latest_first = re.findall(rf"{name}\+\w+/{name}\+", " ".join(samples[-1]))
     path = latest_first[::-1]
     one_round = [
         ends
