@@ -1,3 +1,4 @@
+import contextlib
 import os
 import select
 import subprocess
@@ -6,6 +7,7 @@ import threading
 import pytest
 from hypothesis import HealthCheck, settings
 
+from perffs.errors import StartError
 from perffs.host import mounts
 from tests.support.commands import PERFFS, missing, mounts_under
 from tests.support.machine import InProcess, Mounted
@@ -80,5 +82,6 @@ def mount(fuse, tmp_path):
         complaints += process.stderr.read()
         process.stderr.close()
         if mounts_under(path) and process.returncode:
-            mounts.unmount(path)
+            with contextlib.suppress(StartError):  # fusermount may have got there first
+                mounts.unmount(path)
     assert not complaints
