@@ -136,8 +136,10 @@ def _from_a_file(flag: str, text: Callable[[int], str], count: int) -> tuple[flo
 
 
 def _pmus(count: int) -> str:
-    table = '[[pmu]]\nname = "box_{}"\ndriver = "counting"\nevents = {{ ticks = "config=1" }}\n'
-    return 'extends = "generic"\n' + "".join(map(table.format, range(count)))
+    """Each has many events, so that a hundred cost more than the noise of a start."""
+    events = "".join(f'events.e{n} = "config={n}"\n' for n in range(50))
+    tables = (f'[[pmu]]\nname = "box_{n}"\ndriver = "counting"\n{events}' for n in range(count))
+    return 'extends = "generic"\n' + "".join(tables)
 
 
 def _steps(count: int) -> str:
@@ -172,5 +174,5 @@ ROWS = {
 } | {
     "cpus": partial(tenfold, "CPUs, start and find", 400, partial(_start_and_find, "--cpus"), 3),
     "pmus": partial(tenfold, "PMUs", 100, partial(_from_a_file, "--machine", _pmus), 3),
-    "file": partial(tenfold, "timed steps", 5000, partial(_from_a_file, "--scenario", _steps), 3),
+    "file": partial(tenfold, "timed steps", 30000, partial(_from_a_file, "--scenario", _steps), 3),
 }
