@@ -1,11 +1,13 @@
 """perffs mount"""
 
+import os
 from collections.abc import Callable
 
 import click
 
 from perffs.cli.options import boot, boot_options
 from perffs.config.options import Options
+from perffs.daemon import collector
 
 
 @click.command("mount")
@@ -34,6 +36,7 @@ def command(
       perffs mount /tmp/perf --clock manual --scenario idle --rate cycles=1e9
       perffs mount /tmp/perf --set proc/sys/kernel/nmi_watchdog=1
     """
+    collector.pause()
     from perffs.daemon.background import detach
     from perffs.host import mounts
 
@@ -42,12 +45,13 @@ def command(
     others: mounts.Others = "write" if allow_other_writes else "read" if allow_other else "nothing"
 
     def daemon(ready: Callable[[], None]) -> None:
-        from perffs.daemon.serve import fuse_service, load_numpy_aside, serve, until_signalled
+        from perffs.daemon.serve import fuse_service, serve, until_signalled
 
         tree = fuse_service(path, ready, others=others)
-        serve(system, [until_signalled, load_numpy_aside, tree])
+        serve(system, [until_signalled, tree], loads_numpy_aside=True)
 
     if foreground:
         daemon(lambda: click.echo(f"perffs: mounted on {path}; Ctrl-C unmounts", err=True))
     else:
         detach(daemon)
+        os._exit(0)  # freeing our copy of the machine would only keep the caller waiting

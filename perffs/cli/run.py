@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import gc
 import os
 import shlex
 import sys
@@ -13,6 +12,7 @@ import click
 
 from perffs.cli.options import boot, boot_options
 from perffs.config.options import Options
+from perffs.daemon import collector
 from perffs.errors import StartError
 from perffs.host.ending import end_as
 from perffs.text import decode
@@ -123,7 +123,7 @@ def command(
       perffs run --machine intel-hybrid -- perf list
       perffs run --step 1s --rate cycles=1e9 -- perf stat -e cycles true
     """
-    gc.disable()  # all that start-up makes is kept, so looking for garbage only costs time
+    collector.pause()
     from perffs.daemon.wrapper import run_wrapped
     from perffs.host import mounts
     from perffs.report import writing
@@ -144,8 +144,6 @@ def command(
     wants_picture = writing.wants_picture(report or "")
     recorder = Recorder(system.kernel, shlex.join(argv), wants_picture=wants_picture)
     program = Program(argv, env, None, fds, uid, log, follow_all=bool(path), recorder=recorder)
-    gc.freeze()
-    gc.enable()
     try:
         status = run_wrapped(system, program, path)
     except CannotExecute as error:

@@ -1,6 +1,8 @@
 """Real time, and long requests, on the trio loop."""
 
 import errno
+import importlib
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -15,16 +17,24 @@ from perffs.tree.nodes import Work
 _IDLE_SECONDS = 0.5
 _AFTER_CHANGE_SECONDS = 0.02  # a change may have made time costly
 _WATCHED_SECONDS = 0.004
-_TURN_NS = 10_000_000  # how long a request runs before others are let in
-# One `cat` is six requests, and on a busy host each may wait for a turn of its own.
-_SHORT_TURN_NS = 2_000_000
-_COMPANY_NS = 50_000_000  # how long turns stay short after another's request
-_FIRST_REQUEST_SECONDS = 0.0001  # it needs a few rounds of the loop to be read and answered
+# How long a request runs before others are let in. One `cat` is six requests, and on a busy host
+# each may wait for a turn of its own.
+_TURN_NS = 5_000_000
+_LONGEST_BREAK_NS = 10_000_000
+_LOOPS_PER_REQUEST = 3  # of trio's, in which a request that waits is read and begun
 _NEXT_REQUEST_SECONDS = 0.001
 _LONGEST_JUMP_NS = 1_000_000_000
 _ROUND_SECONDS = 0.01  # of work, which is about what a request may find piled up
 _OVERLOADED_SECONDS = 0.04
 _SECONDS_PER_CPU = 0.00005
+_SWITCH_SECONDS = 0.0005  # a request waits this long for the GIL, after each of its system calls
+
+
+async def _load_numpy() -> None:
+    """Batches of samples need it. Loading it in a round would hold up every client for 0.1 s."""
+    if "numpy" not in sys.modules:
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        await trio.to_thread.run_sync(importlib.import_module, "numpy")
 
 
 class Pacer:
@@ -35,11 +45,9 @@ class Pacer:
         self.sensors: list[Callable[[], None]] = []
         self.after_change: list[Callable[[], None]] = []
         self.origin = 0
-        self.rounds = trio.Lock()  # whoever holds it puts off the next round
         self._settled = 0
         self._overloaded = False
         self._requests = 0
-        self._short_turns_until = 0
         self._affordable_nap = _AFTER_CHANGE_SECONDS
         self._changes = 0  # of the core, when the pace was chosen
         self._watchers: set[object] = set()
@@ -72,14 +80,14 @@ class Pacer:
         self._watchers.add(watcher)
 
     async def drive(self, work: Work, abandoned: Callable[[], bool] | None = None) -> None:
-        turn_ends = self._end_of_turn()
+        turn_ends = time.monotonic_ns() + _TURN_NS
         try:
             for _ in work:
                 if time.monotonic_ns() > turn_ends:
                     await self._let_others_in()
                     if abandoned and abandoned():
                         raise PerfError(errno.EINTR, "the writer was interrupted")
-                    turn_ends = self._end_of_turn()
+                    turn_ends = time.monotonic_ns() + _TURN_NS
         finally:
             for follower in self.after_change:
                 follower()
@@ -87,21 +95,14 @@ class Pacer:
                 soon = trio.current_time() + _AFTER_CHANGE_SECONDS
                 self._nap.deadline = min(self._nap.deadline, soon)
 
-    def _end_of_turn(self) -> int:
-        now = time.monotonic_ns()
-        return now + (_SHORT_TURN_NS if now < self._short_turns_until else _TURN_NS)
-
     async def _let_others_in(self) -> None:
-        """This lasts while requests keep coming, up to a turn."""
-        ends = time.monotonic_ns() + _TURN_NS
-        seconds = _FIRST_REQUEST_SECONDS
-        while time.monotonic_ns() < ends:
+        """This lasts while requests keep coming, up to a limit."""
+        ends, requests = time.monotonic_ns() + _LONGEST_BREAK_NS, self._requests
+        for _ in range(_LOOPS_PER_REQUEST):
+            await trio.lowlevel.checkpoint()  # the shortest sleep would take a millisecond
+        while self._requests != requests and time.monotonic_ns() < ends:
             requests = self._requests
-            await trio.sleep(seconds)
-            if self._requests == requests:
-                return
-            seconds = _NEXT_REQUEST_SECONDS
-            self._short_turns_until = time.monotonic_ns() + _COMPANY_NS
+            await trio.sleep(_NEXT_REQUEST_SECONDS)
 
     def crashed(self, error: Exception) -> PerfError:
         traceback.print_exception(error)
@@ -114,7 +115,7 @@ class Pacer:
         self._changes = self.system.kernel.generation
         return _WATCHED_SECONDS if self._watchers else self._affordable_nap
 
-    async def run(self) -> None:
+    async def run(self, loads_numpy_aside: bool) -> None:
         """Keep every CPU near the present. Where that is too much work, the clock falls behind."""
         clock = self.system.time
         while True:
@@ -122,9 +123,10 @@ class Pacer:
                 if not clock.realtime:
                     await trio.sleep_forever()
                 await trio.sleep(self._pace())
-            async with self.rounds:
-                if clock.realtime:
-                    await self._round()
+            if loads_numpy_aside and self.system.kernel.has_sampled:
+                await _load_numpy()
+            if clock.realtime:
+                await self._round()
 
     async def _round(self) -> None:
         """Simulate what has piled up, and learn from its cost how much may pile up next."""

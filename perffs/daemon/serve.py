@@ -1,14 +1,12 @@
 """The nursery: each door is a service, and the daemon ends with the first that returns."""
 
-import gc
-import importlib
 import os
 import signal
-import sys
 from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
+from perffs.daemon import collector
 from perffs.daemon.pacer import Pacer
 from perffs.errors import StartError
 from perffs.host import mounts
@@ -16,28 +14,10 @@ from perffs.machine.system import System
 
 Service = Callable[[Pacer], Awaitable[None]]
 
-_SWITCH_SECONDS = 0.0005  # a request waits this long for the GIL, after each of its system calls
-
 
 async def until_signalled(_: Pacer) -> None:
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         await anext(signals)
-
-
-async def load_numpy_aside(pacer: Pacer) -> None:
-    """Batches of samples need numpy. Loading it in a round would hold up every client for 0.1 s."""
-    system, wanted = pacer.system, trio.Event()
-
-    def notice_sampling() -> None:
-        if system.time.realtime and system.kernel.has_sampled:
-            wanted.set()
-
-    pacer.after_change.append(notice_sampling)
-    await wanted.wait()
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    async with pacer.rounds:
-        await trio.to_thread.run_sync(importlib.import_module, "numpy")
-    await trio.sleep_forever()
 
 
 class MountError(StartError):
@@ -74,7 +54,9 @@ def fuse_service(
     return service
 
 
-def serve(system: System, services: Sequence[Service]) -> None:
+def serve(system: System, services: Sequence[Service], *, loads_numpy_aside: bool = False) -> None:
+    """`loads_numpy_aside` takes a thread, so it is not for a daemon that forks programs."""
+
     async def main() -> None:
         async def run(service: Service) -> None:
             await service(pacer)
@@ -82,13 +64,13 @@ def serve(system: System, services: Sequence[Service]) -> None:
 
         pacer = Pacer(system)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(pacer.run)
+            nursery.start_soon(pacer.run, loads_numpy_aside)
             for service in services:
                 nursery.start_soon(run, service)
 
     # numpy would start a thread for each core when it loads, for algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.freeze()  # or each full collection would pause to visit every module
+    collector.resume()
     try:
         trio.run(main)
     except BaseExceptionGroup as group:  # except* would wrap the error again, before Python 3.11.4

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import os
 from collections.abc import Callable
 
@@ -24,12 +23,7 @@ class Mirror:
         self._settings: list[tuple[Callable[[], Content], Content]] = []
         self._sources: dict[str, object] = {}  # files with one source always have one content
         self._newest_first = self._lists_newest_first()
-        # The collector would walk the growing tables again and again, and find nothing to free.
-        gc.disable()
-        try:
-            self._copy()
-        finally:
-            gc.enable()
+        self._copy()
 
     def _lists_newest_first(self) -> bool:
         """A tmpfs lists by age, in an order that depends on the host's release."""
