@@ -21,6 +21,9 @@ from perffs.world.task import Clock, Task
 
 _FIRST_SEARCH = 8  # ticks to wait for the state to come round, doubled after each miss
 _SETTLING_TICKS = 2  # after a change, before the first anchor
+# An anchor visits every event and task. A crowded CPU waits longer for its first, or a stream of
+# changes would pay for one after each.
+_VISITS_PER_TICK = 16
 
 
 class Snapshot(NamedTuple):
@@ -68,7 +71,11 @@ class Leaper:
         self._anchor: Anchor | None = None
         self._cycle: Cycle | None = None
         self._patience = _FIRST_SEARCH
-        self._wait = _SETTLING_TICKS
+        scheduler = self._scheduler
+        visits = len(scheduler.cpu_ctx.events) + len(self._cpu.queue)
+        if scheduler.task_ctx:
+            visits += len(scheduler.task_ctx.events)
+        self._wait = _SETTLING_TICKS + visits // _VISITS_PER_TICK
 
     @property
     def unbounded(self) -> bool:
