@@ -16,13 +16,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from perffs.abi.attr import Attr
 from perffs.abi.readformat import Reading
 from perffs.kernel.history import Absence, History
-from perffs.kernel.naming import perf_name
 from perffs.kernel.ring.wakeups import WaitQueue
 from perffs.text import NS_PER_S, ONE, U64
 from perffs.world.task import Clock, Task
@@ -108,7 +106,12 @@ class Totals(NamedTuple):
         return self.fell_short and self.truth > self.value
 
     def plus(self, other: Totals, times: int = 1) -> Totals:
-        return Totals(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
+        return Totals(
+            self.value + times * other.value,
+            self.truth + times * other.truth,
+            self.time_enabled + times * other.time_enabled,
+            self.time_running + times * other.time_running,
+        )
 
 
 _NOTHING = Totals()
@@ -144,14 +147,60 @@ class Tally:
 
     def jump_by(self, gain: Totals, times: int) -> None:
         """Take these totals in place of all that has accrued since the stamp."""
-        self.count, self.truth, self.time_enabled, self.time_running = self.totals().plus(
-            gain, times
-        )
+        self.count += times * gain.value
+        self.truth += times * gain.truth
+        self.time_enabled += times * gain.time_enabled
+        self.time_running += times * gain.time_running
         self.stamp = self.clock.ns
 
 
 class Event(Generic[Hw]):
     """`Hw` is the type of what its driver keeps in it."""
+
+    __slots__ = (
+        "absence",
+        "age_when_enabled",
+        "age_when_read",
+        "asked_for_frequency",
+        "attr",
+        "cgroup",
+        "children",
+        "clock_offset",
+        "counter",
+        "cpu",
+        "ctx",
+        "detached",
+        "enable_on_exec",
+        "enabled_at",
+        "exited",
+        "group_generation",
+        "group_index",
+        "has_program",
+        "history",
+        "hw",
+        "id",
+        "layout",
+        "leader",
+        "lost",
+        "mmap_count",
+        "name",
+        "perf_name",
+        "pid_ns",
+        "pmu",
+        "pmu_ctx",
+        "read_at",
+        "ring",
+        "root",
+        "sampler",
+        "siblings",
+        "source",
+        "state",
+        "tally",
+        "task",
+        "tracer",
+        "user_counter",
+        "waitq",
+    )
 
     # From `join`, once the event has passed every check.
     ctx: Context
@@ -178,6 +227,7 @@ class Event(Generic[Hw]):
         self.source = ""  # the key of its rate
         self.id = 0
         self.name = ""
+        self.perf_name = ""  # as perf would print it
 
         # Its group, and its inherited copies
         self.leader: Event = leader or self
@@ -221,17 +271,12 @@ class Event(Generic[Hw]):
         name = self.root.name or f"event {self.root.id}"
         return name if self.root is self or not self.task else f"{name}@{self.task.tid}"
 
-    @cached_property
-    def perf_name(self) -> str:
-        if self.root is not self:
-            return self.root.perf_name
-        return perf_name(self.attr, self.pmu, self.source)
-
     def copy_for(self, task: Task, leader: Event | None) -> Event:
         """inherit_event: a copy of a copy is made from the event that was opened."""
         root = self.root
         copy: Event = Event(root.attr, root.pmu, root.layout, root.cpu, task, leader, root)
         copy.source, copy.clock_offset = root.source, root.clock_offset
+        copy.perf_name = root.perf_name
         copy.enable_on_exec = root.enable_on_exec
         if hasattr(root, "hw"):
             copy.hw = root.hw

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MarkKind = Literal["samples", "lost", "throttled"]
 _BOTH_TIMES = c.FORMAT_TOTAL_TIME_ENABLED | c.FORMAT_TOTAL_TIME_RUNNING
+_NOWHERE: frozenset[int] = frozenset()
 
 
 class Crowding(NamedTuple):
@@ -100,7 +101,7 @@ class History:
         self.worst_read: Shortfall | None = None
         self.read_as_eof = False
         self.crowding: tuple[Crowding, Event] | None = None  # and the copy that met it
-        self.absent_on: set[int] = set()  # CPUs on which its task ran, and it could not count
+        self.absent_on = _NOWHERE  # CPUs on which its task ran, and it could not count
         self.samples = 0
         self.throttles = 0
         self.truncations = 0  # times that its AUX area was full
@@ -118,7 +119,7 @@ class History:
         for copy in event.family():
             self.review(copy)
         had_times = read_format & _BOTH_TIMES == _BOTH_TIMES
-        read = Shortfall(totals, had_times, frozenset(self.absent_on))
+        read = Shortfall(totals, had_times, self.absent_on)
         if self.worst_read is None or _gravity(read) >= _gravity(self.worst_read):
             self.worst_read = read
 
@@ -144,7 +145,7 @@ class History:
 
     def _review_absence(self, event: Event) -> None:
         if event.absence and event.tally.time_enabled > event.absence.time_enabled:
-            self.absent_on.add(event.absence.cpu)
+            self.absent_on |= {event.absence.cpu}
 
 
 def _gravity(read: Shortfall) -> tuple[bool, bool]:

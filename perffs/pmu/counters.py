@@ -157,8 +157,8 @@ class CounterPmu(Driver):
         counters = self.counters_for(wanted)
         if counters is None:
             return False
-        for event, counter in zip(wanted, counters, strict=True):
-            event.counter = counter
+        for index, event in enumerate(wanted):
+            event.counter = counters[index]
         self._placed[cpu] = wanted
         return True
 

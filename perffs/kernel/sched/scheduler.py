@@ -146,15 +146,19 @@ class Scheduler:
     def _group_sched_in(self, leader: Event, pmu_ctx: PmuContext, pinned: bool) -> bool:
         pmu = pmu_ctx.pmu
         members = [leader]
-        if leader.siblings:
-            members += [sibling for sibling in leader.siblings if sibling.state is INACTIVE]
+        on_this_pmu = [leader] if leader.pmu is pmu else []
+        for sibling in leader.siblings:
+            if sibling.state is INACTIVE:
+                members.append(sibling)
+                if sibling.pmu is pmu:
+                    on_this_pmu.append(sibling)
         if leader.ctx.tracers and any(member.lacks_aux_area for member in members):
             return False
         if not pmu.software:
             # group_can_go_on: an exclusive group goes on alone, and keeps others off.
             if pmu in self.exclusive or (leader.attr.exclusive and pmu_ctx.active[pinned]):
                 return False
-            if not pmu.add([member for member in members if member.pmu is pmu], self.cpu):
+            if not pmu.add(on_this_pmu, self.cpu):
                 return False
             if leader.attr.exclusive:
                 self.exclusive[pmu] = leader

@@ -27,6 +27,7 @@ from perffs.kernel.caller import (
 from perffs.kernel.core import Core
 from perffs.kernel.event import EXIT, Event
 from perffs.kernel.hosted import BpfOutput, needs_host
+from perffs.kernel.naming import perf_name
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.syscalls.attr import check_attr, denied, fetch_attr, paranoia
 from perffs.kernel.syscalls.mmap import clock_of
@@ -302,6 +303,7 @@ def init_event(core: Core, attr: Attr, target: Target, leader: Event | None = No
             refusals.append(error.reason)
         else:
             _check_extended_regs(core, event)
+            event.perf_name = perf_name(attr, pmu, event.source)
             return event
     if refusals:
         reason = "; ".join(refusals)

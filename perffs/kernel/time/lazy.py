@@ -116,8 +116,11 @@ class LazyTime:
 
     def _cpus_behind(self, event: Event) -> Iterable[Cpu]:
         """Every CPU that can change what the event, its group or its ring shows."""
-        if not event.children and not event.leader.children and event.cpu == -1 and event.task:
-            return (event.task.cpu,)
+        if not event.children and not event.leader.children:
+            if not event.task:
+                return (self.world.cpus[event.cpu],)
+            if event.cpu == -1:
+                return (event.task.cpu,)
         if len(event.leader.children) > len(self.engines):
             return self.world.cpus  # which is quicker than finding out where each copy is
         copies = itertools.chain(event.family(), event.leader.children)
