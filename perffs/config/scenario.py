@@ -131,15 +131,16 @@ def load(path: Path) -> Scenario:
 
 
 def from_data(data: dict[str, Any], source: str) -> Scenario:
+    """`data` loses its steps, which would otherwise be in memory three times over."""
     file = schema.convert(data, ScenarioFile, source)
+    data.pop("at", None)
     with located(source, "task"):
         limits.check(len(file.task), limits.TASKS, "tasks")
     steps = []
     for index, at in enumerate(file.at):
         with located(source, f"at[{index}]"):
             steps.append(at.step())
-    start = {key: value for key, value in data.items() if key != "at"}
-    return Scenario(source, file.machine, file.cpus, file.task, file.rates, steps, start)
+    return Scenario(source, file.machine, file.cpus, file.task, file.rates, steps, data)
 
 
 def start_text(scenario: Scenario) -> str:
