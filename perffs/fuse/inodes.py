@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from perffs.errors import PerfError
 from perffs.fuse.scratch import Scratch
 from perffs.machine.files import Ref
-from perffs.tree.nodes import Dir
+from perffs.tree.nodes import Dir, File, Node
 
 ROOT = 1
 
@@ -54,6 +54,13 @@ class Inode:
         if ref is None or ref.scope.gone:
             raise PerfError(errno.ENOENT, f"{self.name} has been removed")
         return ref
+
+    @property
+    def node(self) -> Node:
+        """For fstat, which still works on a file that has been removed."""
+        if self.directory:
+            return self.directory.node
+        return File() if self.scope.gone else self.ref.node
 
 
 class Inodes:

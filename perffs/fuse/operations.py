@@ -110,7 +110,7 @@ class Operations(pyfuse3.Operations):
     async def _drive(self, work: Work, file: OpenFile) -> None:
         """Let other requests in meanwhile, and stop if whoever waits for this one is ended."""
         requester = clients.Requester(file.opener, f"{self._mount_point}/{file.handle.ref.path}")
-        await self.daemon.drive(work, requester.has_given_up)
+        await self.daemon.drive(work, requester.has_given_up if file.handle.interruptible else None)
 
     def _refuse(self, inode: int, code: int, reason: str) -> NoReturn:
         raise self.files.refused(self._inode(inode).ref, PerfError(code, reason))
@@ -135,13 +135,11 @@ class Operations(pyfuse3.Operations):
     @request
     async def getattr(self, number: InodeT, ctx: RequestContext) -> EntryAttributes:
         inode = self._inode(number)
-        if inode.opens and not inode.scope.gone:
-            node = inode.ref.node
-            if isinstance(node, File) and node.before_size:
-                await self.daemon.drive(node.before_size(), lambda: clients.is_being_ended(ctx.pid))
-        if inode.scope.gone:  # fstat still works on a removed file
-            return self._attributes(inode, inode.directory.node if inode.directory else File())
-        return self._attributes(inode, inode.ref.node)
+        node = inode.node
+        if inode.opens and isinstance(node, File) and node.before_size:
+            await self.daemon.drive(node.before_size(), lambda: clients.is_being_ended(ctx.pid))
+            node = inode.node  # it may have been removed meanwhile
+        return self._attributes(inode, node)
 
     @request
     async def setattr(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _BUFFER_BYTES = 4096
 _LARGE_WRITE = 65536
+_LIST_PIECE_BYTES = 16384
 
 
 def render(node: File | ListFile) -> Content:
@@ -39,6 +40,7 @@ def fills_buffers(data: bytes) -> bool:
 
 class Handle:
     is_half_done = False  # a request has begun to take effect, and has not finished
+    interruptible = True  # a signal to its client may end a long request
 
     def __init__(self, files: Files, ref: Ref) -> None:
         self.files = files
@@ -231,6 +233,7 @@ class ListHandle(SnapshotHandle):
     """Whole lines apply as they arrive; a refusal puts back the list as it was."""
 
     node: ListFile
+    interruptible = False  # that would leave half a line, and no write takes more than seconds
 
     def __init__(self, files: Files, ref: Ref, node: ListFile) -> None:
         super().__init__(files, ref, node)
@@ -247,6 +250,12 @@ class ListHandle(SnapshotHandle):
             raise self._refusal  # bash sends the later lines all the same
         self._take(data, closing=False)
         return iter(())
+
+    def write_at(self, offset: int, data: bytes) -> Work:
+        """A long write is taken as if a buffer had cut it, and others are answered in between."""
+        for start in range(0, len(data), _LIST_PIECE_BYTES):
+            yield from self.write(data[start : start + _LIST_PIECE_BYTES])
+            yield
 
     def end_line(self) -> None:
         if self._unended:

@@ -7,6 +7,9 @@ from perffs.config.scenario import Step
 from perffs.text import encode
 from perffs.world.world import World
 
+# Steps become text as they come, so that no look at a long journal holds up other requests.
+_MOST_UNRENDERED = 256
+
 
 class Journal:
     def __init__(self, setup: Setup, world: World) -> None:
@@ -33,17 +36,22 @@ class Journal:
             )
         else:
             self._steps.append(step)
+            if len(self._steps) > _MOST_UNRENDERED:
+                self._render()
 
     def stop(self, why: str) -> None:
         if self.recording:
             self.recording = False
             self.incomplete = f"recording stopped at {self.world.now} ns, because {why}"
 
-    def text(self) -> bytes:
+    def _render(self) -> None:
         self._text = self._text or bytearray(encode(scenario.start_text(self.setup.scenario)))
         # The last step stays open, since more of the ring may be consumed into it.
         self._text += encode("".join(map(scenario.step_text, self._steps[:-1])))
         del self._steps[:-1]
+
+    def text(self) -> bytes:
+        self._render()
         flags = self.setup.options.replay_flags()
         header = [
             "A perffs journal. To replay it, save it as FILE and run:",

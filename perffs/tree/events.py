@@ -75,7 +75,14 @@ def _shown(show: Callable[[Slot], Content], *, sized: bool = False) -> Callable[
     return lambda slot: File(lambda: show(slot) if slot.file else "", sized=sized)
 
 
-def _read_of(slot: Slot, read: Callable[[EventFile], bytes], room: int | None) -> File:
+def _read_of(
+    slot: Slot,
+    read: Callable[[EventFile], bytes],
+    room: int | None,
+    *,
+    peek: Callable[[], bytes | None] | None = None,
+    size: Callable[[bool], int] | None = None,
+) -> File:
     """A file whose reading is a read(2) of the event, with a buffer of this size."""
     step = slot.tree.step
 
@@ -86,6 +93,8 @@ def _read_of(slot: Slot, read: Callable[[EventFile], bytes], room: int | None) -
     return File(
         lambda: read(slot.file) if slot.file else b"",
         before_show=wait if step else None,
+        peek=peek,
+        size=size,
         journal_reads=bool(slot.file and slot.file.reads_matter),
     )
 
@@ -97,12 +106,13 @@ def _count_file(slot: Slot) -> File:
         reading = None if slot.tree.step else slot.file.peek()  # a read would move that clock
         return reading and _count_text(reading)
 
-    return _read_of(slot, lambda file: _count_text(file.read_value()), None)._replace(peek=peek)
+    return _read_of(slot, lambda file: _count_text(file.read_value()), None, peek=peek)
 
 
 def _read_file(slot: Slot) -> File:
-    file = _read_of(slot, EventFile.read, U64)
-    return file._replace(size=lambda _: slot.file.read_size if slot.file else 0)
+    return _read_of(
+        slot, EventFile.read, U64, size=lambda _: slot.file.read_size if slot.file else 0
+    )
 
 
 _FILES: dict[str, Callable[[Slot], Node]] = {

@@ -197,6 +197,18 @@ def test_a_journal_holds_a_refused_request_only_if_it_left_a_mark(box):
     assert "flags=comm,mmap" in box.text("journal")
 
 
+def test_a_long_journal_has_each_step_once_and_in_order(box):
+    box.mkdir("tasks/7")
+    names = [f"name{n}" for n in range(600)]
+    for name in names:
+        box.write("tasks/7/comm", name)
+
+    steps = tomllib.loads(box.text("journal"))["at"]
+
+    assert [step["value"] for step in steps[-600:]] == names
+    assert [step.get("write") for step in steps].count("tasks/7/comm") == 600
+
+
 def test_a_full_journal_says_that_it_is_incomplete(box, monkeypatch):
     monkeypatch.setattr(limits, "JOURNAL_STEPS", 3)
 

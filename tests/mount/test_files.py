@@ -92,6 +92,18 @@ def test_a_list_may_arrive_cut_anywhere(mount):
     assert tree.text("tasks/4242/stacks") == "main;caf\u00e9 au lait 1.5\nmain;b 2\n"
 
 
+def test_one_long_write_to_a_list_is_taken_whole_or_put_back(mount):
+    tree = mount()
+    text = "".join(f"main;function{n} {n}\n" for n in range(3000))
+
+    tree.write("tasks/4242/stacks", text)
+    assert tree.text("tasks/4242/stacks") == text
+
+    with fails_with(errno.EINVAL):
+        tree.write("tasks/4242/stacks", text.upper() + "no weight\n")
+    assert tree.text("tasks/4242/stacks") == text
+
+
 @shells
 def test_a_long_request_survives_the_shells_buffer(mount, shell):
     tree = mount()
