@@ -8,6 +8,7 @@ first, which keeps a reserve free.
 import contextlib
 import os
 import resource
+import select
 
 SHORTAGE = "perffs itself has run out of descriptors, so it refuses new events; raise ulimit -Hn"
 _RESERVE = 16
@@ -24,6 +25,20 @@ def raise_limit() -> tuple[int, int]:
 
 
 def has_room() -> bool:
+    return _highest_are_free() or _can_open_reserve()
+
+
+def _highest_are_free() -> bool:
+    """The lowest free number is always given out, so this is the usual case. It takes one poll."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    highest = range(max(0, limit - _RESERVE), limit)
+    poller = select.poll()
+    for fd in highest:
+        poller.register(fd, 0)
+    return poller.poll(0) == [(fd, select.POLLNVAL) for fd in highest]
+
+
+def _can_open_reserve() -> bool:
     spare: list[int] = []
     try:
         spare.append(os.open("/", os.O_RDONLY))

@@ -13,6 +13,7 @@ _T = TypeVar("_T")
 HIDDEN = "?"  # the link of a descriptor that the host does not let us see
 _PF_FORKNOEXEC = 0x40
 _AT_SYSINFO_EHDR = 33
+_PIECE_BYTES = 1 << 15
 _NS_PER_CLOCK_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
@@ -35,8 +36,14 @@ def opener(path: str, flags: int) -> int:
 
 
 def _contents(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read()
+    """A file object would first ask for the size, which /proc does not know."""
+    fd, pieces = os.open(path, os.O_RDONLY), []
+    try:
+        while piece := os.read(fd, _PIECE_BYTES):
+            pieces.append(piece)
+    finally:
+        os.close(fd)
+    return b"".join(pieces)
 
 
 def data(path: str) -> bytes:
@@ -119,11 +126,17 @@ def epoll_inodes(tid: int, fd: int) -> list[int]:
     return [int(line.partition(" ino:")[2].split()[0], 16) for line in entries]
 
 
+# What an exec changes: the flag of a mere fork, and where the code and the stack start.
+Image = namedtuple("Image", ["forked", "code", "stack", "dead"])
+
+
 class Stat:
     """The fields of one thread's stat file that we use."""
 
     def __init__(self, line: str) -> None:
-        field = ["", "pid", "comm", *line.rpartition(")")[2].split()]  # numbered as in proc(5)
+        head, _, rest = line.rpartition(")")
+        self.comm = head.partition("(")[2]
+        field = ["", "pid", "comm", *rest.split()]  # numbered as in proc(5)
         self.state = field[3]
         self.parent = int(field[4])
         self.forked_without_exec = bool(int(field[9]) & _PF_FORKNOEXEC)
@@ -138,6 +151,10 @@ class Stat:
     @property
     def dead(self) -> bool:
         return self.state in "XZ"
+
+    @property
+    def image(self) -> Image:
+        return Image(self.forked_without_exec, self.start_code, self.start_stack, self.dead)
 
 
 def stat(tid: int) -> Stat | None:
@@ -154,14 +171,9 @@ def is_dead(tid: int) -> bool:
     return state(tid) in "XZ"
 
 
-Image = namedtuple("Image", ["forked", "code", "stack", "dead"])
-
-
 def image(tid: int) -> Image | None:
-    """What an exec changes: the flag of a mere fork, and where the code and the stack start."""
-    if not (found := stat(tid)):
-        return None
-    return Image(found.forked_without_exec, found.start_code, found.start_stack, found.dead)
+    found = stat(tid)
+    return found.image if found else None
 
 
 def auxiliary_vector(tid: int) -> dict[int, int]:

@@ -36,6 +36,9 @@ _QUICK_TRIES = 20
 SIGINFO_BYTES = _SIGINFO.size
 _NAP_SECONDS = 0.00005
 
+_ptrace = syscalls.libc["ptrace"]
+_ptrace.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_long, ctypes.c_long)
+
 
 class Report(NamedTuple):
     tid: int
@@ -51,11 +54,7 @@ class SignalInfo(NamedTuple):
 
 
 def _request(request: int, tid: int, address: int = 0, data: int = 0) -> bool:
-    try:
-        syscalls.syscall("ptrace", request, tid, address, data)
-    except OSError:
-        return False
-    return True
+    return bool(_ptrace(request, tid, address, data) != -1)
 
 
 # Stopping and resuming

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from perffs.abi import constants as c
@@ -33,6 +33,17 @@ def raw_source(name: str, attr: Attr) -> str:
     words = {word: getattr(attr, word) for word in CONFIG_WORDS}
     terms = [f"{word}={value:#x}" for word, value in words.items() if value or word == "config"]
     return f"{name}/{','.join(terms)}/"
+
+
+@cache
+def _modes(exclude_user: int, exclude_kernel: int, exclude_host: int, exclude_guest: int) -> Modes:
+    excluded = {
+        USER: exclude_user or exclude_host,
+        KERNEL: exclude_kernel or exclude_host,
+        GUEST_USER: exclude_user or exclude_guest,
+        GUEST_KERNEL: exclude_kernel or exclude_guest,
+    }
+    return tuple(mode for mode, out in excluded.items() if not out)
 
 
 class Driver(Pmu):
@@ -110,13 +121,7 @@ class Driver(Pmu):
         return self.spec.default_rate
 
     def modes(self, attr: Attr) -> Modes:
-        excluded = {
-            USER: attr.exclude_user or attr.exclude_host,
-            KERNEL: attr.exclude_kernel or attr.exclude_host,
-            GUEST_USER: attr.exclude_user or attr.exclude_guest,
-            GUEST_KERNEL: attr.exclude_kernel or attr.exclude_guest,
-        }
-        return tuple(mode for mode, out in excluded.items() if not out)
+        return _modes(attr.exclude_user, attr.exclude_kernel, attr.exclude_host, attr.exclude_guest)
 
     def task_rate(self, event: Event, task: Task) -> int:
         """The task's rate for this event in all modes, in parts of ONE per second."""

@@ -1,5 +1,7 @@
 """The periodic look at what real programs do without a trapped call or a ptrace stop."""
 
+import time
+
 import trio
 
 from perffs.machine.daemon import Daemon
@@ -14,6 +16,8 @@ _FINE_SECONDS = 0.004
 # A look visits each thread and each ring, and must not take up all of the daemon's time.
 _SECONDS_PER_VISIT = 40e-6
 _COARSE_SECONDS = 0.5
+# Programs that keep the daemon this busy are waiting for it, and each look holds them up.
+_BUSY_SHARE, _BUSY_SECONDS = 0.5, 0.012
 
 
 class Ticker:
@@ -25,6 +29,7 @@ class Ticker:
         self._dispatcher = dispatcher
         self._untraced = UntracedThreads(threads)
         self._nap = trio.CancelScope()
+        self._was_busy = False  # the daemon, during the latest nap
         daemon.sensors.append(self._sense)
 
     async def run(self) -> None:
@@ -35,8 +40,10 @@ class Ticker:
                 self._daemon.crashed(error)
             self._nap = trio.CancelScope()
             self.set_pace()
+            began, used = time.monotonic(), time.thread_time()
             with self._nap:
                 await trio.sleep_forever()
+            self._was_busy = time.thread_time() - used > _BUSY_SHARE * (time.monotonic() - began)
 
     def set_pace(self) -> None:
         """Look often only while there are rings to fill, signals to send or threads to watch."""
@@ -44,7 +51,8 @@ class Ticker:
             pace = _PTRACE_SECONDS
         elif self._threads.watched or any(table.tended for table in self.tables):
             visits = len(self._threads.by_tid) + sum(len(table.tended) for table in self.tables)
-            pace = max(_FINE_SECONDS, _SECONDS_PER_VISIT * visits)
+            least = _BUSY_SECONDS if self._was_busy else _FINE_SECONDS
+            pace = max(least, _SECONDS_PER_VISIT * visits)
         else:
             pace = _COARSE_SECONDS
         world = self._system.world

@@ -3,6 +3,8 @@
 import bisect
 import re
 from collections.abc import Iterable
+from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from perffs import limits
@@ -18,6 +20,9 @@ _LINE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _NAME_COLUMN = 73
+_ALLOWED = ("---", "r--", "-w-", "rw-", "--x", "r-x", "-wx", "rwx")  # by prot
+_start, _end = attrgetter("start"), attrgetter("end")
+_from_hex = partial(int, base=16)
 
 
 class Mapping(NamedTuple):
@@ -32,7 +37,8 @@ class Mapping(NamedTuple):
 
     @property
     def prot(self) -> int:
-        return sum(1 << bit for bit in range(3) if self.perms[bit] != "-")
+        perms = self.perms
+        return PROT_READ * ("r" in perms) | PROT_WRITE * ("w" in perms) | PROT_EXEC * ("x" in perms)
 
     @property
     def executable(self) -> bool:
@@ -56,22 +62,22 @@ class Mapping(NamedTuple):
 
 def permissions(prot: int, flags: int) -> str:
     """How /proc/PID/maps spells mmap's arguments."""
-    allowed = "".join(letter if prot >> bit & 1 else "-" for bit, letter in enumerate("rwx"))
-    return allowed + ("s" if flags & MAP_SHARED else "p")
+    return _ALLOWED[prot & (PROT_READ | PROT_WRITE | PROT_EXEC)] + (
+        "s" if flags & MAP_SHARED else "p"
+    )
 
 
 def parse_mapping(line: str) -> Mapping:
     match = _LINE.fullmatch(line.strip())
-    if not match or int(match[7]) >= 2**64:
+    if not match or (inode := int(match[7])) >= 2**64:
         raise invalid(
             f"{quoted(line)} is not a line of /proc/PID/maps, such as"
             " '00400000-00452000 r-xp 00000000 08:02 173521 /usr/bin/worker'"
         )
-    start, end, offset, major, minor = (int(match[group], 16) for group in (1, 2, 4, 5, 6))
+    start, end, offset, major, minor = map(_from_hex, match.group(1, 2, 4, 5, 6))
     if start >= end:
         raise invalid(f"the mapping {start:x}-{end:x} does not end after it starts")
-    name = match[8] or ""
-    return Mapping(start, end, match[3].lower(), offset, major, minor, int(match[7]), name)
+    return Mapping(start, end, match[3].lower(), offset, major, minor, inode, match[8] or "")
 
 
 def ordinary_mappings(path: str, inode: int) -> list[Mapping]:
@@ -88,14 +94,6 @@ def ordinary_mappings(path: str, inode: int) -> list[Mapping]:
     ]
 
 
-def _start(mapping: Mapping) -> int:
-    return mapping.start
-
-
-def _end(mapping: Mapping) -> int:
-    return mapping.end
-
-
 def _holds_functions(mapping: Mapping) -> bool:
     return mapping.executable and mapping.is_file
 
@@ -105,6 +103,10 @@ def _overlay(mappings: list[Mapping], new: Mapping, *, keep: bool = True) -> boo
 
     Returns whether the list has changed.
     """
+    if not mappings or mappings[-1].end <= new.start:  # as each line of /proc/PID/maps does
+        if keep:
+            mappings.append(new)
+        return keep
     first = bisect.bisect_right(mappings, new.start, key=_end)
     last = bisect.bisect_left(mappings, new.end, key=_start)
     pieces = [new] if keep else []
@@ -127,7 +129,7 @@ class AddressSpace:
         self.pinned_pages = 0
         self._all: list[Mapping] = []
         self._snapshot: tuple[Mapping, ...] | None = None
-        self.add(mappings)
+        self.add(mappings, replace=True)
 
     @property
     def mappings(self) -> tuple[Mapping, ...]:

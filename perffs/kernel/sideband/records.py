@@ -1,6 +1,7 @@
 """The records that describe tasks: FORK, EXIT, COMM, MMAP, MMAP2, NAMESPACES and SWITCH."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from perffs.abi import constants as c
@@ -48,10 +49,15 @@ def comm(pid: int, tid: int, name: str, misc: int = 0) -> Sideband:
 
 
 def namespaces(task: Task) -> Sideband:
-    inodes = [task.namespaces[name] for name in c.NAMESPACES]
-    links = [{"dev": NSFS_DEVICE if inode else 0, "inode": inode} for inode in inodes]
-    fields = {"pid": task.pid, "tid": task.tid, "namespaces": links}
-    return lambda attr: Record(RecordType.NAMESPACES, 0, fields) if attr.namespaces else None
+    def record(attr: Attr) -> Record | None:
+        if not attr.namespaces:
+            return None
+        inodes = [task.namespaces[name] for name in c.NAMESPACES]
+        links = [{"dev": NSFS_DEVICE if inode else 0, "inode": inode} for inode in inodes]
+        fields = {"pid": task.pid, "tid": task.tid, "namespaces": links}
+        return Record(RecordType.NAMESPACES, 0, fields)
+
+    return record
 
 
 def cgroup(cgroup_id: int, path: str) -> Sideband:
@@ -74,7 +80,14 @@ def _name_and_offset(mapping: memory.Mapping) -> tuple[str, int]:
     return name[: _MAX_PATH // 4], mapping.offset
 
 
-def mmap(pid: int, tid: int, mapping: memory.Mapping, build_ids: Mapping[str, bytes]) -> Sideband:
+def _mmap(
+    pid: int, tid: int, mapping: memory.Mapping, build_ids: Mapping[str, bytes], attr: Attr
+) -> Record | None:
+    """perf_event_mmap_match and perf_event_mmap_output."""
+    executable = mapping.executable
+    wanted = (attr.mmap or attr.mmap2) if executable else attr.mmap_data
+    if not wanted or mapping.name == "[vsyscall]":
+        return None
     name, pgoff = _name_and_offset(mapping)
     fields = {
         "pid": pid,
@@ -90,18 +103,14 @@ def mmap(pid: int, tid: int, mapping: memory.Mapping, build_ids: Mapping[str, by
         "filename": name,
         "build_id": build_ids.get(mapping.name, b"").hex(),
     }
+    misc = c.MISC_USER | (0 if executable else c.MISC_MMAP_DATA)
+    if attr.mmap2 and attr.build_id and fields["build_id"]:
+        misc |= c.MISC_MMAP_BUILD_ID
+    return Record(RecordType.MMAP2 if attr.mmap2 else RecordType.MMAP, misc, fields)
 
-    def record(attr: Attr) -> Record | None:
-        """perf_event_mmap_match and perf_event_mmap_output."""
-        wanted = (attr.mmap or attr.mmap2) if mapping.executable else attr.mmap_data
-        if not wanted or mapping.name == "[vsyscall]":
-            return None
-        misc = c.MISC_USER | (0 if mapping.executable else c.MISC_MMAP_DATA)
-        if attr.mmap2 and attr.build_id and fields["build_id"]:
-            misc |= c.MISC_MMAP_BUILD_ID
-        return Record(RecordType.MMAP2 if attr.mmap2 else RecordType.MMAP, misc, fields)
 
-    return record
+def mmap(pid: int, tid: int, mapping: memory.Mapping, build_ids: Mapping[str, bytes]) -> Sideband:
+    return partial(_mmap, pid, tid, mapping, build_ids)
 
 
 def mappings_of(task: Task, mappings: tuple[memory.Mapping, ...] | None = None) -> list[Sideband]:

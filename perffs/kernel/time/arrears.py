@@ -35,14 +35,16 @@ class Arrears:
         debt = self.owed.get(event.task, {}).get(event) if event.task else None
         return _payment(event, debt) if debt and _is_armed(event) else 0
 
+    def concern(self, task: Task) -> bool:
+        """Whether the task's stretches need `over`."""
+        ctx = self._contexts.by_task.get(task)
+        return task in self.owed or (ctx is not None and any(map(_is_armed, ctx.events)))
+
     @contextmanager
     def over(self, task: Task, stretch: Stretch) -> Iterator[None]:
         """The body runs the stretch."""
         ctx = self._contexts.by_task.get(task)
         armed = {event: event.age() for event in ctx.events if _is_armed(event)} if ctx else {}
-        if not armed and task not in self.owed:
-            yield
-            return
         debts = self.owed.pop(task, {})
         for event, debt in list(debts.items()):
             if event in armed:

@@ -49,9 +49,11 @@ class Stretches:
                 self._count(task, stretch.cpu_time)
             elif stretch.cpu_time < _BRIEF_NS and self._is_between_measurements(task):
                 task.runtime.ns += stretch.cpu_time
-            else:
+            elif self.arrears.concern(task):
                 with self.arrears.over(task, stretch):
                     self._run(task, stretch)
+            else:
+                self._run(task, stretch)
 
     def only_counting(self, task: Task) -> list[Event]:
         """The events that a stretch would make count, if it is known that it would do no more."""
@@ -93,10 +95,9 @@ class Stretches:
             engine.work += -shift % cycle  # the CPU's own phase again
 
     @contextmanager
-    def borrow_cpu(self, task: Task, cpu_time: int = 0) -> Iterator[None]:
-        """Run the task for this much CPU time that ends about now, and leave it on the CPU."""
-        with self._lending(task, cpu_time) as engine:
-            self._work(engine, cpu_time)
+    def borrow_cpu(self, task: Task) -> Iterator[None]:
+        """The task is on its CPU during the body, which takes no time."""
+        with self._lending(task, 0):
             yield
 
     @contextmanager
@@ -126,11 +127,12 @@ class Stretches:
                 engine.leaper.forget()  # a cycle holds only while the CPU's time does the same
 
     def _run(self, task: Task, stretch: Stretch) -> None:
-        with self.borrow_cpu(task, stretch.cpu_time):
+        with self._lending(task, stretch.cpu_time) as engine:
+            self._work(engine, stretch.cpu_time)
             for occurrence in stretch.occurrences:
                 if occurrence.times > 0:
                     self._time.occur(task, occurrence)
-            scheduler = self._time.scheduler(task.cpu)
+            scheduler = engine.scheduler
             if scheduler.task_ctx and _only_counts(scheduler):
                 events = scheduler.task_ctx.events
                 self._only_counting[task] = [event for event in events if event.state is ACTIVE]
@@ -153,7 +155,9 @@ def _others_notice(scheduler: Scheduler) -> bool:
 def _only_counts(scheduler: Scheduler) -> bool:
     """Whether nothing but the running task's own counts and times depends on its running."""
     assert scheduler.task_ctx is not None
-    rotates = any(pmu_ctx.rotate_necessary for pmu_ctx in scheduler.pmu_ctxs())
     records = scheduler.samplers or scheduler.task_ctx.tracers or scheduler.task_ctx.swevents
+    if records or _others_notice(scheduler):
+        return False
+    rotates = any(pmu_ctx.rotate_necessary for pmu_ctx in scheduler.pmu_ctxs())
     is_drawn = any(event.history.marks for event in scheduler.task_ctx.events)
-    return not (_others_notice(scheduler) or rotates or records or is_drawn)
+    return not (rotates or is_drawn)

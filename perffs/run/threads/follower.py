@@ -23,7 +23,7 @@ class TaskFollower(Observer):
     def at_fork(self, parent: Tracee, child: Tracee) -> None:
         known = self._threads.by_tid.get(child.tid)
         if (thread := self._thread(parent.tid)) and not (known and known.tracee is child):
-            self._threads.forked(thread, child.tid)
+            self._threads.forked(thread, child.tid, shares_process=child.pid == parent.pid)
 
     def at_exec(self, tracee: Tracee, former_tid: int) -> bool:
         if thread := self._thread(former_tid):

@@ -56,15 +56,25 @@ class HostRing:
 
     def drain(self) -> list[tuple[int, int, bytes]]:
         """Each new record, after its type and its misc."""
-        head, tail = self._words[_HEAD], self._words[_TAIL]
+        head = self._words[_HEAD]
+        records = self._up_to(head)
+        if records:
+            barrier()
+            self._words[_TAIL] = head
+        return records
+
+    def peek(self) -> list[tuple[int, int, bytes]]:
+        """As `drain`, but they stay unread."""
+        return self._up_to(self._words[_HEAD])
+
+    def _up_to(self, head: int) -> list[tuple[int, int, bytes]]:
+        tail = self._words[_TAIL]
         if head == tail:
             return []
         barrier()
         start = syscalls.PAGE + tail % self._size
         data = self._memory[start : start + head - tail]
         data += self._memory[syscalls.PAGE : syscalls.PAGE + head - tail - len(data)]
-        barrier()
-        self._words[_TAIL] = head
         records, at = [], 0
         while at < len(data):
             kind, misc, size = _HEADER.unpack_from(data, at)

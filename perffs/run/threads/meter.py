@@ -34,6 +34,7 @@ from perffs.run.threads.sensors import (
 from perffs.run.threads.switches import SwitchFilter
 from perffs.run.threads.workload import HostWorkload
 from perffs.text import ONE
+from perffs.world.memory import Mapping
 from perffs.world.workload import KERNEL, USER, Location, Occurrence, Stretch
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ _LONGEST_SAMPLED_NS = 250_000_000
 # A thread that gets overflow signals, and makes one call this soon after another, is taken to be
 # in its handler. All of that time is then perffs's, or a short period would never let it out.
 _HANDLER_NS = 150_000
+_MOST_PUT_OFF = 2  # sightings; a loader maps a library about this often
 _NOTHING = Wants()
 
 
@@ -229,6 +231,11 @@ class HostMeter:
         return not self._was_idle and procfs.state(tid) == "R" and ptrace.interrupt(tid)
 
     @property
+    def has_news(self) -> bool:
+        """Whether a credit would announce anything."""
+        return self._holds_switch or (self._sensor is not None and self._sensor.has_news)
+
+    @property
     def _holds_switch(self) -> bool:
         return self._switches is not None and self._switches.held is not None
 
@@ -307,7 +314,7 @@ class HostMeter:
         for item in items:
             if isinstance(item, Sighting):
                 seen.append(item.location)
-            elif not isinstance(item, Fault):
+            elif not isinstance(item, Fault) and not self._is_part_of_exec(item):
                 self._announce(item)
         if seen:
             self._saw(seen)
@@ -340,8 +347,10 @@ class HostMeter:
                 seen.append(item.location)
             elif isinstance(item, Fault):
                 occurrences += self._located(item)
-            elif isinstance(item, Mapped) and self._in_exec:
-                continue  # it is announced at the stop, so no stretch need end here
+            elif self._is_part_of_exec(item):
+                continue
+            elif isinstance(item, Mapped) and _may_precede(item.mapping, seen):
+                self._announce(item)
             else:
                 # Time that no sighting places must still lie before the thread's last switch out.
                 is_last = item is items[-1] and not sightings and _is_switch_out(item)
@@ -386,17 +395,22 @@ class HostMeter:
         self._kernel.account(self._task)
         self._credited_at = end
 
+    def _is_part_of_exec(self, news: News) -> bool:
+        """The new name and mappings are announced at the stop, so no stretch need end for them."""
+        if isinstance(news, Named) and news.by_exec:
+            self._in_exec = True
+            return True
+        return isinstance(news, Mapped) and self._in_exec
+
     def _announce(self, news: News) -> None:
         thread, when = self._thread, self._when(news)
         self._credited_at = when
         match news:
             case Switch():
                 self._kernel.report_switch(self._task, news.misc, when)
-            case Named(by_exec=True):
-                self._in_exec = True  # its name and mappings are announced at the stop
             case Named() if self._sensing.names:
                 thread.renamed(news.tid, news.comm, when)
-            case Mapped() if not self._in_exec:
+            case Mapped():
                 with self._kernel.backdated(self._task, when):
                     thread.mappings.announce([news.mapping])
             case Lost():
@@ -411,6 +425,14 @@ class HostMeter:
             )
         if self.senses_mappings:
             thread.mappings.read(lost_track=True)
+
+
+def _may_precede(mapping: Mapping, seen: list[Location]) -> bool:
+    """Whether these earlier sightings can wait for the next stretch, and would read the same."""
+    if len(seen) > _MOST_PUT_OFF:
+        return False
+    addresses = (address for location in seen for address in location.user_frames)
+    return not any(mapping.start <= address < mapping.end for address in addresses)
 
 
 def _is_switch_out(news: News) -> bool:

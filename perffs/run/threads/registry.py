@@ -103,8 +103,9 @@ class ThreadRegistry:
         _describe(task)
         if cgroup_id := cgroups.id_on_host(task.cgroup):
             self.system.kernel.name_cgroup(task.cgroup, cgroup_id)
+        thread = Thread(self._shared, task, family, tracee, newborn=False)
         self.world.start(task, runnable=False)
-        thread = self.by_tid[tid] = Thread(self._shared, task, family, tracee, newborn=False)
+        self.by_tid[tid] = thread
         thread.image = procfs.image(tid)
         if not tracee:
             thread.lose_trace()
@@ -131,20 +132,17 @@ class ThreadRegistry:
 
     # What they do
 
-    def forked(self, parent: Thread, tid: int) -> Thread:
-        parent.credit()
-        if parent.mappings.stale:
-            parent.mappings.read()
+    def forked(self, parent: Thread, tid: int, *, shares_process: bool) -> Thread:
+        parent.before_fork()
         self._make_way(tid)
-        shares_process = procfs.is_thread_of(tid, parent.task.pid)
         task = self.world.copy_task(parent.task, tid, thread=shares_process)
         if parent.needs.namespaces and not shares_process:
             task.namespaces = task.namespaces | namespaces_of(tid)  # clone can make new ones
-        self.world.start(task, parent.task, runnable=False)
         tracee = self._tracer.tracees.get(tid)
-        child = self.by_tid[tid] = Thread(self._shared, task, parent.family, tracee, newborn=True)
-        child.affinity, child.image = parent.affinity, parent.image
-        child.stop_signal = parent.stop_signal
+        child = Thread(self._shared, task, parent.family, tracee, newborn=True)
+        child.inherit_from(parent)
+        self.world.start(task, parent.task, runnable=False)
+        self.by_tid[tid] = child
         if tracee:
             child.review()
         else:
@@ -158,7 +156,7 @@ class ThreadRegistry:
                 self.exited(self.by_tid[other])
         thread.credit()
         thread.execs += 1
-        thread.host_comm, thread.image = procfs.comm(task.pid), procfs.image(task.pid)
+        thread.note_program(task.pid)
         mappings, thread.mappings.stale = thread.mappings.on_host(task.pid), False
         thread.mappings.note_build_ids(mappings)
         self.world.exec(task, thread.host_comm, mappings)

@@ -7,6 +7,7 @@ decides who hears of it. Times here are the host's CLOCK_MONOTONIC.
 import ctypes
 import errno
 import fcntl
+import functools
 import os
 import struct
 import sys
@@ -75,14 +76,19 @@ class Lost(NamedTuple):
 
 
 News = Switch | Mapped | Named | Lost
+_NEWS = (RecordType.SWITCH, RecordType.MMAP2, RecordType.COMM, RecordType.LOST)
 Item = Sighting | Fault | News
 
 
 def open_event(attr: Attr, tid: int, cpu: int = -1) -> int:
+    return _open_packed(attr.pack(sys.byteorder), tid, cpu)
+
+
+def _open_packed(attr: bytes, tid: int, cpu: int = -1) -> int:
     if not fd_limit.has_room():
         raise OSError(errno.EMFILE, "perffs is short of descriptors; raise ulimit -Hn")
-    packed = ctypes.create_string_buffer(attr.pack(sys.byteorder))
-    return syscalls.syscall("perf_event_open", packed, tid, cpu, -1, c.FLAG_FD_CLOEXEC)
+    writable = ctypes.create_string_buffer(attr)
+    return syscalls.syscall("perf_event_open", writable, tid, cpu, -1, c.FLAG_FD_CLOEXEC)
 
 
 def without_marks(callchain: Sequence[int]) -> tuple[int, ...]:
@@ -127,6 +133,17 @@ def _attr(config: int, period: int, wants: Wants) -> Attr:
     return attr
 
 
+@functools.lru_cache(maxsize=64)
+def _main_attr(wants: Wants, *, exclude_kernel: bool) -> bytes:
+    """Of the event that has a sensor's ring. All of a program's threads tend to need the same."""
+    attr = _attr(TASK_CLOCK if wants.interval else DUMMY, wants.interval, wants)
+    attr.exclude_kernel = int(exclude_kernel)
+    attr.context_switch, attr.mmap_data = int(wants.switches), int(wants.data)
+    attr.mmap = attr.mmap2 = int(wants.code or wants.data)
+    attr.comm = int(wants.names or attr.mmap)  # it also tells which mappings an exec made
+    return attr.pack(sys.byteorder)
+
+
 class Sensor:
     """Events of the host on one thread, with one ring. Raises OSError where that is forbidden."""
 
@@ -135,15 +152,11 @@ class Sensor:
         self.sees_kernel = True
         self._fault_events: list[int] = []
         self._is_major: dict[int, bool] = {}  # by event id
-        attr = _attr(TASK_CLOCK if wants.interval else DUMMY, wants.interval, wants)
-        attr.context_switch, attr.mmap_data = int(wants.switches), int(wants.data)
-        attr.mmap = attr.mmap2 = int(wants.code or wants.data)
-        attr.comm = int(wants.names or attr.mmap)  # it also tells which mappings an exec made
         try:
-            fd = open_event(attr, tid)
+            fd = _open_packed(_main_attr(wants, exclude_kernel=False), tid)
         except PermissionError:
             self.sees_kernel = False
-            fd = open_event(attr.copy(exclude_kernel=1), tid)
+            fd = _open_packed(_main_attr(wants, exclude_kernel=True), tid)
         bursts = wants.stack_bytes or wants.faults or wants.switches or wants.data
         self._ring = HostRing(fd, LARGE if bursts else SMALL)
         if wants.faults:
@@ -171,6 +184,10 @@ class Sensor:
     def fill(self) -> float:
         """How much of the ring is unread."""
         return self._ring.fill
+
+    @property
+    def has_news(self) -> bool:
+        return any(kind in _NEWS for kind, _, _ in self._ring.peek())
 
     def drain(self) -> list[Item]:
         items = []
@@ -240,6 +257,8 @@ def stopped_at(tid: int, wants: Wants) -> list[Location]:
 
 def _callers(tid: int, frame: int) -> Iterator[int]:
     """The thread stands still meanwhile, so each read takes in as many frames as a page holds."""
+    if not frame:  # as at the start of a program
+        return
     start, piece = frame, b""
     for _ in range(_MOST_FRAMES - 1):
         if frame - start + _FRAME.size > len(piece):

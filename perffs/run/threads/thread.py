@@ -72,6 +72,8 @@ class Shared(NamedTuple):
 
 
 class Thread:
+    """It is made before its task starts, and gives that its workload."""
+
     def __init__(
         self, shared: Shared, task: Task, family: Family, tracee: Tracee | None, *, newborn: bool
     ) -> None:
@@ -101,7 +103,12 @@ class Thread:
         self._true_faults: list[str] = []
         self._names_told: deque[str] = deque(maxlen=16)  # which its sensor will report as well
         self._reviewed_for: object = None
-        self.world.set_workload(task, self.meter.workload)
+        task.workload = self.meter.workload
+
+    def inherit_from(self, parent: Thread) -> None:
+        self.affinity, self.image = parent.affinity, parent.image
+        self.stop_signal = parent.stop_signal
+        self._true_faults = parent._true_faults  # its task has the parent's rates
 
     @property
     def traced(self) -> bool:
@@ -168,11 +175,23 @@ class Thread:
         if needs.signalling:
             self.alarm.set()
 
+    def note_program(self, tid: int) -> None:
+        """The name and the image that an exec has given it. `tid` is its id on the host."""
+        stat = procfs.stat(tid)
+        self.host_comm, self.image = (stat.comm, stat.image) if stat else ("", None)
+
     def in_exec(self) -> bool:
         """/proc shows the new program a moment before ptrace reports the exec."""
         if not self.traced or not self.image or not (image := procfs.image(self.task.tid)):
             return False
         return (image.code, image.stack) != (self.image.code, self.image.stack)
+
+    def before_fork(self) -> None:
+        """The child gets its name and mappings. Time alone can wait for the next look."""
+        if self.runner or self.taps or self.has_events or self.meter.has_news:
+            self.credit()
+        if self.mappings.stale:
+            self.mappings.read()
 
     def before_open(self, *, wants_mappings: bool) -> None:
         """What it did before now is none of a new event's business."""

@@ -47,5 +47,5 @@ class UntracedThreads:
                 parent = threads.get(int(status["PPid"]) if pid == tid else pid)
                 if parent and not parent.traced and parent.image:
                     with contextlib.suppress(PerfError):
-                        child = self._threads.forked(parent, tid)
+                        child = self._threads.forked(parent, tid, shares_process=pid != tid)
                         child.image = parent.image._replace(forked=True)

@@ -10,7 +10,7 @@ import trio
 from perffs.machine.daemon import Daemon
 
 _TURN_SECONDS = 0.005  # how long a burst is served before the daemon's other work is let in
-_BURST_SECONDS = 0.0005  # requests this close together are likely to have more behind them
+_BURST_SECONDS = 0.0005  # a request this soon after an answer is likely to have more behind it
 _LINGER_MS = 1
 
 
@@ -61,11 +61,10 @@ class Dispatcher:
     def _turn(self, patience: int = 0) -> None:
         self._turn_ends = time.monotonic() + _TURN_SECONDS
         while ready := self._poller.poll(patience):
+            patience = _LINGER_MS if self.in_a_burst else 0
             for fd, bits in reversed(ready):
                 if callback := self._callbacks.get(fd):
                     callback(bits)
-            now = time.monotonic()
-            patience = _LINGER_MS if now - self._served_at < _BURST_SECONDS else 0
-            self._served_at = now
-            if now > self._turn_ends:
+            self._served_at = time.monotonic()
+            if self._served_at > self._turn_ends:
                 return

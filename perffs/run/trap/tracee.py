@@ -48,6 +48,7 @@ class Tracee:
         self.signal = 0  # delivered when it resumes
         self.job_stopped = False
         self.stops = 0  # so far
+        self._registers: list[int] | None = None  # as read during this stop
         self._restart_settled_for = -1  # a stop, by its count; see `set_result`
         self.call_watchers: set[object] = set()  # while there is one, it stops at every call
         self.actions: list[Callable[[], object]] = []  # for the next stop that can inject
@@ -90,11 +91,12 @@ class Tracee:
     def note_stop(self, report: ptrace.Report, stop: Stop) -> None:
         self.stop = stop
         self.stops += 1
+        self._registers = None
         self.signal = report.signal if stop is Stop.SIGNAL else 0
         self.job_stopped = stop is Stop.INTERRUPT and report.signal in _JOB_CONTROL
 
     def resume(self) -> None:
-        self.stop = Stop.NONE
+        self.stop, self._registers = Stop.NONE, None
         if self.job_stopped:
             ptrace.stay_stopped(self.tid)
             return
@@ -104,13 +106,20 @@ class Tracee:
 
     # Registers
 
+    def _read_registers(self) -> list[int] | None:
+        """Several observers ask at each stop."""
+        if self._registers is None or self.stop is Stop.NONE:
+            self._registers = ptrace.user_registers(self.tid)
+        return self._registers
+
     def registers(self) -> list[int]:
         """Its user_regs_struct; `HOST` says what lies where."""
-        if words := ptrace.user_registers(self.tid):
-            return words
+        if words := self._read_registers():
+            return words.copy()
         raise ProcessLookupError(errno.ESRCH, f"thread {self.tid} has died, or is 32-bit")
 
     def set_registers(self, words: list[int]) -> None:
+        self._registers = None
         ptrace.set_user_registers(self.tid, words)
 
     def set_register(self, place: int, value: int) -> None:
@@ -120,7 +129,7 @@ class Tracee:
 
     def last_call(self) -> LastCall | None:
         """None if it stopped between two instructions, or if the architecture does not tell."""
-        if not (words := ptrace.user_registers(self.tid)):
+        if not (words := self._read_registers()):
             return None
         if HOST.call_number is None:
             return self._inferred_call(words)

@@ -9,15 +9,18 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
+from typing import TypeVarTuple
 
 from perffs.errors import PerfError
 from perffs.host import procfs, ptrace
 from perffs.host.ptrace import Report
+from perffs.host.signalfd import SignalFd
 from perffs.machine.daemon import Daemon
 from perffs.run.family import Family
 from perffs.run.trap.dispatcher import Dispatcher
 from perffs.run.trap.tracee import Stop, Tracee
 
+_Args = TypeVarTuple("_Args")
 _FORKS = (ptrace.FORK, ptrace.VFORK, ptrace.CLONE)
 _UNCLAIMED_SECONDS = 1
 _MOST_REPORTS = 256  # in one turn
@@ -31,15 +34,15 @@ class Tracer:
         self._unclaimed: dict[int, tuple[Report, float]] = {}
         self._after_leaving: dict[Tracee, list[Callable[[], None]]] = {}
         self._users = 0
-        self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        dispatcher.add(self._woken, self._collect_when_woken)
+        self._sigchld = SignalFd(signal.SIGCHLD)
+        dispatcher.add(self._sigchld.fd, self._collect_when_woken)
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         """SIGCHLD announces each stop. It is ours while any program runs."""
         if not self._users:
             signal.signal(signal.SIGCHLD, self._wake)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         self._users += 1
         try:
             yield
@@ -47,13 +50,14 @@ class Tracer:
             self._users -= 1
             if not self._users:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
 
     def _wake(self, *_: object) -> None:
-        with contextlib.suppress(BlockingIOError):
-            os.write(self._waker, b"\0")
+        """As a handler, it passes on the signals that a thread which was there earlier takes."""
+        signal.raise_signal(signal.SIGCHLD)
 
     def _collect_when_woken(self, _: int) -> None:
-        os.read(self._woken, 4096)
+        self._sigchld.clear()
         self.collect()
 
     # Beginning and ending
@@ -81,8 +85,7 @@ class Tracer:
             tracee.when_stopped(lambda: self._leave(tracee))  # after those
             return
         for observer in tracee.family.observers:
-            with self._guarded(tracee):
-                observer.before_giving_way(tracee)
+            self._guarded(tracee, observer.before_giving_way, tracee)
         ptrace.detach(tracee.tid, tracee.signal)
         tracee.stop = Stop.NONE
         self._forget(tracee)
@@ -111,11 +114,9 @@ class Tracer:
         if not (tracee := self.tracees.get(former_tid or report.tid)):
             self._handle_stranger(report)
             return
-        with self._guarded(tracee):
-            self._tell_observers(tracee, report)
+        self._guarded(tracee, self._tell_observers, tracee, report)
         while tracee.actions and tracee.stop not in (Stop.NONE, Stop.IN_CALL):
-            with self._guarded(tracee):
-                tracee.actions.pop(0)()
+            self._guarded(tracee, tracee.actions.pop(0))
         if tracee.stop is not Stop.NONE:
             tracee.resume()
 
@@ -127,11 +128,10 @@ class Tracer:
         else:
             ptrace.resume(report.tid)
 
-    @contextlib.contextmanager
-    def _guarded(self, tracee: Tracee) -> Iterator[None]:
+    def _guarded(self, tracee: Tracee, work: Callable[[*_Args], object], *args: *_Args) -> None:
         """Whatever goes wrong, the thread must be resumed."""
         try:
-            yield
+            work(*args)
         except PerfError as error:
             self._daemon.system.world.log(f"real process {tracee.tid}: {error}")
         except ProcessLookupError:
@@ -171,8 +171,7 @@ class Tracer:
     def _exited(self, tracee: Tracee) -> None:
         self._forget(tracee)
         for observer in tracee.family.observers:
-            with self._guarded(tracee):
-                observer.at_exit(tracee)
+            self._guarded(tracee, observer.at_exit, tracee)
 
     def _forked(self, parent: Tracee, tid: int) -> None:
         if not tid:
@@ -180,8 +179,7 @@ class Tracer:
         pid = parent.pid if procfs.is_thread_of(tid, parent.pid) else tid
         child = self.tracees.setdefault(tid, Tracee(tid, pid, parent.family))
         for observer in parent.family.observers:
-            with self._guarded(child):
-                observer.at_fork(parent, child)
+            self._guarded(child, observer.at_fork, parent, child)
         if waiting := self._unclaimed.pop(tid, None):
             self._handle(waiting[0])
 
