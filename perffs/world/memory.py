@@ -62,9 +62,8 @@ class Mapping(NamedTuple):
 
 def permissions(prot: int, flags: int) -> str:
     """How /proc/PID/maps spells mmap's arguments."""
-    return _ALLOWED[prot & (PROT_READ | PROT_WRITE | PROT_EXEC)] + (
-        "s" if flags & MAP_SHARED else "p"
-    )
+    allowed = _ALLOWED[prot & (PROT_READ | PROT_WRITE | PROT_EXEC)]
+    return allowed + ("s" if flags & MAP_SHARED else "p")
 
 
 def parse_mapping(line: str) -> Mapping:

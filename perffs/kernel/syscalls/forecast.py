@@ -1,5 +1,7 @@
 """What a read will give once its task has run for some more time."""
 
+import struct
+
 from perffs.abi import constants as c
 from perffs.abi import readformat
 from perffs.kernel.core import Core
@@ -19,7 +21,8 @@ class Forecast:
         self._read_format = read_format = event.attr.read_format
         self._head = [len(members)] if read_format & c.FORMAT_GROUP else []
         self._sources = readformat.word_sources(read_format, len(members))
-        self._pack = event.layout.pack_words
+        words = len(self._head) + len(self._sources)
+        self._pack = struct.Struct(f"{event.layout.order}{words}Q").pack
 
     def take_rates_for_work(self) -> None:
         """The task now has the shares of its own work."""
@@ -40,7 +43,7 @@ class Forecast:
         words = self._head.copy()
         for member, field in self._sources:
             words.append(readings[member][field])
-        return self._pack(words)
+        return self._pack(*words)
 
     def was_read(self, times: int) -> None:
         """For the reads that were answered from it, once their time has been accounted for."""
