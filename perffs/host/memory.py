@@ -103,7 +103,8 @@ def read_text(tid: int, address: int, most: int, what: str) -> bytes:
 
 def read_string(tid: int, address: int, most: int) -> bytes:
     """A C string that is usually short. Empty if it cannot be read, or has no end within `most`."""
-    text, end, _ = read_some(tid, address, _SHORT).partition(b"\0")
+    moved = _transfer(tid, address, _SHORT, writing=False)
+    text, end, _ = _data[: max(0, moved)].tobytes().partition(b"\0")
     if not end:
         text, end, _ = read_some(tid, address, most).partition(b"\0")
     return text if end else b""

@@ -10,7 +10,7 @@ from perffs.kernel.explain import why_not_counting
 from perffs.kernel.ring.user_counter import PMC_MASK
 from perffs.kernel.sideband.records import tracks_mappings, wants_sideband
 from perffs.kernel.syscalls.read import read_size
-from perffs.text import NS_PER_S, U64
+from perffs.text import NS_PER_S, ONE, U64
 from perffs.world.activity import Detail
 from perffs.world.task import Cpu, Task
 
@@ -235,12 +235,17 @@ class EventView:
     def signals_overflows(self) -> bool:
         return self._event.sampler is not None and self._event.waitq.signals_overflows
 
-    @property
-    def time_to_overflow(self) -> int | None:
-        """How much more its task has to run. None if that would bring no overflow."""
+    def time_to_overflow(self, scale: int = ONE) -> int | None:
+        """How much more its task has to run. None if that would bring no overflow.
+
+        `scale` is its present rate over the rate to come, in parts of ONE.
+        """
         event = self._event
         left = event.sampler.time_to_overflow if event.sampler and event.enabled else None
-        return left and left - self._core.stretches.arrears.next_payment(event)
+        if left is None:
+            return None
+        left = left * scale // ONE
+        return left - self._core.stretches.arrears.next_payment(event, left)
 
     @property
     def read_size(self) -> int:

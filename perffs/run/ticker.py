@@ -17,7 +17,7 @@ _FINE_SECONDS = 0.004
 _SECONDS_PER_VISIT = 40e-6
 _COARSE_SECONDS = 0.5
 # Programs that keep the daemon this busy are waiting for it, and each look holds them up.
-_BUSY_SHARE, _BUSY_SECONDS = 0.5, 0.012
+_BUSY_SHARE, _SLOWER_WHEN_BUSY = 0.5, 3
 
 
 class Ticker:
@@ -51,8 +51,9 @@ class Ticker:
             pace = _PTRACE_SECONDS
         elif self._threads.watched or any(table.tended for table in self.tables):
             visits = len(self._threads.by_tid) + sum(len(table.tended) for table in self.tables)
-            least = _BUSY_SECONDS if self._was_busy else _FINE_SECONDS
-            pace = max(least, _SECONDS_PER_VISIT * visits)
+            pace = max(_FINE_SECONDS, _SECONDS_PER_VISIT * visits)
+            if self._was_busy:
+                pace *= _SLOWER_WHEN_BUSY
         else:
             pace = _COARSE_SECONDS
         world = self._system.world

@@ -1,10 +1,15 @@
 """What the kernel makes of CPU time that a workload reports after the fact."""
 
+import fcntl
+import os
 from types import SimpleNamespace
 
 import pytest
 
+from perffs.abi import constants as c
+from perffs.text import ONE
 from perffs.world.workload import USER, Location, Occurrence, Stretch
+from tests.kernel.programs import Program
 from tests.support.machine import MS
 
 
@@ -173,3 +178,17 @@ def test_work_is_drawn_at_its_length_even_while_the_clock_stands_still(box, uses
     held = [sum(s.end - s.start for s in spans if s.name == event.name) for event in events]
     assert held == [160 * MS] * 8
     assert box.stats()["leaps"]
+
+
+@pytest.mark.parametrize("slowed", [1, 64])
+def test_the_time_that_a_signal_was_late_comes_off_the_next_period(box, uses, slowed):
+    program = Program(box, 200)
+    fd = program.open(sample_period=MS, disabled=1)
+    program.fcntl(fd, fcntl.F_SETFL, os.O_ASYNC)
+    program.ioctl(fd, c.IOC_REFRESH, 1)
+    uses(1.25, within_ms=2)
+
+    program.ioctl(fd, c.IOC_REFRESH, 1)
+    box.write("tasks/200/rates", f"cycles {10**9 // slowed}")
+
+    assert program.files[fd].time_to_overflow(ONE // slowed) == 0.75 * MS

@@ -30,10 +30,10 @@ class Arrears:
         self._contexts = contexts
         self.owed: WeakKeyDictionary[Task, dict[Event, _Debt]] = WeakKeyDictionary()
 
-    def next_payment(self, event: Event) -> int:
-        """By how much the next stretch will shorten the event's period."""
+    def next_payment(self, event: Event, left: int) -> int:
+        """By how much the next stretch will shorten the event's period, if so much is left."""
         debt = self.owed.get(event.task, {}).get(event) if event.task else None
-        return _payment(event, debt) if debt and _is_armed(event) else 0
+        return _payment(debt, left) if debt and _is_armed(event) else 0
 
     def concern(self, task: Task) -> bool:
         """Whether the task's stretches need `over`."""
@@ -69,17 +69,15 @@ def _is_armed(event: Event) -> bool:
     return has_budget and event.enabled and event.waitq.signals_overflows
 
 
-def _payment(event: Event, debt: _Debt) -> int:
+def _payment(debt: _Debt, left: int) -> int:
     """A quarter of the period is left to be run, so that the program always gets on."""
-    assert event.sampler is not None
-    most = (event.sampler.time_to_overflow or 0) * 3 // 4
-    return min(debt.ns, most) if debt.payable else 0
+    return min(debt.ns, left * 3 // 4) if debt.payable else 0
 
 
 def _pay(event: Event, debt: _Debt) -> None:
     sampler = event.sampler
     assert sampler is not None
-    paid = _payment(event, debt)
+    paid = _payment(debt, sampler.time_to_overflow or 0)
     debt.ns, debt.payable = debt.ns - paid, False
     sampler.progress += sampler.rate * paid
     for member in event.group() if event.is_leader else [event]:

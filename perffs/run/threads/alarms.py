@@ -126,14 +126,13 @@ class OverflowAlarm:
 
     def _times_to_overflow(self) -> Iterator[int]:
         for event in self._thread.needs.signalling:
-            left, interval = event.time_to_overflow, event.sample_interval
-            if left is None or interval is None:
-                continue
+            scale = ONE
             if event.tells_modes_apart and event.attr.exclude_kernel:
                 # Its rate is that of the latest stretch, which may have been a handler's calls.
-                share = self._thread.task.workload.share((USER,))
-                left, interval = left * share // ONE, interval * share // ONE
-            yield _BATCH_NS if interval < _SLACK_NS else left
+                scale = self._thread.task.workload.share((USER,))
+            left, interval = event.time_to_overflow(scale), event.sample_interval
+            if left is not None and interval is not None:
+                yield _BATCH_NS if interval * scale // ONE < _SLACK_NS else left
 
     def _ring(self) -> None:
         tracee = self._thread.tracee
