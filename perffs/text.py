@@ -106,11 +106,12 @@ def parse_size(text: str, what: str) -> int:
 def parse_fixed(text: str, what: str, high: int = limits.RATE) -> int:
     """A decimal number from 0 to `high`, exactly, in parts of ONE."""
     value = _number(text, what, _MULTIPLES | {"/s": 1})
-    if not 0 <= value <= high:
+    parts, rest = divmod(value.numerator * ONE, value.denominator)
+    if not 0 <= value.numerator <= high * value.denominator:
         raise invalid(f"{what} must be from 0 to {high:g}, not {text.strip()}")
-    if (value * ONE).denominator != 1:
+    if rest:
         raise invalid(f"{what} is past the limit of {limits.DECIMALS} decimal places")
-    return int(value * ONE)
+    return parts
 
 
 def parse_share(text: str, what: str) -> int:

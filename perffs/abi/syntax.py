@@ -4,6 +4,7 @@ import contextlib
 import errno
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from perffs.abi import constants as c
@@ -63,6 +64,9 @@ class PmuStrings(NamedTuple):
         return attrs
 
 
+@lru_cache(
+    maxsize=1024
+)  # PMUs share a few formats, and each term of an alias needs one
 def parse_format(text: str) -> Field:
     """`config:0-7,32-35`."""
     word, _, ranges = text.strip().partition(":")
