@@ -64,9 +64,7 @@ class PmuStrings(NamedTuple):
         return attrs
 
 
-@lru_cache(
-    maxsize=1024
-)  # PMUs share a few formats, and each term of an alias needs one
+@lru_cache(maxsize=1024)  # PMUs share a few formats, and each term of an alias needs one
 def parse_format(text: str) -> Field:
     """`config:0-7,32-35`."""
     word, _, ranges = text.strip().partition(":")

@@ -2,6 +2,7 @@
 
     runner       runs programs; start reading here
     session      the state of one running program
+    serving      connects it to the listener and the ticker
     observers    who hears of its ptrace stops
     ticker       the periodic look at what no trap reports
     abilities    what the host allows

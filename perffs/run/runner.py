@@ -15,12 +15,7 @@ from perffs.host import fd_limit, procfs
 from perffs.host.arch import HOST
 from perffs.machine.daemon import Daemon
 from perffs.run import abilities
-from perffs.run.calls import detour
 from perffs.run.calls.log import CallLog
-from perffs.run.calls.server import CallServer
-from perffs.run.calls.table import filter_for
-from perffs.run.calls.trap import FilterOptions
-from perffs.run.engine.executor import Executor
 from perffs.run.family import Family
 from perffs.run.identity.cgroups import cgroup_members
 from perffs.run.identity.whereabouts import patch_vdso
@@ -29,32 +24,18 @@ from perffs.run.launch.environment import environment
 from perffs.run.launch.mirror import Mirror
 from perffs.run.launch.overlay import Overlay
 from perffs.run.launch.process import Process, first_event_fd
-from perffs.run.observers import observers_for
 from perffs.run.program import Program
-from perffs.run.session import Session
 from perffs.run.threads.registry import ThreadRegistry
 from perffs.run.ticker import Ticker
-from perffs.run.trap import seccomp
 from perffs.run.trap.dispatcher import Dispatcher
 from perffs.run.trap.listener import Listener
+from perffs.run.trap.options import FilterOptions
 from perffs.run.trap.tracer import Tracer
 
 _NO_HOST_EVENTS = (
     "this container refuses perf_event_open, so --host-events can give no event of the host; "
     "in Docker, add --cap-add PERFMON"
 )
-
-
-def _needs_detour(family: Family, *, traced: bool) -> bool:
-    """Warns if it needs one and can have none. The program has the outer filters that we have."""
-    try:
-        seccomp.check_not_outranked()
-    except OSError as error:
-        if traced and detour.is_open():
-            return True
-        lack = abilities.PERF_EVENT_OPEN._replace(lost="programs can open no event")
-        family.warn(str(lack.lacking(error.errno or 0)))
-    return False
 
 
 class Runner:
@@ -149,10 +130,17 @@ class Runner:
     ) -> None:
         """Our half of `keeper._become_program`."""
         await process.send_orders()
+        # While the guard's interpreter starts, there is time for our own slow steps.
+        from perffs.run.calls.table import filter_for
+        from perffs.run.serving import needs_detour, serving
+        from perffs.run.session import Session
+
+        self._daemon.set_time()
+        mirror = Mirror(self._system.files)
         process.pid, directory = await process.expect("files")
         family.keeper = procfs.parent(process.pid)
         self._daemon.set_time()
-        cleanup.enter_context(self._mirroring(directory))
+        cleanup.enter_context(self._mirroring(mirror, directory))
         if self._system.options.host_events:
             os.close(os.open(layout.HOST_TRACEFS, os.O_CREAT, dir_fd=directory))
         traced = self._tracer.follow(process.pid, process.pid, family) is not None
@@ -162,7 +150,7 @@ class Runner:
         if not traced:
             family.warn(str(abilities.PTRACE.lacking(0)))
         overlay = Overlay(process.scratch) if process.scratch else None
-        detoured = _needs_detour(family, traced=traced)
+        detoured = needs_detour(family, traced=traced)
         if detoured and self._system.options.host_events:
             family.warn(_NO_HOST_EVENTS)
         options = FilterOptions(first_event_fd(self._file_limit), traced, detoured, bool(overlay))
@@ -175,7 +163,20 @@ class Runner:
 
         _, listener = await process.expect("listener")
         self._daemon.set_time()
-        session = cleanup.enter_context(self._serving(program, family, Listener(listener), options))
+        log = None
+        if program.trace is not None:
+            log = CallLog(program.trace, self._system.world, family.warn)
+        session = Session(
+            self._daemon,
+            self._threads,
+            self._tracer,
+            self._dispatcher,
+            program,
+            family,
+            options,
+            log,
+        )
+        cleanup.enter_context(serving(session, Listener(listener), self._ticker, self._engine))
         session.overlay = overlay
         session.cgroups.lie_in(directory)
         self._share_host_clocks()
@@ -187,51 +188,16 @@ class Runner:
         await process.expect_exec()
 
     @contextlib.contextmanager
-    def _mirroring(self, directory: int) -> Iterator[None]:
+    def _mirroring(self, mirror: Mirror, directory: int) -> Iterator[None]:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(os.close, directory)
             try:
-                self._mirrors.append(mirror := Mirror(self._system.files, directory))
+                mirror.lay_out(directory)
             except OSError as error:
                 raise StartError(f"cannot lay out the machine's files: {error}") from None
+            self._mirrors.append(mirror)
             cleanup.callback(self._mirrors.remove, mirror)
             yield
-
-    @contextlib.contextmanager
-    def _serving(
-        self, program: Program, family: Family, listener: Listener, options: FilterOptions
-    ) -> Iterator[Session]:
-        daemon, dispatcher = self._daemon, self._dispatcher
-        log = None
-        if program.trace is not None:
-            log = CallLog(program.trace, self._system.world, family.warn)
-        session = Session(
-            daemon, self._threads, self._tracer, dispatcher, program, family, options, log
-        )
-        table = session.table
-        executor = Executor(session, self._engine) if self._engine else None
-        family.observers += observers_for(session, executor)
-
-        def notice_closes(_: int) -> None:
-            daemon.set_time()
-            table.notice_closes()
-
-        dispatcher.add(listener.fd, CallServer(session, listener).serve_next)
-        # Added last and so served first: an open that follows a close must find its counter free.
-        dispatcher.add(table.closes.fileno(), notice_closes)
-        self._ticker.tables.append(table)
-        try:
-            yield session
-        finally:
-            self._ticker.tables.remove(table)
-            dispatcher.remove(table.closes.fileno())
-            dispatcher.remove(listener.fd)
-            daemon.set_time()
-            table.close_all()
-            listener.close()
-            self._threads.forget(family)
-            if executor:
-                executor.close()
 
     def _share_host_clocks(self) -> None:
         """A program can compare a record's time with what the host's clocks tell it."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from perffs.config.schema import is_file_name
 from perffs.machine.files import Files
@@ -16,14 +16,19 @@ _is_file_name = functools.lru_cache(maxsize=1024)(is_file_name)  # each CPU has 
 
 
 class Mirror:
-    def __init__(self, files: Files, directory: int) -> None:
+    """It reads the tree at once, which can be done before there is a directory to write to."""
+
+    def __init__(self, files: Files) -> None:
         self._files = files
+        self._directory = -1
+        self._newest_first = False
+        self._read_tree()
+
+    def lay_out(self, directory: int) -> None:
         self._directory = directory
-        self._entries: dict[str, Entry] = {}
-        self._settings: list[tuple[Callable[[], Content], Content]] = []
-        self._sources: dict[str, object] = {}  # files with one source always have one content
         self._newest_first = self._lists_newest_first()
-        self._copy()
+        self._write_changes({})
+        self.refresh()
 
     def _lists_newest_first(self) -> bool:
         """A tmpfs lists by age, in an order that depends on the host's release."""
@@ -38,13 +43,22 @@ class Mirror:
     def refresh(self) -> None:
         """All else in these directories follows from the files that can be written."""
         if any(show() != shown for show, shown in self._settings):
-            self._copy()
+            old = self._entries
+            self._read_tree()
+            self._write_changes(old)
+
+    def _read_tree(self) -> None:
+        self._entries: dict[str, Entry] = {}  # each directory comes before what is in it
+        self._settings: list[tuple[Callable[[], Content], Content]] = []
+        self._sources: dict[str, object] = {}  # files with one source always have one content
+        root = self._files.root.directory()
+        for top in ("sys", "proc"):
+            self._add(top, root.find(top))
 
     def _add(self, path: str, node: Node | None) -> None:
         if isinstance(node, Dir):
             self._entries[path] = None
-            names = list(filter(_is_file_name, node.names()))
-            for name in reversed(names) if self._newest_first else names:
+            for name in filter(_is_file_name, node.names()):
                 self._add(f"{path}/{name}", node.find(name))
         elif isinstance(node, Link):
             self._entries[path] = node
@@ -56,18 +70,22 @@ class Mirror:
             if path.startswith(_OF_ONE_CPU):
                 self._sources[path] = node.show
 
-    def _copy(self) -> None:
-        root, old = self._files.root.directory(), self._entries
-        self._entries, self._settings, self._sources = {}, [], {}
-        for top in ("sys", "proc"):
-            self._add(top, root.find(top))
+    def _in_order_of_making(self) -> Iterable[str]:
+        """So that each directory lists as the tree's does."""
+        if not self._newest_first:
+            return self._entries
+        backwards = reversed(self._entries)
+        return sorted(backwards, key=lambda path: path.count("/"))  # but parents first
+
+    def _write_changes(self, old: dict[str, Entry]) -> None:
         for path in reversed(old):
             if path not in self._entries:
                 with contextlib.suppress(FileNotFoundError):
                     (os.rmdir if old[path] is None else os.unlink)(path, dir_fd=self._directory)
         originals: dict[object, str] = {}
         with contextlib.suppress(FileNotFoundError):  # the program has ended
-            for path, entry in self._entries.items():
+            for path in self._in_order_of_making():
+                entry = self._entries[path]
                 original = originals.setdefault(self._sources.get(path, path), path)
                 if path not in old and original != path and self._link(original, path):
                     continue
