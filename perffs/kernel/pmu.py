@@ -29,7 +29,8 @@ def not_mine(reason: str) -> PerfError:
 class Pmu:
     """The kernel owns grouping, rotation and time. A driver validates, places and gives rates."""
 
-    software = False  # its events may join any group
+    software = False  # perf_sw_context: its events may join any group, and `add` never fails
+    no_nmi = False  # PERF_PMU_CAP_NO_NMI: its events may use any clock
     task_context = True  # false: for CPU-wide events only
     core = False  # takes generic and raw events
     extended_type = False  # may be named in the upper half of a generic config

@@ -15,6 +15,7 @@ _SILENT = ("dummy",)
 
 class SoftwarePmu(Driver):
     software = True
+    no_nmi = True
     unlimited = True
 
     def source(self, attr: Attr) -> str:

@@ -155,3 +155,14 @@ def test_an_output_fault_counts_records_in_order_of_time_across_cpus(box):
 
     assert [record.get("time") for record in slow.records()] == [3e6, 6e6]
     assert [record.get("time", "lost") for record in fast.records()] == [2e6, "lost", 6e6]
+
+
+@pytest.mark.parametrize("clock", ["realtime", "boottime", "tai"])
+def test_only_the_software_pmu_takes_a_clock_that_is_unsafe_in_an_nmi(boot, clock):
+    box = boot(machine="intel-skylake", cpus=2, tracepoints=True)
+
+    box.open(f"cpu-clock cpu=0 clockid={clock}")
+    for event in ("cycles", "msr/tsc/", "sched:sched_switch"):
+        box.open(f"{event} cpu=0 clockid=monotonic_raw")
+        with fails_with(errno.EINVAL, "monotonic"):
+            box.open(f"{event} cpu=0 clockid={clock}")

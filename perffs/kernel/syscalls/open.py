@@ -327,8 +327,9 @@ def _check_clock(event: Event) -> None:
         return
     if attr.clockid not in c.CLOCK_IDS.values():
         raise _invalid(f"clockid {attr.clockid} is not a clock that perf can use", rule)
-    if attr.clockid not in _NMI_SAFE_CLOCKS and (event.pmu.aux or not event.pmu.software):
-        raise _invalid("a hardware event can use only the monotonic and monotonic_raw clocks", rule)
+    if attr.clockid not in _NMI_SAFE_CLOCKS and not event.pmu.no_nmi:
+        reason = f"an event of {event.pmu.name} can use only the monotonic and monotonic_raw clocks"
+        raise _invalid(reason, rule)
 
 
 # Its group
