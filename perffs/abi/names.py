@@ -41,6 +41,8 @@ _CACHES = (
 _OPERATIONS = (("load", "loads"), ("store", "stores"), ("prefetch", "prefetches"))
 
 HARDWARE_EVENTS = len(_HARDWARE)
+CLOCKS = ("cpu-clock", "task-clock")
+WITHOUT_RATE = (*CLOCKS, "dummy")
 
 
 def _spellings() -> dict[str, tuple[int, int]]:

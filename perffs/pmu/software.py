@@ -2,15 +2,12 @@
 
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
-from perffs.abi.names import GENERIC_NAMES
+from perffs.abi.names import CLOCKS, GENERIC_NAMES
 from perffs.kernel.driver import UNIT, BpfOutput, Event, Overflow, not_mine
 from perffs.pmu.base import Driver
 from perffs.text import NS_PER_S, ONE
 from perffs.world.task import Task
 from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, USER, Modes
-
-_CLOCKS = ("cpu-clock", "task-clock")
-_SILENT = ("dummy",)
 
 
 class SoftwarePmu(Driver):
@@ -20,7 +17,7 @@ class SoftwarePmu(Driver):
 
     def source(self, attr: Attr) -> str:
         name = GENERIC_NAMES.get((c.TYPE_SOFTWARE, attr.config))
-        release = self.platform.release
+        release = self.release
         if name is None or name in release.lacks("software"):
             raise not_mine(f"Linux {release.name} has no software event {attr.config}")
         return name
@@ -32,13 +29,13 @@ class SoftwarePmu(Driver):
         event.source = self.source(attr)
         if event.source == "bpf-output":
             raise BpfOutput(event)
-        if event.source in _CLOCKS and attr.freq and attr.sample_period:
+        if event.source in CLOCKS and attr.freq and attr.sample_period:
             # perf_swevent_init_hrtimer: a clock's frequency becomes a fixed period.
             attr.freq = 0
             attr.sample_period = max(1, NS_PER_S // attr.sample_period)
 
     def overflow(self, event: Event) -> Overflow:
-        return Overflow.TIMER if event.source in _CLOCKS else Overflow.OCCURRENCE
+        return Overflow.TIMER if event.source in CLOCKS else Overflow.OCCURRENCE
 
     def modes(self, attr: Attr) -> Modes:
         """perf_exclude_event knows nothing of exclude_host and exclude_guest."""
@@ -46,12 +43,12 @@ class SoftwarePmu(Driver):
         return user + (() if attr.exclude_kernel else (KERNEL, GUEST_KERNEL))
 
     def rate(self, event: Event, task: Task) -> int:
-        if event.source in _CLOCKS:
+        if event.source in CLOCKS:
             return UNIT  # a clock runs in every mode; the exclude bits only drop its samples
-        return 0 if event.source in _SILENT else super().rate(event, task)
+        return 0 if event.source == "dummy" else super().rate(event, task)
 
     def sample_rate(self, event: Event, task: Task) -> int:
-        if event.source not in _CLOCKS:
+        if event.source not in CLOCKS:
             return event.tally.rate
         if task.idle and event.attr.exclude_idle:
             return 0

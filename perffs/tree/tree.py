@@ -9,7 +9,7 @@ from typing import Protocol
 from perffs import limits
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
-from perffs.abi.names import GENERIC_NAMES
+from perffs.abi.names import GENERIC_NAMES, WITHOUT_RATE
 from perffs.abi.syntax import PmuStrings, parse_event
 from perffs.config.schema import is_file_name
 from perffs.errors import PerfError, invalid, quoted, unknown
@@ -20,7 +20,6 @@ from perffs.tree.nodes import Scope, Work
 from perffs.world.memory import AddressSpace
 from perffs.world.task import Cpu, Task
 
-_HAVE_NO_RATE = ("cpu-clock", "task-clock", "dummy")
 _MOST_SUGGESTIONS = 1000
 
 
@@ -156,7 +155,7 @@ class Tree(Scope):
             raise invalid(f"{spelling} has a modifier, but a rate is that of the whole event")
         generic = attr.type in (c.TYPE_HARDWARE, c.TYPE_HW_CACHE, c.TYPE_SOFTWARE)
         name = GENERIC_NAMES.get((attr.type, attr.config)) if generic else None
-        if name in _HAVE_NO_RATE or attr.type == c.TYPE_TRACEPOINT:
+        if name in WITHOUT_RATE or attr.type == c.TYPE_TRACEPOINT:
             raise invalid(f"{name or spelling} has no rate to set")
         try:
             return self.kernel.source_of(attr, spelling)

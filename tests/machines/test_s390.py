@@ -176,6 +176,32 @@ def test_a_set_is_active_while_a_started_event_uses_it(either):
     assert "crypto" not in either.text("hw/cpum_cf/sets")
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["sampler leads", "counter leads"])
+def test_today_counters_can_share_a_group_with_the_sampler(start, order):
+    first, second = [f"{SAMPLER} sample_period=1000000", "cpum_cf/INSTRUCTIONS/"][::order]
+    old, box = start(OLD), start(NEW)
+    old.open(f"{first} pid=100", "leader")
+    assert outcome(old, f"{second} pid=100 group=leader") == EINVAL
+
+    leader = box.open(f"{first} pid=100", "leader")
+    sampler, counter = [leader, box.open(f"{second} pid=100 group=leader")][::order]
+    box.advance("1s")
+
+    assert (sampler.value, counter.value) == (1e9, 4e8)
+    assert "cpu=0 active=basic\n" in box.text("hw/cpum_cf/sets")
+    counter.close()
+    assert "basic" not in box.text("hw/cpum_cf/sets")
+
+
+def test_today_an_exclusive_counter_keeps_no_other_off(start):
+    box = start(NEW)
+    events = [box.open("cycles pid=100 exclusive"), box.open("instructions pid=100")]
+
+    box.advance("1s")
+
+    assert [event.value for event in events] == [1e9, 4e8]
+
+
 # The sampling facility
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from perffs import limits
 from perffs.abi import arch as architectures
-from perffs.abi.names import GENERIC_NAMES, generic_event
+from perffs.abi.names import CLOCKS, GENERIC_NAMES, WITHOUT_RATE, generic_event
 from perffs.config import machine
 from perffs.config.capture.facts import nearest_machine
 from perffs.config.capture.source import Folder
@@ -22,7 +22,6 @@ from perffs.text import NS_PER_S, ONE
 
 Table = dict[str, Any]
 
-_CLOCKS = ("cpu-clock", "task-clock")
 _UNKNOWN = "[unknown]"
 _KERNEL_HALF = 1 << 63
 _MACHINE_OF_FAMILY = {"arm": "arm-neoverse", "power": "power9", "s390": "s390-z16"}
@@ -108,7 +107,7 @@ def _machine_name(header: dict[str, str]) -> str:
 
 
 def _has_a_rate(event: str) -> bool:
-    return generic_event(event) is not None and event not in (*_CLOCKS, "dummy")
+    return generic_event(event) is not None and event not in WITHOUT_RATE
 
 
 def _renumber_reused_tids(processes: dict[int, _Process]) -> None:
@@ -185,7 +184,7 @@ class _Writer:
 
     def _as_cycles(self, amount: int) -> int:
         """`cycles` is what perf records by default, so it is given the main event's proportions."""
-        if self.main_event in _CLOCKS:
+        if self.main_event in CLOCKS:
             return amount * self._cycles_a_second // NS_PER_S
         whole_recording = self._cycles_a_second * self._profile.duration // NS_PER_S
         return amount * whole_recording // max(1, self._busiest)

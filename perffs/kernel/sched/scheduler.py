@@ -168,6 +168,8 @@ class Scheduler:
         return True
 
     def _event_sched_in(self, event: Event) -> None:
+        if event.pmu.software:  # the others were added together, since that can fail
+            event.pmu.add([event], self.cpu)
         event.change(SCHED_IN)
         if sampler := event.sampler:
             self.samplers.append(sampler)
@@ -253,7 +255,7 @@ class Scheduler:
         elif leader.state is INACTIVE and pmu.covers(self.cpu.index):
             self._group_sched_in(leader, pmu_ctx, bool(leader.attr.pinned))
         elif leader.state is ACTIVE:
-            if event.pmu is pmu:
+            if not event.pmu.software:
                 pmu.add([event], self.cpu)
             self._event_sched_in(event)
 

@@ -8,7 +8,7 @@ from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.config.pmus import CpumCfSpec, CpumSfSpec
 from perffs.errors import PerfError, invalid
-from perffs.kernel.driver import Event, not_mine
+from perffs.kernel.driver import Event, Platform, not_mine
 from perffs.pmu.base import DeviceFile, unsupported
 from perffs.pmu.s390.cpum_sf import is_for_sampler
 from perffs.pmu.s390.cpumf import Facility
@@ -31,15 +31,11 @@ _SETS = (BASIC, PROBLEM_STATE, CRYPTO, EXTENDED, MT_DIAGNOSTIC)
 
 _INIT = "__hw_perf_event_init"
 _GENERIC = ("cycles", "instructions")  # counters 0 and 1
-_GENERIC_IDS = 7
-_GENERIC_COUNTERS = (0, 1, 32, 33)
+_GENERIC_IDS = 7  # the length of cpumf_generic_events_basic
+_GENERIC_COUNTERS = (0, 1, 32, 33)  # named by number, they still take the exclude bits
 _TWINS = range(32, 38)  # count what 0 to 5 do, in user mode only
 _UNDEFINED_IN_2013 = (range(6, 32), range(38, 64), range(80, 128))
 _LAST_EXTENDED = (127, 159, 175, 255, 255, 255, 287)  # by second version
-
-
-def _unsupported(reason: str, rule: str = _INIT) -> PerfError:
-    return unsupported(reason, rule)
 
 
 def _set_of(number: int) -> CounterSet | None:
@@ -53,6 +49,11 @@ class CpumCfPmu(Facility):
     unlimited = True
     counter_total = 256
 
+    def __init__(self, spec: CpumCfSpec, platform: Platform) -> None:
+        super().__init__(spec, platform)
+        # Today it has perf_sw_context, so that a sample of cpum_sf can read its group's counters.
+        self.software = self.modern
+
     def _number(self, attr: Attr) -> int:
         """The counter that an attr asks for: cpumf_pmu_event_type and __hw_perf_event_init."""
         number = attr.config
@@ -61,14 +62,14 @@ class CpumCfPmu(Facility):
         named_generic = self.modern and attr.type != c.TYPE_RAW and number in _GENERIC_COUNTERS
         if attr.type != c.TYPE_HARDWARE and not named_generic:
             if attr.exclude_user or attr.exclude_kernel or attr.exclude_hv:
-                raise _unsupported(f"a raw counter of {self.name} cannot exclude any mode")
+                raise unsupported(f"a raw counter of {self.name} cannot exclude any mode", _INIT)
             return number
         if attr.exclude_user and not attr.exclude_kernel:
-            raise _unsupported(f"{self.name} has no counters for the kernel alone")
+            raise unsupported(f"{self.name} has no counters for the kernel alone", _INIT)
         if named_generic and number in _TWINS:
             return number
         if number >= _GENERIC_IDS:
-            raise _unsupported(f"{self.name} knows no generic event {number}")
+            raise unsupported(f"{self.name} knows no generic event {number}", _INIT)
         if number >= len(_GENERIC):
             raise not_mine(f"of the generic events, {self.name} has only cycles and instructions")
         return number + (_TWINS.start if attr.exclude_kernel and not attr.exclude_user else 0)
@@ -83,11 +84,15 @@ class CpumCfPmu(Facility):
             raise invalid(f"counter {number} is the user-mode share of {twin}; set that rate")
         return self._source(number)
 
+    def _leaves_to_sampler(self, attr: Attr) -> bool:
+        if self.modern:
+            return bool(attr.sample_period)
+        has_sampler = any(isinstance(pmu, CpumSfSpec) for pmu in self.world.machine.pmu)
+        return has_sampler and is_for_sampler(attr)
+
     def event_init(self, event: Event[int]) -> None:
         attr = event.attr
-        has_sampler = any(isinstance(pmu, CpumSfSpec) for pmu in self.world.machine.pmu)
-        for_sampler = attr.sample_period if self.modern else has_sampler and is_for_sampler(attr)
-        if for_sampler:
+        if self._leaves_to_sampler(attr):
             raise not_mine(f"{self.name} counts, and does not sample")
         if attr.sample_period and attr.type != c.TYPE_HW_CACHE:
             reason = f"{self.name} has no interrupt, so it cannot sample"
@@ -103,7 +108,7 @@ class CpumCfPmu(Facility):
             code = errno.ENOENT if self.modern and number > 0xFFFF else errno.EINVAL
             raise PerfError(code, f"counter {number} is in no counter set", rule=_INIT)
         if not self.modern and any(number in gap for gap in _UNDEFINED_IN_2013):
-            raise _unsupported(f"the {counter_set.name} set has no counter {number}")
+            raise unsupported(f"the {counter_set.name} set has no counter {number}", _INIT)
         if not spec.authorization & counter_set.bit:
             code = errno.EPERM if spec.rules == "2013" else errno.ENOENT
             mask = f"the mask is {spec.authorization:04x}"
@@ -111,10 +116,10 @@ class CpumCfPmu(Facility):
             raise PerfError(code, reason, rule=_INIT)
         rule = "validate_ctr_version"
         if not self._in_version(number, counter_set):
-            raise _unsupported(f"counter version {self._version} has no counter {number}", rule)
+            raise unsupported(f"counter version {self._version} has no counter {number}", rule)
         if counter_set is MT_DIAGNOSTIC and not self.world.machine.topology.has_smt:
             reason = "the MT-diagnostic counters need more than one thread to a core"
-            raise _unsupported(reason, rule)
+            raise unsupported(reason, rule)
 
     def _in_version(self, number: int, counter_set: CounterSet) -> bool:
         second = self.spec.second_version

@@ -13,6 +13,7 @@ from functools import cache, partial
 
 from perffs.abi import constants as c
 from perffs.abi.attr import Attr
+from perffs.abi.names import CLOCKS
 from perffs.config.host_events import host_cpus
 from perffs.host.arch import HOST
 from perffs.kernel import EventView
@@ -23,7 +24,6 @@ from perffs.world.task import Task
 
 CLOCK = Attr(type=c.TYPE_SOFTWARE, config=sensors.TASK_CLOCK)
 DUMMY = Attr(type=c.TYPE_SOFTWARE, config=sensors.DUMMY, exclude_kernel=1, exclude_hv=1)
-_CLOCKS = ("cpu-clock", "task-clock")
 _ALWAYS_SAMPLED = c.SAMPLE_IDENTIFIER | c.SAMPLE_IP | c.SAMPLE_TIME | c.SAMPLE_ADDR | c.SAMPLE_READ
 # PERIOD is among these since it changes when a software event overflows: see perf_swevent_event.
 _SAMPLED_ON_DEMAND = c.SAMPLE_PERIOD | c.SAMPLE_RAW | c.SAMPLE_CALLCHAIN | c.SAMPLE_STACK_USER
@@ -46,7 +46,8 @@ class Counterpart:
         self._anchor: int | None = None
         self._resources = contextlib.ExitStack()
         attr = event.attr
-        self.is_clock = not event.hosted and (not event.software or event.source in _CLOCKS)
+        is_occurrence = attr.type == c.TYPE_SOFTWARE and event.source not in CLOCKS
+        self.is_clock = not event.hosted and not is_occurrence
         self.is_breakpoint = attr.type == c.TYPE_BREAKPOINT
         self.is_tracing = event.hosted and not self.is_breakpoint  # perf_event_is_tracing
         self.is_probe = self.is_tracing and attr.type != c.TYPE_TRACEPOINT

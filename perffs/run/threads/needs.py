@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from perffs.abi import constants as c
+from perffs.abi.names import CLOCKS
 from perffs.kernel import EventView
 
 FAULTS = ("page-faults", "minor-faults", "major-faults")
-_COUNT_IN_EVERY_MODE = ("cpu-clock", "task-clock")
 _FINEST_NS, _COARSEST_NS = 250_000, 1_000_000
 
 
@@ -42,7 +42,7 @@ def needs_of(events: Sequence[EventView], true_faults: Sequence[str], *, realtim
     samplers = [event for event in events if event.overflows_itself and event.source != "dummy"]
     timed = [event for event in samplers if event.source not in true_faults]
     sampling = [event.attr for event in samplers]
-    by_mode = [one for one in events if one.source not in _COUNT_IN_EVERY_MODE and not one.hosted]
+    by_mode = [one for one in events if one.source not in CLOCKS and not one.hosted]
     attrs = [event.attr for event in events if event.makes_records]
 
     intervals = [interval for event in timed if (interval := event.sample_interval) is not None]
