@@ -185,3 +185,18 @@ def test_the_machine_has_at_least_the_hosts_cpus():
     assert (cpus(), cpus(cpus=16), cpus(machine="intel-hybrid")) == (12, 16, None)
     with pytest.raises(StartError, match="at least the host's 12 CPUs"):
         cpus(cpus=4)
+
+
+@pytest.mark.parametrize("without", [None, "namespaces"])
+def test_older_tools_find_the_tracepoints_under_debugfs(me, without):
+    ids = [f"/sys/kernel/{at}/events/sched/sched_switch/id" for at in ("tracing", "debug/tracing")]
+
+    new, old = me.run("--tracepoints", "cat", *ids, without=without).stdout.split()
+
+    assert new == old
+
+
+def test_the_hosts_are_there_too(root, write_id):
+    old = "/sys/kernel/debug/tracing/events/syscalls/sys_enter_write/id"
+
+    assert int(root.run(ON, "cat", old).stdout) == write_id

@@ -5,7 +5,8 @@ import os
 # Here the machine's directories stand beside the host's disks, network cards and the like.
 MERGED = ("/sys/devices", "/sys/devices/system", "/sys/bus")
 TRACEFS = "/sys/kernel/tracing"
-EMPTIED = (TRACEFS, "/sys/kernel/debug/tracing")
+DEBUGFS = "/sys/kernel/debug"
+EMPTIED = (TRACEFS, f"{DEBUGFS}/tracing")
 REPLACED = ("/sys/devices", "/sys/bus")
 HOST_TRACEFS = "host-tracefs"  # a file of this name beside the mirror asks for the host's
 _PMUS = "/sys/bus/event_source/devices"
@@ -13,6 +14,19 @@ _PMUS = "/sys/bus/event_source/devices"
 
 def shows_host_tracefs(mirror: str) -> bool:
     return os.path.exists(f"{mirror}/{HOST_TRACEFS}")
+
+
+def stand_in_for_debugfs(mirror: str) -> bool:
+    """Older tools look for tracepoints in debugfs alone, so lead them on if it is not mounted.
+
+    Returns whether the mirror now has a directory to show in its place.
+    """
+    has_tracepoints = shows_host_tracefs(mirror) or os.path.isdir(f"{mirror}{TRACEFS}/events")
+    if not has_tracepoints or not os.path.isdir(DEBUGFS) or os.path.ismount(DEBUGFS):
+        return False
+    os.makedirs(mirror + DEBUGFS, exist_ok=True)
+    os.symlink("../tracing", f"{mirror}{DEBUGFS}/tracing")
+    return True
 
 
 def host_directories() -> list[str]:

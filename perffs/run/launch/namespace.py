@@ -73,6 +73,8 @@ class Stage:
             os.makedirs(_STAGE + layout.TRACEFS, exist_ok=True)  # empty, without --tracepoints
             for path in layout.EMPTIED:
                 self._cover(path, layout.TRACEFS)
+        if layout.stand_in_for_debugfs(_STAGE):
+            self._cover(layout.DEBUGFS)
         self._cover("/sys/devices")
         self._cover(_STAGE)
 

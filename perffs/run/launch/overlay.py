@@ -27,6 +27,8 @@ class Overlay:
         self.root = root
         emptied = () if layout.shows_host_tracefs(root) else layout.EMPTIED
         self._replaced = [path for path in (*layout.REPLACED, *emptied) if os.path.exists(path)]
+        if layout.stand_in_for_debugfs(root):
+            self._replaced.append(layout.DEBUGFS)
         kept = [path for path in layout.host_directories() if not os.path.lexists(root + path)]
         self._kept = tuple(f"{path}/" for path in kept)
         for path in (*self._replaced, *kept):  # a kept one is there only to be listed
