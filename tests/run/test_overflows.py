@@ -61,3 +61,9 @@ def test_a_handler_that_makes_calls_lets_the_program_finish(overflows):
     (signals,) = overflows("toggle")
 
     assert signals > 0
+
+
+def test_a_flood_of_overflows_leaves_a_thread_time_for_its_own_code(overflows):
+    (signals,) = overflows("flood")
+
+    assert 0 < signals < 200  # in 100 ms

@@ -92,6 +92,11 @@ class Signals:
         return min(times, room)
 
     def _one_by_one(self, send: Callable[[], None], times: int, tid: int, number: int) -> None:
+        if len(self._waiting.get((tid, number), ())) + times > _MOST_WAITING:
+            # The handler cannot keep up. Signals with no pause would keep the thread from all
+            # else, since each restarts a fork, say.
+            self._waiting.pop((tid, number), None)
+            times = 1
         if (tid, number) not in self._waiting:
             # A program that blocks the signal gets only one on Linux too.
             realtime = self._threads.system.time.realtime
@@ -99,8 +104,7 @@ class Signals:
             send()
             times = times - 1 if spaced else 0
         if times:
-            queue = self._waiting.setdefault((tid, number), deque(maxlen=_MOST_WAITING))
-            queue += [send] * min(times, _MOST_WAITING)
+            self._waiting.setdefault((tid, number), deque()).extend([send] * times)
             self._threads.alarms.set(self._send_waiting, _RETRY_NS, keep_earlier=True)
 
     def _send_waiting(self) -> None:

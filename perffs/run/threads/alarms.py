@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _SLACK_NS = 80_000  # the thread takes about this long to get going again
 _BATCH_NS = 1_000_000  # between two stops, where overflows come too fast to have one each
+_TOO_FAST = -1  # in place of the time to such an overflow
 _MARGIN_NS = 15_000  # a tripwire's clock also counts interrupts, which /proc's may leave out
 _LONGEST_PATIENCE_NS = 4_000_000  # beyond which the ticker does as well
 
@@ -77,6 +78,7 @@ class OverflowAlarm:
         self._delay = 0
         self._runtime = 0  # the task's, when the alarm was set
         self._stopping = False
+        self._batched = False
         self._tripwire: Tripwire | None = None
         self._has_asked_host = False
         self._trips_at: int | None = None  # the task's runtime
@@ -86,6 +88,9 @@ class OverflowAlarm:
         thread = self._thread
         soonest = min(self._times_to_overflow(), default=None)
         by_the_host = thread.system.time.realtime and not thread.runner
+        self._batched = by_the_host and soonest == _TOO_FAST
+        if self._batched:
+            soonest = _BATCH_NS
         if soonest is None or not by_the_host:
             self._alarms.cancel(self._ring)
             self._set_tripwire(None)
@@ -98,6 +103,18 @@ class OverflowAlarm:
         self._delay = max(2 * delay if self._tripwire else delay, patience)
         self._runtime = thread.task.runtime.ns
         self._alarms.set(self._ring, self._delay)
+
+    @property
+    def is_mid_batch(self) -> bool:
+        """Whether to leave the thread to run on, with its overflows unseen.
+
+        Taking a signal costs enough time for the next overflow. If each look found that one, a
+        thread that waits for a CPU would never get back to its own code.
+        """
+        thread = self._thread
+        if not self._batched or thread.meter.uncredited >= _BATCH_NS:
+            return False
+        return procfs.state(thread.task.tid) in ("R", "t")
 
     def close(self) -> None:
         """Also before the thread gets another tracer, which would see the tripwire's signal."""
@@ -132,7 +149,7 @@ class OverflowAlarm:
                 scale = self._thread.task.workload.share((USER,))
             left, interval = event.time_to_overflow(scale), event.sample_interval
             if left is not None and interval is not None:
-                yield _BATCH_NS if interval * scale // ONE < _SLACK_NS else left
+                yield _TOO_FAST if interval * scale // ONE < _SLACK_NS else left
 
     def _ring(self) -> None:
         tracee = self._thread.tracee
@@ -150,8 +167,9 @@ class OverflowAlarm:
 
     def _check(self) -> None:
         thread = self._thread
-        thread.daemon.set_time()
-        thread.credit()
+        if not self.is_mid_batch:
+            thread.daemon.set_time()
+            thread.credit()
         # One that sleeps, or waits for a CPU, is looked at less and less often.
         ran_little = 4 * (thread.task.runtime.ns - self._runtime) < self._delay
         self.set(2 * self._delay if ran_little else 0)

@@ -282,6 +282,10 @@ class HostMeter:
     def credited(self) -> int:
         return self._cpu_time
 
+    @property
+    def uncredited(self) -> int:
+        return self._usage()[0] - self._cpu_time
+
     def credit_plainly(self, cpu_time: int, share: int, turns: int | None = None) -> None:
         """For a caller that has measured the time itself. With none, only the share changes."""
         self._cpu_time += cpu_time

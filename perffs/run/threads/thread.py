@@ -162,6 +162,8 @@ class Thread:
             self.review()
         if self.mappings.stale:
             self.mappings.read()
+        if self.alarm.is_mid_batch:
+            return
         look = self.runner.look if self.runner else self.meter.look
         if not (self.taps.report_with(look, periodic=True) if self.taps else look()):
             return

@@ -179,6 +179,14 @@ int main(int argc, char **argv)
         start(attr, SIGTRAP, note);
         ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
         printf("%d\n", fork_and_exec(8));
+    } else if (!strcmp(name, "flood")) {
+        struct perf_event_attr attr = {
+            .config = PERF_COUNT_HW_INSTRUCTIONS, .sample_period = 1000, .exclude_kernel = 1};
+        attr.sigtrap = attr.remove_on_exec = 1;
+        start(attr, SIGTRAP, note);
+        ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
+        burn(100 * MS);
+        printf("%ld\n", signals);
     }
     fflush(stdout);
     _exit(0);
