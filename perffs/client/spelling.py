@@ -2,10 +2,11 @@
 
 import enum
 import json
+import math
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -26,13 +27,17 @@ def word(value: object) -> str:
         return str(value // timedelta(microseconds=1) * 1000)
     if isinstance(value, bytes):
         return os.fsdecode(value)
-    if isinstance(value, list | tuple | set | frozenset | range):
+    if isinstance(value, Iterable) and not isinstance(value, str | Mapping):
         return ",".join(map(word, value))
     return str(value)
 
 
 def seconds(timeout: float | None) -> float | None:
-    return None if timeout is None else float(timeout)
+    if timeout is None:
+        return None
+    if math.isnan(float(timeout)):
+        raise ValueError("a timeout cannot be NaN")
+    return float(timeout)
 
 
 def pairs(fields: Mapping[str, object]) -> str:
@@ -49,8 +54,8 @@ def one_line(text: str) -> str:
 
 
 def content(value: object) -> bytes:
-    """What a write holds. A list gives a line for each item."""
-    items: Iterable[object] = value if isinstance(value, list | tuple) else [value]
+    """What a write holds. A list or an iterator gives a line for each item."""
+    items: Iterable[object] = value if isinstance(value, list | tuple | Iterator) else [value]
     return encode("\n".join(map(word, items)))
 
 

@@ -28,6 +28,31 @@ def test_occupy_takes_counters_for_the_length_of_a_block(box):
         box.occupy(counters=5)
 
 
+@pytest.mark.parametrize("kind", [list, set, iter, lambda items: dict.fromkeys(items).keys()])
+def test_any_iterable_serves_as_a_list(box, kind):
+    event = box.open("dummy", pid=100, comm=True, pages=1)
+
+    box.occupy(cpu=kind([0, 2]))
+    event.emit_sideband(100, kind(["comm"]))
+
+    assert box.read_text("rivals") == "pinned cpu=0,2\n"
+    assert [record.type for record in event.records()] == ["COMM"]
+
+
+def test_an_iterator_is_written_as_lines(box):
+    box.write("rivals", (f"pinned cpu={cpu}" for cpu in (0, 1)))
+
+    assert box.read_text("rivals") == "pinned cpu=0\npinned cpu=1\n"
+
+
+def test_no_wait_takes_nan_for_a_timeout(box):
+    event = box.open("dummy", pid=100, pages=1)
+
+    for wait in (event.poll, event.wait_drained, box.wait_for_event):
+        with pytest.raises(ValueError, match="NaN"):
+            wait(timeout=float("nan"))
+
+
 def test_a_test_waits_for_a_programs_event_and_for_its_ring(box, tmp_path):
     require("cc")
     run("cc", REPO / "tests/cookbook/counters.c", "-o", tmp_path / "counters")
