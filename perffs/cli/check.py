@@ -14,7 +14,7 @@ from perffs.config.options import Options
 from perffs.config.scenario import ScenarioFile
 from perffs.errors import StartError
 from perffs.machine.system import System
-from perffs.text import format_duration, format_fixed
+from perffs.text import format_duration, format_fixed, printable
 
 _TRIAL_SECONDS = 2
 _MACHINE_KEYS = {*Machine.__struct_fields__, "extends"} - set(ScenarioFile.__struct_fields__)
@@ -78,6 +78,16 @@ def _warn_of_refused_steps(system: System, file: Path) -> None:
         click.echo(f"perffs: {file}: warning: {refused}", err=True)
 
 
+def _print_summary(kind: str, **held: object) -> None:
+    """The plain facts make one sentence, and each list a table."""
+    facts = [f"{key} {value}" for key, value in held.items() if not isinstance(value, list)]
+    click.echo(printable(f"A valid {kind} file: {', '.join(facts)}."))
+    for table in held.values():
+        if isinstance(table, list) and table:
+            click.echo()
+            print_table(table)
+
+
 @click.command("check")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("-m", "--machine", metavar="NAME|FILE", help="Check a scenario against this machine.")
@@ -96,17 +106,15 @@ def command(file: Path, machine: str | None, cpus: int | None, as_json: bool) ->
         raise StartError(f"{file}: the file holds no key; a scenario with no tasks is: format = 1")
     is_machine = len(keys & _MACHINE_KEYS) > len(keys & _SCENARIO_KEYS)
     path = str(file) if len(file.parts) > 1 or file.suffix else f"./{file}"
+    if is_machine and machine:
+        unused = "--machine is for checking a scenario, and this is a machine file"
+        click.echo(f"perffs: {file}: warning: {unused}", err=True)
     machine, scenario = (path, "idle") if is_machine else (machine, path)
     options = Options(machine=machine, scenario=scenario, cpus=cpus, clock="manual")
     system = boot(options)
     held = _machine(system) if is_machine else _scenario(system)
     _warn_of_refused_steps(system, file)
     if as_json:
-        return print_json(held)
-    facts = [f"{k} {v}" for k, v in held.items() if k != "kind" and not isinstance(v, list)]
-    click.echo(f"A valid {held['kind']} file: {', '.join(facts)}.")
-    for table in held.values():
-        if isinstance(table, list) and table:
-            click.echo()
-            print_table(table)
-    return None
+        print_json(held)
+    else:
+        _print_summary(**held)

@@ -4,7 +4,7 @@ import click
 import tomli
 
 from perffs.cli.options import complete_from
-from perffs.cli.output import json_option, print_json, print_table
+from perffs.cli.output import json_option, print_json, print_listing
 from perffs.config import machine, schema
 
 
@@ -31,7 +31,7 @@ def command(name: str | None, as_json: bool) -> None:
       perffs machines generic > mine.toml
     """
     if name is None:
-        (print_json if as_json else print_table)([_summary(n) for n in machine.builtin_names()])
+        print_listing([_summary(one) for one in machine.builtin_names()], as_json)
     elif as_json:
         print_json(tomli.loads(schema.read_text(machine.find(name))))
     else:

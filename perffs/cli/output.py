@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from perffs.text import readable
+from perffs.text import printable, readable
 
 _GAP = "  "
 
@@ -25,10 +25,8 @@ def styled(text: str, **style: Any) -> str:
 
 
 def _cells(rows: Sequence[Mapping[str, object]]) -> list[list[str]]:
-    return [
-        [key.upper() for key in rows[0]],
-        *([readable(str(v)) for v in row.values()] for row in rows),
-    ]
+    headings = [key.upper() for key in rows[0]]
+    return [headings, *([printable(str(value)) for value in row.values()] for row in rows)]
 
 
 def _widths(cells: list[list[str]]) -> list[int]:
@@ -48,3 +46,10 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     for index, row in enumerate(cells):
         text = _GAP.join(map(str.ljust, row, widths)).rstrip()
         click.echo(text if index else styled(text, bold=True))
+
+
+def print_listing(rows: Sequence[Mapping[str, object]], as_json: bool) -> None:
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(rows)

@@ -9,7 +9,14 @@ from typing import Any
 
 import click
 
-from perffs.cli.output import json_option, print_json, print_table, styled, table_width
+from perffs.cli.output import (
+    json_option,
+    print_json,
+    print_listing,
+    print_table,
+    styled,
+    table_width,
+)
 from perffs.errors import PerfError, did_you_mean, quoted
 from perffs.report.model import CRASHED, Finding
 from perffs.sweep.conditions import BASELINE, CONDITIONS, Condition
@@ -87,7 +94,7 @@ def _print_rows(rows: Sequence[Row]) -> None:
             click.echo()
             _print_details(row, news)
             if not commands_fit:
-                click.echo(f"  $ {printable(row.command)}")
+                click.echo(f"  $ {row.command}")
     click.echo(f"\n{_verdict(rows)}")
 
 
@@ -180,7 +187,7 @@ def command(
             {"condition": one.name, "meaning": one.meaning, "command": one.command_line(["..."])}
             for one in conditions
         ]
-        return (print_json if as_json else print_table)(listed)
+        return print_listing(listed, as_json)
     if not argv:
         raise click.UsageError("give a command to run, as in: perffs sweep -- ./mytool")
     if not shutil.which(argv[0]):

@@ -22,7 +22,7 @@ from perffs.client.task import AsyncTask, BaseTask, Task
 from perffs.client.values import Refusal
 from perffs.host.channel import finished
 from perffs.report.model import Report
-from perffs.report.text import as_text
+from perffs.report.text import as_text, section
 from perffs.text import decode, printable
 
 __tracebackhide__ = True
@@ -40,13 +40,9 @@ _REPORT_LINES = 50
 _REPORT_PROGRAMS = 5
 
 
-def _section(title: str, lines: list[str]) -> str:
+def _newest(lines: list[str]) -> list[str]:
     left_out = len(lines) - _REPORT_LINES
-    if left_out > 0:
-        lines = [f"({left_out} earlier)", *lines[left_out:]]
-    if not lines:
-        return f"{title}: none\n"
-    return f"{title}:\n" + "".join(f"  {line}\n" for line in lines)
+    return [f"({left_out} earlier)", *lines[left_out:]] if left_out > 0 else lines
 
 
 class BaseBox(Directory, Generic[E, T, R]):
@@ -228,8 +224,10 @@ class BaseBox(Directory, Generic[E, T, R]):
             return f"{error}\n"
         except TimeoutError:
             return f"the daemon, process {self.daemon_pid}, does not answer\n"
-        lines = [str(Refusal(*refusal)) for refusal in refusals]
-        sections = [_section("refusals", lines), _section("log", decode(log).splitlines())]
+        sections = [
+            section("refusals", _newest([str(Refusal(*refusal)) for refusal in refusals])),
+            section("log", _newest(decode(log).splitlines())),
+        ]
         for title, report in latest:
             if report.events:
                 text = as_text(report, _REPORT_LINES)

@@ -49,7 +49,7 @@ def _table(events: Sequence[EventReport]) -> list[str]:
     return lines
 
 
-def _section(title: str, lines: Sequence[str]) -> str:
+def section(title: str, lines: Sequence[str]) -> str:
     if not lines:
         return f"{title}: none\n"
     return f"{title}:\n" + "".join(f"  {printable(line)}\n" for line in lines)
@@ -62,9 +62,9 @@ def as_text(report: Report, most_events: int | None = None) -> str:
     if left_out := len(report.events) - len(events) + report.events_left_out:
         table.append(f"and {left_out:,} more")
     return (
-        _section("events", table)
-        + _section("refusals", [refusal_line(refusal) for refusal in report.refusals])
-        + _section("findings", [str(finding) for finding in report.findings])
+        section("events", table)
+        + section("refusals", [refusal_line(refusal) for refusal in report.refusals])
+        + section("findings", [str(finding) for finding in report.findings])
     )
 
 

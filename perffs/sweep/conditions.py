@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from perffs.text import shell_word
+
 BASELINE = "baseline"
 # Limits do not bind root, so the conditions about them are met as an ordinary user.
 _USER = "--uid 1000"
@@ -21,7 +23,8 @@ class Condition(NamedTuple):
 
     def command_line(self, argv: Sequence[str], shared: Sequence[str] = ()) -> str:
         """It gives the row's status, and prints its findings."""
-        return shlex.join(["perffs", "run", "--report", "-", *self.arguments(argv, shared)])
+        words = ["perffs", "run", "--report", "-", *self.arguments(argv, shared)]
+        return " ".join(map(shell_word, words))
 
 
 CONDITIONS = {

@@ -145,3 +145,19 @@ def test_a_name_that_is_cut_inside_a_character_is_still_printed_as_utf8(tmp_path
     printed = perffs("check", *flags, scenario, text=False).stdout.decode()
 
     assert "\N{REPLACEMENT CHARACTER}" in printed
+
+
+def test_a_name_cannot_break_a_table(tmp_path):
+    file = tmp_path / "scenario.toml"
+    file.write_text('[[task]]\npid = 7\ncomm = "a\\rb\\u001b[2J"')
+
+    *_, row = perffs("check", file).stdout.splitlines()
+
+    assert row.split()[:3] == ["7", "7", "a\ufffdb\ufffd[2J"]
+
+
+def test_check_says_that_a_machine_file_has_no_use_for_another_machine(tmp_path):
+    file = tmp_path / "mine.toml"
+    file.write_text('extends = "generic"')
+
+    assert "--machine is for checking a scenario" in perffs("check", file, "-m", "s390").stderr

@@ -58,6 +58,16 @@ def test_the_command_of_a_row_reproduces_it(client):
     assert f"cycles:u: {rows['watchdog']['findings'][0]['text']}\n" in again.stderr
 
 
+def test_the_command_of_a_row_is_one_line_whatever_its_arguments_hold():
+    argument = os.fsdecode(b"two\nlines \x1b[2J\xff")
+    command = CONDITIONS["baseline"].command_line(["echo", argument])
+
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {command}"]).split(b"\0")
+
+    assert command.isprintable()
+    assert words[-2] == os.fsencode(argument)
+
+
 def test_a_hung_command_is_ended_and_reported(tmp_path):
     hangs = "trap '' TERM; echo $$ > pid; exec sleep 1000"
 
