@@ -335,7 +335,7 @@ class Event(Generic[Hw]):
         old = self.state
         new = TRANSITIONS[cause][old]
         self.settle()
-        if old < INACTIVE or new < INACTIVE:
+        if self.siblings and (old < INACTIVE or new < INACTIVE):
             # perf_event_update_sibling_time: their times stand or run with their leader's.
             for sibling in self.siblings:
                 sibling.settle()

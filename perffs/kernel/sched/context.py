@@ -3,6 +3,7 @@
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from perffs.kernel.event import Event
 from perffs.kernel.history import Crowding
@@ -11,6 +12,7 @@ from perffs.kernel.sideband.records import wants_sideband
 from perffs.world.task import Task, cgroup_lineage
 
 Queue = OrderedDict[Event, None]
+by_group_index = attrgetter("group_index")
 
 
 class PmuContext:
@@ -65,7 +67,7 @@ class PmuContext:
         queues = [get((pinned, -1, None)), get((pinned, cpu, None))]
         if self.nr_cgroups:
             queues += [get((pinned, cpu, cgroup)) for cgroup in cgroups]
-        return [queue for queue in queues if queue]
+        return list(filter(None, queues))
 
 
 class Context:
@@ -111,7 +113,7 @@ class Context:
                 queues = pmu_ctx.matching(True, cpu, ()) + pmu_ctx.matching(False, cpu, ())
             else:
                 queues = list(pmu_ctx.queues.values())
-            yield pmu_ctx, sorted(itertools.chain(*queues), key=lambda leader: leader.group_index)
+            yield pmu_ctx, sorted(itertools.chain(*queues), key=by_group_index)
 
 
 class Contexts:

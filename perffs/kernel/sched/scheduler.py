@@ -7,9 +7,8 @@ that fails goes into the error state. A flexible one makes its context rotate.
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import IntEnum
-from operator import attrgetter
 
 from perffs.abi.releases import Release
 from perffs.kernel.event import ACTIVE, INACTIVE, SCHED_IN, SCHED_OUT, Cause, Event
@@ -17,12 +16,10 @@ from perffs.kernel.history import Crowding
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.sampling.sampler import Sampler
 from perffs.kernel.sampling.tracer import Tracer
-from perffs.kernel.sched.context import Context, PmuContext
+from perffs.kernel.sched.context import Context, PmuContext, by_group_index
 from perffs.kernel.sched.timeline import Timeline
 from perffs.kernel.stats import Stats
 from perffs.world.task import Clock, Cpu, cgroup_lineage
-
-_group_index = attrgetter("group_index")
 
 
 class Pass(IntEnum):
@@ -68,12 +65,10 @@ class Scheduler:
         self._stats = stats
         self._one_context = release.has("sched.one_context")
 
-    def pmu_ctxs(self) -> list[PmuContext]:
+    def pmu_ctxs(self) -> Collection[PmuContext]:
         """Of the CPU, and then of the running task."""
-        pmu_ctxs = list(self.cpu_ctx.by_pmu.values())
-        if self.task_ctx:
-            pmu_ctxs += self.task_ctx.by_pmu.values()
-        return pmu_ctxs
+        of_cpu = self.cpu_ctx.by_pmu.values()
+        return [*of_cpu, *self.task_ctx.by_pmu.values()] if self.task_ctx else of_cpu
 
     # Passes
 
@@ -108,7 +103,7 @@ class Scheduler:
             pmu_ctx.has_orphans = False
         leaders: Iterable[Event] = queues[0]
         if len(queues) > 1:
-            leaders = heapq.merge(*queues, key=_group_index)
+            leaders = heapq.merge(*queues, key=by_group_index)
         can_add_hw = True
         for leader in leaders:
             if leader.state is not INACTIVE:
@@ -129,15 +124,18 @@ class Scheduler:
         stats.passes += 1
         stats.visits += visits
         stats.last_pass_visits = visits
-        stats.most_pass_visits = max(stats.most_pass_visits, visits)
+        if visits > stats.most_pass_visits:
+            stats.most_pass_visits = visits
 
     def _note_holders(self, pmu: Pmu) -> None:
+        placed = pmu.placed(self.cpu)
         if not pmu.unlimited:
-            placed = pmu.placed(self.cpu)
             holders = tuple([(event.counter, repr(event), event.perf_name) for event in placed])
             self.timeline.note(pmu.name, holders)
-        if pmu.attr_rdpmc:  # those that stayed may have been given other counters
-            self._moved.update((one, None) for one in pmu.placed(self.cpu) if one.user_counter)
+        if pmu.attr_rdpmc:
+            for event in placed:
+                if event.user_counter:  # though it stayed, it may have been given another counter
+                    self._moved[event] = None
         while self._moved:
             _update_page(self._moved.popitem()[0])
 

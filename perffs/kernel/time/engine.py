@@ -102,8 +102,9 @@ class Engine:
     def next_timer(self) -> int:
         """The next tick or rotation that has something to do."""
         soonest = self._next_turn_or_rotation()
-        if any(sampler.needs_tick for sampler in self.scheduler.samplers):
-            return min(soonest, next_multiple(self.work, self.world.tick))
+        for sampler in self.scheduler.samplers:
+            if sampler.needs_tick:
+                return min(soonest, next_multiple(self.work, self.world.tick))
         return soonest
 
     def _next_turn_or_rotation(self) -> int:
