@@ -8,7 +8,6 @@ first, which keeps a reserve free.
 import contextlib
 import os
 import resource
-import select
 
 SHORTAGE = "perffs itself has run out of descriptors, so it refuses new events; raise ulimit -Hn"
 _RESERVE = 16
@@ -25,17 +24,14 @@ def raise_limit() -> tuple[int, int]:
 
 
 def has_room() -> bool:
-    return _highest_are_free() or _can_open_reserve()
+    in_use = os.stat("/proc/self/fd").st_size  # 0 before Linux 6.2, which does not count them
+    if 0 < in_use <= _limit() - _RESERVE:
+        return True
+    return _can_open_reserve()
 
 
-def _highest_are_free() -> bool:
-    """The lowest free number is always given out, so this is the usual case. It takes one poll."""
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    highest = range(max(0, limit - _RESERVE), limit)
-    poller = select.poll()
-    for fd in highest:
-        poller.register(fd, 0)
-    return poller.poll(0) == [(fd, select.POLLNVAL) for fd in highest]
+def _limit() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 def _can_open_reserve() -> bool:
@@ -54,4 +50,4 @@ def _can_open_reserve() -> bool:
 
 def may_cache(fd: int) -> bool:
     """Whether to keep a descriptor that only saves time. Most of the room is left for events."""
-    return fd < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8
+    return fd < _limit() // 8

@@ -91,6 +91,28 @@ def test_when_perffs_runs_short_it_refuses_events_and_still_counts(nobody):
     assert done.stderr.count("\n") == 1 and "raise ulimit -Hn" in done.stderr
 
 
+def test_events_that_have_hung_up_do_not_use_up_the_reserve(nobody):
+    source = """if True:
+        from probe import *
+        def hang_up():
+            child = Child(int)
+            fd = event(child.pid)
+            child.finish()
+            os.close(child.gate)
+            poll(fd)
+        first = event()
+        while (refusal := attempt(hang_up)) == "ok":
+            pass
+        print(refusal, advances(first))
+    """
+    client = (*nobody.perffs, "run", nobody.perffs[0], "-c", source)
+
+    done = nobody.native("sh", "-c", 'ulimit -n 128; exec "$@"', "-", *client)
+
+    assert done.stdout == "ENFILE True\n"
+    assert done.stderr.count("\n") == 1 and "raise ulimit -Hn" in done.stderr
+
+
 def test_the_trace_names_the_rule_behind_a_refusal(me):
     me.script("attempt(os.read, event(), 4)", "--trace", "calls")
 
