@@ -1,15 +1,18 @@
 """Injecting a system call leaves the thread as it was, at every kind of stop."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
 import pytest
 
 from perffs.host import procfs, syscalls
+from perffs.host.arch import HOST
 from perffs.run.family import Family
 from perffs.run.trap.observer import Observer
 from perffs.run.trap.tracer import Tracer
@@ -32,10 +35,13 @@ class Traced(Observer):
         self.pid = int(process.stdout.readline())
         process.wait()
         daemon = SimpleNamespace(crashed=self.results.append)
-        self.tracer = Tracer(daemon, SimpleNamespace(add=lambda *_: None))
+        self.tracer = Tracer(daemon, SimpleNamespace(add=self.wakes_on))
         family = Family(None, print)
         family.observers.append(self)
         self.tracee = self.tracer.follow(self.pid, self.pid, family)
+
+    def wakes_on(self, fd, callback):
+        self.woken = fd
 
     def inject(self):
         self.results.append(self.tracee.inject("prctl", PR_GET_DUMPABLE))
@@ -83,6 +89,33 @@ def test_a_call_can_be_injected_before_a_program_starts(traced):
     traced.at_exec = lambda tracee, former_tid: traced.inject()
 
     assert (traced.finish("exec\n"), traced.results) == (["executed"], [1])
+
+
+def test_a_stop_wakes_the_tracer_even_if_an_older_thread_takes_its_signal(traced):
+    done = threading.Event()
+    threading.Thread(target=done.wait, daemon=True).start()
+
+    with traced.tracer.listening():
+        traced.tracee.when_stopped(traced.inject)
+        woken = any(select.select([traced.woken], [], [], 0.01)[0] for _ in range(1000))
+    done.set()
+    traced.until(lambda: traced.results)
+
+    assert (woken, traced.finish()) == (True, ["read"])
+
+
+def test_registers_are_read_anew_after_they_have_changed(traced):
+    def change():
+        before = traced.tracee.registers()
+        traced.tracee.registers().clear()  # the caller's own copy
+        traced.tracee.set_register(HOST.call_arguments[5], 1234)
+        traced.results.append(traced.tracee.registers()[HOST.call_arguments[5]])
+        traced.tracee.set_registers(before)
+
+    traced.tracee.when_stopped(change)
+    traced.until(lambda: traced.results)
+
+    assert (traced.finish(), traced.results) == (["read"], [1234])
 
 
 def test_a_stopped_job_stays_stopped(traced):

@@ -39,10 +39,14 @@ class Tracer:
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        """SIGCHLD announces each stop. It is ours while any program runs."""
+        """SIGCHLD announces each stop. It is ours while any program runs.
+
+        It is blocked, and so waits for the signalfd. But a thread that was started earlier does not
+        block it, and would take it instead. The handler then raises it again in this thread.
+        """
         if not self._users:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # first, or `_wake` recurses
             signal.signal(signal.SIGCHLD, self._wake)
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         self._users += 1
         try:
             yield
@@ -53,7 +57,7 @@ class Tracer:
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
 
     def _wake(self, *_: object) -> None:
-        """As a handler, it passes on the signals that a thread which was there earlier takes."""
+        """Make the signalfd readable, so that `collect` runs in the dispatcher's next turn."""
         signal.raise_signal(signal.SIGCHLD)
 
     def _collect_when_woken(self, _: int) -> None:
