@@ -29,7 +29,7 @@ class Ticker:
         self._dispatcher = dispatcher
         self._untraced = UntracedThreads(threads)
         self._nap = trio.CancelScope()
-        self._was_busy = False  # the daemon, during the latest nap
+        self._holds_back = False  # since the daemon was busy during the latest nap
         daemon.sensors.append(self._sense)
 
     async def run(self) -> None:
@@ -43,7 +43,13 @@ class Ticker:
             began, used = time.monotonic(), time.thread_time()
             with self._nap:
                 await trio.sleep_forever()
-            self._was_busy = time.thread_time() - used > _BUSY_SHARE * (time.monotonic() - began)
+            was_busy = time.thread_time() - used > _BUSY_SHARE * (time.monotonic() - began)
+            self._holds_back = was_busy and not self._rings_fill_fast()
+
+    def _rings_fill_fast(self) -> bool:
+        """Then a later look would lose records, from a sensor's ring or from the program's."""
+        watched = self._threads.watched
+        return any(thread.needs.wants.fills_fast or thread.taps for thread in watched)
 
     def set_pace(self) -> None:
         """Look often only while there are rings to fill, signals to send or threads to watch."""
@@ -52,7 +58,7 @@ class Ticker:
         elif self._threads.watched or any(table.tended for table in self.tables):
             visits = len(self._threads.by_tid) + sum(len(table.tended) for table in self.tables)
             pace = max(_FINE_SECONDS, _SECONDS_PER_VISIT * visits)
-            if self._was_busy:
+            if self._holds_back:
                 pace *= _SLOWER_WHEN_BUSY
         else:
             pace = _COARSE_SECONDS

@@ -151,6 +151,48 @@ def test_unshare_is_announced_with_the_new_namespace(sees, without):
     assert sees(source, without=without) == ["NAMESPACES True"]
 
 
+# The order of records
+
+IN_ORDER = """
+    def story(records):
+        times = [record.unpack("Q", -8)[0] for record in records]
+        print("".join(record.name[0] for record in records), times == sorted(times))
+"""
+
+
+@HOSTS
+def test_a_fork_comes_after_the_samples_that_were_taken_before_it(sees, without):
+    source = """
+    def work():
+        for _ in range(10):
+            spin(4)
+            Child(int).finish()
+    child = Child(work)
+    fd = event(child.pid, period=MS // 4, bits=TASK | SAMPLE_ID_ALL, sample_type=SAMPLE_TIME)
+    ring = Ring(fd, 64)
+    child.finish()
+    story(ring.drain())
+    """
+
+    story, in_order = sees(IN_ORDER + source, without=without)[0].split()
+
+    assert re.fullmatch("(S+F){10}S*E", story) and in_order == "True"
+
+
+def test_a_fault_comes_before_the_next_mapping(sees):
+    source = """
+    def work():
+        for _ in range(20):
+            ctypes.memset(map_pages(-1, 1, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS), 1, 1)
+    faults = {"config": SW_PAGE_FAULTS, "period": 1, "sample_type": SAMPLE_TIME}
+    story(heard(MMAP_DATA | SAMPLE_ID_ALL, work, **faults))
+    """
+
+    story, in_order = sees(IN_ORDER + source)[0].split()
+
+    assert story.count("MS") >= 20 and in_order == "True"
+
+
 # Faults and modes
 
 

@@ -4,8 +4,9 @@
     thread      one of them; start reading here
     needs       what the events that see it want to know
     mappings    its address space
-    meter       what the host says it did, as stretches for the kernel and records in between
-    sensors     the host's own events, which tell most of that
+    meter       the CPU time that the host says it used
+    sensors     the host's own events, which tell the rest; `sensing` keeps the one that it needs
+    timeline    both together, as stretches for the kernel and records in between
     switches, faults, modes, locations, workload    the parts of a stretch
     alarms      stopping it at an overflow, so that the signal is on time; `tripwire` helps
 

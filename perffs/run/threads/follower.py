@@ -32,7 +32,7 @@ class TaskFollower(Observer):
         return False
 
     def at_interrupt(self, tracee: Tracee) -> None:
-        if (thread := self._thread(tracee.tid)) and thread.meter.samples_by_ptrace:
+        if (thread := self._thread(tracee.tid)) and thread.sensing.samples_by_ptrace:
             thread.meter.note_position()
 
     def _only_waits(self, tracee: Tracee) -> None:

@@ -58,7 +58,7 @@ class Mappings:
     def read(self, *, lost_track: bool = False) -> bool:
         """Returns whether any was announced."""
         thread, self.stale = self._thread, False
-        if (sensed := thread.meter.senses_mappings) and not lost_track:
+        if (sensed := thread.sensing.sees_mappings) and not lost_track:
             thread.credit()
         mappings = self.on_host(self._task.tid)
         if not mappings or tuple(mappings) == self._task.mappings or thread.in_exec():
@@ -103,11 +103,10 @@ class Mappings:
     def before_mmap(self) -> None:
         """The thread is about to map code."""
         thread = self._thread
-        meter, needs = thread.meter, thread.needs
-        if meter.senses_mappings and not thread.has_events:
-            meter.make_room()
-            return
-        if thread.tracee and (needs.wants.code or needs.wants.data):
+        wants = thread.needs.wants
+        if thread.sensing.sees_mappings and not thread.has_events:
+            thread.meter.make_room()
+        elif thread.tracee and (wants.code or wants.data):
             thread.tracee.after_call(self._after_mmap)
         else:
             self.stale = True
@@ -117,7 +116,7 @@ class Mappings:
         call = thread.tracee.last_call() if thread.tracee else None
         thread.daemon.set_time()
         thread.credit()
-        if thread.meter.senses_mappings:
+        if thread.sensing.sees_mappings:
             return
         if self.stale or thread.runner or call is None or call.number != HOST.calls["mmap"]:
             self.read()

@@ -23,6 +23,11 @@ class Wants(NamedTuple):
     code: bool = False  # mappings
     data: bool = False
 
+    @property
+    def fills_fast(self) -> bool:
+        """Whether its records are large, or come in bursts."""
+        return bool(self.stack_bytes or self.faults or self.switches or self.data)
+
 
 class Needs(NamedTuple):
     wants: Wants = Wants()

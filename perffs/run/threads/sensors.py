@@ -76,7 +76,6 @@ class Lost(NamedTuple):
 
 
 News = Switch | Mapped | Named | Lost
-_NEWS = (RecordType.SWITCH, RecordType.MMAP2, RecordType.COMM, RecordType.LOST)
 Item = Sighting | Fault | News
 
 
@@ -157,8 +156,7 @@ class Sensor:
         except PermissionError:
             self.sees_kernel = False
             fd = _open_packed(_main_attr(wants, exclude_kernel=True), tid)
-        bursts = wants.stack_bytes or wants.faults or wants.switches or wants.data
-        self._ring = HostRing(fd, LARGE if bursts else SMALL)
+        self._ring = HostRing(fd, LARGE if wants.fills_fast else SMALL)
         if wants.faults:
             self._add_faults(tid, fd)
         self._ring.close_descriptor()
@@ -185,9 +183,10 @@ class Sensor:
         """How much of the ring is unread."""
         return self._ring.fill
 
-    @property
-    def has_news(self) -> bool:
-        return any(kind in _NEWS for kind, _, _ in self._ring.peek())
+    def has_only_samples(self, *, at_most: int) -> bool:
+        """Of what is unread."""
+        kinds = [kind for kind, _, _ in self._ring.peek()]
+        return len(kinds) <= at_most and all(kind == RecordType.SAMPLE for kind in kinds)
 
     def drain(self) -> list[Item]:
         items = []

@@ -19,7 +19,8 @@ from perffs.run.threads.alarms import Alarms, OverflowAlarm
 from perffs.run.threads.mappings import Mappings
 from perffs.run.threads.meter import HostMeter
 from perffs.run.threads.modes import WaitCost
-from perffs.run.threads.needs import FAULTS, Needs, Wants, needs_of
+from perffs.run.threads.needs import FAULTS, Needs, needs_of
+from perffs.run.threads.sensing import NOTHING, Sensing
 from perffs.run.threads.tripwire import SIGNALS
 from perffs.run.trap.tracee import Tracee
 from perffs.world.memory import AddressSpace, Mapping
@@ -72,7 +73,7 @@ class Shared(NamedTuple):
 
 
 class Thread:
-    """It is made before its task starts, and gives that its workload."""
+    """Make it before its task is started, since it gives the task its workload."""
 
     def __init__(
         self, shared: Shared, task: Task, family: Family, tracee: Tracee | None, *, newborn: bool
@@ -87,7 +88,7 @@ class Thread:
         self.files = procfs.ThreadFiles(task.tid)
         self.untraced_since = 0  # if it is not: the host's latest id at that time
         self.execs = 0  # so far
-        self.image: procfs.Image | None = None  # what would show another
+        self.image: procfs.Image | None = None  # to tell that it has exec'd
         self.affinity: frozenset[int] | None = None  # simulated CPUs, if it has chosen some
         self.awaited: list[Descriptor] = []  # the events in its latest poll
         self.host_comm = task.comm  # as last seen
@@ -95,6 +96,7 @@ class Thread:
 
         self.needs = Needs()
         self.mappings = Mappings(self)
+        self.sensing = Sensing(self)
         self.meter = HostMeter(self, newborn=newborn)
         self.runner: Runner | None = None  # in place of the meter
         self.alarm = OverflowAlarm(self, shared.alarms)
@@ -168,9 +170,9 @@ class Thread:
         if not (self.taps.report_with(look, periodic=True) if self.taps else look()):
             return
         needs = self.needs
-        if needs.wants.data and not self.meter.senses_mappings:
+        if needs.wants.data and not self.sensing.sees_mappings:
             self.mappings.read()
-        if needs.wants.names and not self.meter.senses_names:
+        if needs.wants.names and not self.sensing.sees_names:
             self.read_name()
         if needs.namespaces and not self.traced:
             self.read_namespaces()
@@ -189,9 +191,11 @@ class Thread:
         return (image.code, image.stack) != (self.image.code, self.image.stack)
 
     def before_fork(self) -> None:
-        """The child gets its name and mappings. Time alone can wait for the next look."""
-        if self.runner or self.taps or self.has_events or self.meter.has_news:
+        """The child gets its name and mappings, so those must be up to date."""
+        if self.runner or self.taps or self.has_events:
             self.credit()
+        else:
+            self.meter.before_fork()
         if self.mappings.stale:
             self.mappings.read()
 
@@ -210,7 +214,7 @@ class Thread:
             self.task.uid = self.family.uid_of(status)
 
     def read_name(self) -> None:
-        if self.meter.senses_names:
+        if self.sensing.sees_names:
             self.credit()
         if self.runner and self.runner.starting:
             return
@@ -225,7 +229,7 @@ class Thread:
             return  # the engine is only taking its program's name
         self.host_comm = procfs.comm(self.task.tid)
         self.world.rename(self.task, name)
-        if self.meter.senses_names:
+        if self.sensing.sees_names:
             self._names_told.append(self.task.comm)
 
     def renamed(self, tid: int, name: str, time: int) -> None:
@@ -263,9 +267,9 @@ class Thread:
         if self._shared.counterparts or self.taps:
             self.taps.review(events, self._shared.counterparts)
         self.alarm.set()
-        wanted = needs.wants != Wants() or (self.runner is not None and self.runner.samples)
+        wanted = needs.wants != NOTHING or (self.runner is not None and self.runner.samples)
         _include(self._shared.watched, self, wanted or bool(self.taps) or not self.traced)
-        _include(self._shared.sampled_by_ptrace, self, self.meter.samples_by_ptrace)
+        _include(self._shared.sampled_by_ptrace, self, self.sensing.samples_by_ptrace)
         self._reviewed_for = self._circumstances()
 
     def _follow_clock(self) -> None:
