@@ -8,11 +8,10 @@ from msgspec import Meta
 
 from perffs import limits
 from perffs.config.schema import Size, Table, located
-from perffs.config.topology import Place, Positive
+from perffs.config.topology import CpuCount, Place
 from perffs.errors import invalid
 from perffs.text import parse_cpu_list
 
-_KIB = 1024
 _TYPES = ("data", "instruction", "unified")  # in the order of a level's directories
 
 
@@ -27,7 +26,7 @@ class Cache(Table):
     type: Literal["data", "instruction", "unified"] = "unified"
     ways: Annotated[int, Meta(ge=1, le=1024)] = 8
     line_size: Annotated[int, Meta(ge=16, le=4096)] = 64
-    shared_by: Literal["core", "socket"] | Positive = "core"  # or so many adjacent cores
+    shared_by: Literal["core", "socket"] | CpuCount = "core"  # or so many adjacent cores
     cpus: str | None = None  # only these have it
 
     @property
@@ -45,8 +44,8 @@ class Cache(Table):
 
 
 _DEFAULT = (
-    Cache(1, Size(32 * _KIB), "data"),
-    Cache(1, Size(32 * _KIB), "instruction"),
+    Cache(1, Size(32 * limits.KIB), "data"),
+    Cache(1, Size(32 * limits.KIB), "instruction"),
     Cache(2, Size(limits.MIB), ways=16),
     Cache(3, Size(8 * limits.MIB), ways=16, shared_by="socket"),
 )
@@ -68,7 +67,7 @@ def check(cache: Cache, source: str, key: str) -> None:
     with located(source, f"{key}.size"):
         if not cache.sets or cache.size % (cache.ways * cache.line_size):
             raise invalid(f"must be a multiple of {cache.ways} ways of {cache.line_size} bytes")
-        if cache.size > 1024 * limits.MIB:
+        if cache.size > limits.GIB:
             raise invalid("a cache can have at most 1G")
     with located(source, f"{key}.cpus"):
         parse_cpu_list(cache.cpus or "")

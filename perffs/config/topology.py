@@ -10,7 +10,7 @@ from perffs.config.schema import Table
 from perffs.errors import invalid
 from perffs.text import format_cpu_list, parse_cpu_list
 
-Positive = Annotated[int, Meta(ge=1, le=limits.CPUS)]
+CpuCount = Annotated[int, Meta(ge=1, le=limits.CPUS)]
 
 
 class Place(NamedTuple):
@@ -19,9 +19,9 @@ class Place(NamedTuple):
 
 
 class Topology(Table):
-    cpus: Positive = 4
-    sockets: Positive = 1  # CPUs are dealt out in equal runs...
-    threads: Positive = 1  # ...with a core's threads next to each other
+    cpus: CpuCount = 4
+    sockets: CpuCount = 1  # CPUs are dealt out in equal runs...
+    threads: CpuCount = 1  # ...with a core's threads next to each other
     socket_cpus: list[str] = []  # for any other numbering: one CPU list a socket
     core_cpus: list[str] = []  # and one for each core that has several threads
 

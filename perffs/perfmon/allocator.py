@@ -16,10 +16,6 @@ from perffs.world.memory import AddressSpace, Mapping
 from perffs.world.task import Task
 from perffs.world.world import World
 
-BUFFERS = 4096
-BUFFER_BYTES = 64 * limits.MIB
-TOTAL_BYTES = 1 * limits.GIB
-
 MAPPING_NAME = "[perfmon]"
 _SHARED_REGION = range(1 << 61, 2 << 61)  # where IA-64 Linux places what mmap may put anywhere
 
@@ -53,10 +49,10 @@ class Allocator:
             raise PerfError(errno.EAGAIN, f"{reason}, which is {task.memlock}")
         self._check_fault("pfm_buffer")
         total = size + sum(buffer.size for buffer in self.buffers.values())
-        limits.check(size, BUFFER_BYTES, "bytes in one buffer", errno.ENOMEM)
-        limits.check(total, TOTAL_BYTES, "bytes in all buffers", errno.ENOMEM)
+        limits.check(size, limits.PERFMON_BUFFER_BYTES, "bytes in one buffer", errno.ENOMEM)
+        limits.check(total, limits.TOTAL_PERFMON_BYTES, "bytes in all buffers", errno.ENOMEM)
         self._check_fault("pfm_desc")
-        limits.check(len(self.buffers) + 1, BUFFERS, "buffers", errno.ENOMEM)
+        limits.check(len(self.buffers) + 1, limits.PERFMON_BUFFERS, "buffers", errno.ENOMEM)
         self._check_fault("pfm_vma")
         limits.check(len(task.mappings) + 1, limits.MAPPINGS, "mappings", errno.ENOMEM)
         self._check_fault("pfm_area")
@@ -128,7 +124,7 @@ class Allocator:
                 self._close(vma, task)
         for mapping in added:
             is_copy = mapping.name == MAPPING_NAME and all(v.mapping != mapping for v in known)
-            if is_copy and task.memory and len(self._vmas) < 2 * BUFFERS:
+            if is_copy and task.memory and len(self._vmas) < 2 * limits.PERFMON_BUFFERS:
                 self._vmas.append(Vma(mapping, task.memory, task.threads, None))
 
     def exited(self, task: Task) -> None:

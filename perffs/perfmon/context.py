@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from enum import IntFlag
 
+from perffs import limits
 from perffs.perfmon.buffer import Buffer
 from perffs.perfmon.registers import Registers, numbers_in
 from perffs.world.task import Task
-
-SIGNAL_BYTES = 64 * 1024
 
 
 class Flag(IntFlag):
@@ -29,7 +28,7 @@ class Signals:
         self.waiters: dict[object, Callable[[], None]] = {}
 
     def send(self, pid: int, overflowed: int) -> None:
-        if not self.closed and len(self.unread) < SIGNAL_BYTES:
+        if not self.closed and len(self.unread) < limits.PERFMON_NOTIFY_BYTES:
             self.unread += f"{pid} {overflowed:#x}\n".encode()
             self._wake()
 

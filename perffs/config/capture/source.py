@@ -12,8 +12,6 @@ from perffs.config.pmu_files import TABLES
 from perffs.config.schema import is_file_name
 from perffs.errors import StartError, errno_name, quoted
 
-FILE_BYTES = 256 * limits.KIB
-TOTAL_BYTES = 8 * limits.MIB
 _PATH_COST = 32  # what a file adds to the total, however short it is
 _CPUINFO_BYTES = 16 * limits.MIB
 _HOST = Path("/sys")
@@ -89,7 +87,7 @@ def _read(path: Path, most: int) -> bytes:
     return text if len(data) in (4096, 16384, 65536) and b"\0" not in text else data
 
 
-def _text(path: Path, most: int = FILE_BYTES) -> str | None:
+def _text(path: Path, most: int = limits.CAPTURED_FILE_BYTES) -> str | None:
     try:
         return _read(path, most).decode(errors="replace").strip()
     except OSError:
@@ -207,14 +205,15 @@ class Source:
         if not inside or (entry.is_symlink() and entry.is_dir() and path not in TABLES):
             raise _Unusable("it is a link to somewhere else")
         if not entry.is_dir():
-            folder.files[path] = _read(entry, FILE_BYTES)
+            folder.files[path] = _read(entry, limits.CAPTURED_FILE_BYTES)
         elif path.count("/") + 1 < limits.NESTING:
             self._walk(folder, entry, f"{path}/", home)
         else:
             raise _Unusable(f"it is more than {limits.NESTING} levels deep")
         self._bytes += len(path) + len(folder.files.get(path, b"")) + _PATH_COST
-        if self._bytes > TOTAL_BYTES:
-            raise StartError(f"{self._given}: its PMUs hold more than {TOTAL_BYTES} bytes")
+        most = limits.TOTAL_CAPTURED_BYTES
+        if self._bytes > most:
+            raise StartError(f"{self._given}: its PMUs hold more than {most} bytes")
 
 
 def _reason(error: OSError) -> str:

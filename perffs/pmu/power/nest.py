@@ -15,7 +15,6 @@ from perffs.pmu.power.nest_memory import NestMemory
 from perffs.text import U32, U64, parse_int, parse_pairs, split_words
 from perffs.world.task import Cpu
 
-MAX_REGION_BYTES = 16 * 64 * limits.KIB
 _MAX_UNITS_2015 = 32
 _SHARED_SETTINGS = ("rules", "region_size", "chips")
 
@@ -55,7 +54,9 @@ class NestPmu(WordPmu):
 
     def _check_settings(self) -> None:
         spec = self.spec
-        limits.check(spec.region_size, MAX_REGION_BYTES, "bytes of region_size", errno.EINVAL)
+        limits.check(
+            spec.region_size, limits.NEST_REGION_BYTES, "bytes of region_size", errno.EINVAL
+        )
         if self.imc and not spec.update_on_stop:
             raise invalid('update_on_stop = false is a defect of rules = "2015" only')
         first = next(other for other in self.world.machine.pmu if isinstance(other, NestSpec))
@@ -68,7 +69,8 @@ class NestPmu(WordPmu):
         units = [pmu for pmu in others if isinstance(pmu, NestPmu)]
         if not self.imc:
             limits.check(len(units) + 1, _MAX_UNITS_2015, "nest PMUs", errno.EINVAL)
-        self.memory = units[0].memory if units else self.memory
+        if units:
+            self.memory = units[0].memory
         self.memory.add_unit(self.name, self.strings(), self.spec.default_rate)
         self.load_rates()  # again, since only now do its words have their names
         for key, rate in self.spec.rates.items():
