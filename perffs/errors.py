@@ -4,6 +4,9 @@ import errno
 import signal
 from collections.abc import Iterable
 
+# What a call on a FUSE mount gives once its daemon has died.
+MOUNT_GONE = (errno.ENOTCONN, errno.ECONNABORTED)
+
 
 def errno_name(code: int) -> str:
     # Python calls this number ENOTSUP; the kernel's name is the one people search for.

@@ -157,14 +157,21 @@ def format_duration(ns: int) -> str:
     return f"{ns}ns"
 
 
+def parse_range(text: str, what: str, high: int = U64) -> tuple[int, int]:
+    """The first and last of a range such as 3-7. A lone number is both."""
+    start, dash, end = text.partition("-")
+    first = parse_int(start, what, high=high)
+    if not dash:
+        return first, first
+    return first, parse_int(end, f"the end of a range that starts at {first}", first, high)
+
+
 def parse_cpu_list(text: str, what: str = "a CPU list") -> list[int]:
     """The kernel's list format: 0-3,8."""
     cpus: set[int] = set()
     for part in filter(None, map(str.strip, text.split(","))):
-        first, dash, last = part.partition("-")
-        low = parse_int(first, f"a CPU in {what}", high=limits.CPUS - 1)
-        high = parse_int(last, f"a range's end in {what}", low, limits.CPUS - 1) if dash else low
-        cpus.update(range(low, high + 1))
+        first, last = parse_range(part, f"a CPU in {what}", limits.CPUS - 1)
+        cpus.update(range(first, last + 1))
     return sorted(cpus)
 
 

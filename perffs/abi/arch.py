@@ -43,3 +43,8 @@ BY_NAME = {
     )
 }
 ALIASES = {"arm64": "aarch64"}
+
+
+def named(name: str) -> Arch:
+    """One that we do not know gets the rules of x86-64."""
+    return BY_NAME.get(ALIASES.get(name, name), X86_64)

@@ -11,7 +11,7 @@ from perffs.abi import constants as c
 from perffs.abi.attr import Attr
 from perffs.abi.names import GENERIC, generic_event
 from perffs.errors import PerfError, invalid, quoted, unknown
-from perffs.text import parse_int
+from perffs.text import parse_int, parse_range
 
 CONFIG_WORDS = ("config", "config1", "config2", "config3")
 SIDE_FILES = (".scale", ".unit", ".per-pkg", ".snapshot")
@@ -29,10 +29,6 @@ class Field(NamedTuple):
     def spread(self, value: int) -> int:
         """A value's bits, moved to their places in the word."""
         return sum(((value >> at) & 1) << bit for at, bit in enumerate(self.bits))
-
-    def gather(self, config: int) -> int:
-        """The inverse of `spread`."""
-        return sum(((config >> bit) & 1) << at for at, bit in enumerate(self.bits))
 
 
 class PmuStrings(NamedTuple):
@@ -72,10 +68,8 @@ def parse_format(text: str) -> Field:
         raise invalid(f"a format must be like config:0-7,21, not {quoted(text)}")
     bits: set[int] = set()
     for part in ranges.split(","):
-        first, dash, last = part.partition("-")
-        low = parse_int(first, f"a bit in {quoted(text)}", high=63)
-        high = parse_int(last, f"a range's end in {quoted(text)}", low, 63) if dash else low
-        bits.update(range(low, high + 1))
+        first, last = parse_range(part, f"a bit in {quoted(text)}", 63)
+        bits.update(range(first, last + 1))
     return Field(word, tuple(sorted(bits)))
 
 

@@ -9,18 +9,17 @@ from pathlib import Path
 
 import click
 
-from perffs.client.spelling import key_values
-from perffs.errors import StartError
+from perffs.client.spelling import parse_key_values
+from perffs.errors import MOUNT_GONE, StartError
 
 _READ_BYTES = 1 << 17
 # A wake-up comes only at the watermark, and a person wants to see each record.
 _LOOK_MS = 100
-_MOUNT_GONE = (errno.ENOTCONN, errno.ECONNABORTED)
 
 
 def _open_ring(event: Path, name: str) -> int:
     try:
-        status = key_values((event / "status").read_text(errors="replace"))
+        status = parse_key_values((event / "status").read_text(errors="replace"))
         if status.get("state") == "FREE":
             raise StartError(f"no event has been opened in {event}")
         if status.get("ring_size") == 0:
@@ -60,7 +59,7 @@ def command(event: Path, raw: bool) -> None:
                 return
             hung_up = any(mask & ~select.POLLIN for _, mask in poller.poll(_LOOK_MS))
     except OSError as error:
-        if error.errno not in _MOUNT_GONE:
+        if error.errno not in MOUNT_GONE:
             raise  # such as a full disk behind standard output, which is no fault of the event's
         # A daemon that stops in good order hangs up first.
         why = "the daemon has gone, and with it any records that were unread"

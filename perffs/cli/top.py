@@ -15,10 +15,9 @@ from pathlib import Path
 import click
 import msgspec
 
-from perffs.errors import StartError
+from perffs.errors import MOUNT_GONE, StartError
 from perffs.report.overview import FILE_NAME, Overview
 
-_MOUNT_GONE = (errno.ENOTCONN, errno.ECONNABORTED, errno.ENOENT)
 # By how many pages each key turns: with the letters go the arrows, Page Down and Page Up.
 _PAGE_KEYS = {b" ": 1, b"\x1b[B": 1, b"\x1b[6~": 1, b"b": -1, b"\x1b[A": -1, b"\x1b[5~": -1}
 
@@ -117,6 +116,6 @@ def command(directory: Path, once: bool, interval: float) -> None:
             try:
                 now, before = _look(directory), now
             except OSError as error:
-                if error.errno in _MOUNT_GONE:
+                if error.errno in (*MOUNT_GONE, errno.ENOENT):
                     raise StartError(f"{directory} has been unmounted") from None
                 raise

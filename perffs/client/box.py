@@ -107,7 +107,7 @@ class BaseBox(Directory, Generic[E, T, R]):
 
         A refusal leaves no directory behind.
         """
-        request = f"{spelling.one_line(event)} {spelling.pairs(fields)}".strip() or '""'
+        request = f"{spelling.require_one_line(event)} {spelling.pairs(fields)}".strip() or '""'
         slot = await self._make_slot(name)
         try:
             await slot._write("open", request)

@@ -60,7 +60,7 @@ class BaseEvent(Directory):
     @operation
     async def attr(self) -> dict[str, int | str]:
         """Its perf_event_attr, by field name."""
-        return spelling.key_values(await self._opened("attr"))
+        return spelling.parse_key_values(await self._opened("attr"))
 
     @operation
     async def records(self) -> list[Record]:
@@ -146,7 +146,7 @@ class BaseEvent(Directory):
     @operation
     async def set_filter(self, expression: str) -> None:
         """PERF_EVENT_IOC_SET_FILTER"""
-        await self._write("ctl/filter", spelling.one_line(expression))
+        await self._write("ctl/filter", spelling.require_one_line(expression))
 
     @operation
     async def emit_sideband(

@@ -43,10 +43,10 @@ def seconds(timeout: float | None) -> float | None:
 def pairs(fields: Mapping[str, object]) -> str:
     """`key=value` words, without the keys that are None."""
     given = (f"{key}={word(value)}" for key, value in fields.items() if value is not None)
-    return one_line(shlex.join(given))
+    return require_one_line(shlex.join(given))
 
 
-def one_line(text: str) -> str:
+def require_one_line(text: str) -> str:
     """A second line would be a second request."""
     if "\n" in text or "\r" in text:
         raise ValueError(f"a request is one line, and this has a line break: {text!r}")
@@ -77,6 +77,6 @@ def _jsonable(value: object) -> object:
     raise TypeError(f"the tree cannot take a {type(value).__name__}: {value!r}")
 
 
-def key_values(text: str) -> dict[str, int | str]:
+def parse_key_values(text: str) -> dict[str, int | str]:
     lines = (line.partition(" ") for line in text.splitlines())
     return {key: int(value, 0) if _NUMBER.fullmatch(value) else value for key, _, value in lines}

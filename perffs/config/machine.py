@@ -77,7 +77,7 @@ class Machine(Table, dict=True):
     @property
     def architecture(self) -> architectures.Arch:
         """The rules that go with `arch`."""
-        return architectures.BY_NAME.get(self.arch, architectures.X86_64)
+        return architectures.named(self.arch)
 
     @cached_property
     def own_pmu_rates(self) -> dict[str, list[str]]:

@@ -7,7 +7,7 @@ from msgspec import Meta, field
 
 from perffs import limits
 from perffs.config.schema import Number, Rate, Rates, Size, Strings, Table, spelled
-from perffs.text import ONE, U32, U64, parse_int
+from perffs.text import ONE, U32, U64, parse_range
 
 Count = Annotated[int, Meta(ge=0, le=32)]
 Positive = Annotated[int, Meta(ge=1, le=U32)]
@@ -52,9 +52,7 @@ class Codes:
 
     @classmethod
     def load(cls, value: object) -> Self:
-        first, dash, last = spelled(value).partition("-")
-        low = parse_int(first, "a code")
-        return cls(low, parse_int(last, "the end of a range", low) if dash else low)
+        return cls(*parse_range(spelled(value), "a code"))
 
 
 class Selection(Table, kw_only=True):

@@ -1,7 +1,6 @@
 """Finding, preparing and clearing perffs mounts."""
 
 import contextlib
-import errno
 import os
 import re
 import select
@@ -9,7 +8,7 @@ import signal
 from collections.abc import Iterator
 from typing import Literal
 
-from perffs.errors import StartError
+from perffs.errors import MOUNT_GONE, StartError
 from perffs.host import portable, procfs
 from perffs.host.procfs import Mount
 
@@ -93,7 +92,7 @@ def _is_stale(mount: Mount) -> bool:
     try:
         os.statvfs(mount.path)  # its daemon may be in another pid namespace
     except OSError as error:
-        return error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+        return error.errno in MOUNT_GONE
     return False
 
 

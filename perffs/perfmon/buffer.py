@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from perffs.perfmon.registers import numbers_in
+from perffs.abi.words import set_bits
 from perffs.world.task import Task
 
 _VERSION = 0x00010000
@@ -42,7 +42,7 @@ class Buffer:
         self.id = number
         self.entries = entries
         self.mask = mask
-        self.recorded = numbers_in(mask)
+        self.recorded = set_bits(mask)
         self.size = size
         self.count = 0  # valid entries
         self.written = 0  # entries since creation; seeds the choice of each one's address

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from enum import IntFlag
 
 from perffs import limits
+from perffs.abi.words import set_bits
 from perffs.perfmon.buffer import Buffer
-from perffs.perfmon.registers import Registers, numbers_in
+from perffs.perfmon.registers import Registers
 from perffs.world.task import Task
 
 
@@ -104,7 +105,7 @@ class Context:
 
         In Linux this is pfm_restart, or pfm_ovfl_block_reset if another task asked for it.
         """
-        for number in numbers_in(self.registers.reset_by(self.overflowed)):
+        for number in set_bits(self.registers.reset_by(self.overflowed)):
             pmd = self.registers.pmds[number]
             pmd.load(pmd.long)
         self.overflowed = 0

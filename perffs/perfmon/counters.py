@@ -5,10 +5,11 @@ import hashlib
 import itertools
 from collections.abc import Sequence
 
+from perffs.abi.words import set_bits
 from perffs.perfmon.buffer import Entry
 from perffs.perfmon.context import Context
 from perffs.perfmon.flow import PARTS, Flow, Time, Turn
-from perffs.perfmon.registers import WRAP, Pmc, numbers_in
+from perffs.perfmon.registers import WRAP, Pmc
 from perffs.text import ONE, U64
 from perffs.world.task import Task
 from perffs.world.world import World
@@ -76,7 +77,7 @@ class Counters:
 
     def load_short(self, overflowed: int, time: Time) -> None:
         """Give these counters and their companions their short reset values."""
-        for number in numbers_in(self.context.registers.reset_by(overflowed)):
+        for number in set_bits(self.context.registers.reset_by(overflowed)):
             self.wraps_at[number] = self.events(number, time) + self.period(number)
             self.loaded[number] = self.pmds[number].short
 
@@ -85,7 +86,7 @@ class Counters:
 
         A hash of `key` stands in for chance, in choosing the task and the address.
         """
-        lowest = numbers_in(overflowed)[0]
+        lowest = set_bits(overflowed)[0]
         digest = hashlib.blake2b(repr(key).encode(), digest_size=16).digest()
         task_draw, address_draw = divmod(int.from_bytes(digest, "little"), 2**64)
         task = self._task_at(lowest, time, task_draw)

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from perffs.abi.words import set_bits
 from perffs.errors import PerfError, invalid
 from perffs.world.workload import GUEST_KERNEL, GUEST_USER, KERNEL, USER, Modes
 
@@ -39,11 +40,6 @@ class Pmd(msgspec.Struct):
 
     def load(self, value: int) -> None:
         self.value = self.loaded = value
-
-
-def numbers_in(mask: int) -> list[int]:
-    """The numbers of the registers in a mask, ascending."""
-    return [number for number in range(mask.bit_length()) if mask >> number & 1]
 
 
 def unimplemented_pmds(mask: int) -> str:
@@ -112,6 +108,6 @@ class Registers:
     def reset_by(self, overflowed: int) -> int:
         """The mask of the PMDs to reset when these counters overflow: they and their companions."""
         mask = overflowed
-        for number in numbers_in(overflowed):
+        for number in set_bits(overflowed):
             mask |= self.pmcs[number].companions
         return mask

@@ -2,8 +2,10 @@
 
 What they share:  base; counters and assignment (events compete for counters); core (a core PMU);
                   device (a PMU outside the cores); masks (`cpus` and `cpumask`).
-Core PMUs:        x86, intel, arm, power, software.
-Others:           uncore, msr, rapl, nest (POWER), cpum_cf and cpum_sf (s390), counting (any other).
+By architecture:  x86/, arm, power/ and s390/.
+On any machine:   software, uncore, counting (a PMU that has no other driver) and host (the PMUs
+                  of --host-events).
+recorders/:       branch stacks, memory samples, hardware traces and tracepoints.
 
 A driver keeps its state for an event in `event.hw`, and names that state's type: `Event[Need]`.
 """

@@ -9,7 +9,7 @@ from perffs.config.pmus import ArmSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import OFF, Event, Platform
 from perffs.pmu.assignment import FIXED, Need, counter_names, first_fit
-from perffs.pmu.base import unsupported
+from perffs.pmu.base import group_so_far, unsupported
 from perffs.pmu.core import CorePmu, Raw
 from perffs.pmu.masks import mask_text
 from perffs.text import parse_int
@@ -126,8 +126,7 @@ class ArmPmu(CorePmu):
 
     def check_group(self, event: Event[Need]) -> None:
         """validate_group: the members take counters in the order of their opening."""
-        others = [] if event.is_leader else event.leader.group()
-        members = [one for one in others if one.pmu is self and _is_validated(one)]
+        members = [one for one in group_so_far(event) if one.pmu is self and _is_validated(one)]
         if not event.attr.disabled or event.attr.enable_on_exec:
             members.append(event)
         if first_fit(tuple(member.hw for member in members), 0) is None:

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from perffs.abi.words import set_bits
+
 FIXED = 32  # the bit of fixed counter 0
 METRICS = 64  # of the first topdown metric: a field of one register, and no counter
 BTS = 80  # of the branch trace store, which takes no counter either
@@ -34,15 +36,11 @@ class Need(NamedTuple):
 
     def first_free(self, used: int) -> int:
         """The counters that it would take: a fixed one if it may, else the lowest. 0 if none."""
-        indexes = _indexes(self.allowed)
+        indexes = set_bits(self.allowed)
         width = 0b11 if self.pair else 0b1
         fixed = [1 << index for index in indexes if index >= FIXED]
         general = [width << index for index in indexes if index < FIXED]
         return next((bits for bits in fixed + general if not bits & used), 0)
-
-
-def _indexes(bits: int) -> list[int]:
-    return [index for index in range(bits.bit_length()) if bits >> index & 1]
 
 
 def counter_name(index: int) -> str:
@@ -53,7 +51,7 @@ def counter_name(index: int) -> str:
 
 @lru_cache(maxsize=256)
 def counter_names(bits: int) -> str:
-    return "+".join(map(counter_name, _indexes(bits)))
+    return "+".join(map(counter_name, set_bits(bits)))
 
 
 def contested_setting(needs: Iterable[Need]) -> Setting | None:
@@ -82,14 +80,11 @@ def assign(needs: tuple[Need, ...]) -> tuple[str, ...] | None:
 
 def _assign_counters(needs: tuple[Need, ...]) -> tuple[str, ...] | None:
     """perf_assign_events: events with the fewest choices go first, and none is moved again."""
-    used, names = 0, [""] * len(needs)
-    for position, need in sorted(enumerate(needs), key=lambda pair: pair[1].allowed.bit_count()):
-        taken = need.first_free(used)
-        if not taken:
-            return None
-        used |= taken
-        names[position] = counter_names(taken)
-    return tuple(names)
+    order = sorted(range(len(needs)), key=lambda position: needs[position].allowed.bit_count())
+    taken = first_fit(tuple(needs[position] for position in order), 0)
+    if taken is None:
+        return None
+    return tuple(counter_names(bits) for _, bits in sorted(zip(order, taken, strict=True)))
 
 
 @lru_cache(maxsize=4096)

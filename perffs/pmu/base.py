@@ -28,6 +28,11 @@ def unsupported(reason: str, rule: str) -> PerfError:
     return PerfError(errno.EOPNOTSUPP, reason, rule=rule)
 
 
+def group_so_far(event: Event) -> list[Event]:
+    """The members of the group that this event, which is being opened, is to join."""
+    return [] if event.is_leader else event.leader.group()
+
+
 def raw_source(name: str, attr: Attr) -> str:
     """The event as `name/config=0x1,config1=0x2/`, without the further words that are 0."""
     words = {word: getattr(attr, word) for word in CONFIG_WORDS}

@@ -16,7 +16,7 @@ from perffs.pmu.assignment import (
     contested_setting,
     counter_name,
 )
-from perffs.pmu.base import DeviceFile, Driver
+from perffs.pmu.base import DeviceFile, Driver, group_so_far
 from perffs.text import U64
 from perffs.world.task import Cpu
 
@@ -126,7 +126,7 @@ class CounterPmu(Driver):
 
     def check_group(self, event: Event[Need]) -> None:
         """The group must fit an empty PMU. As in collect_events, disabled siblings do not count."""
-        others = [] if event.is_leader else event.leader.group()
+        others = group_so_far(event)
         members = [m for m in others if m.pmu is self and (m.is_leader or m.state > OFF)]
         if not self.fits([*members, event]):
             raise invalid(self.why_unfit([*members, event]), rule=self.group_rule)

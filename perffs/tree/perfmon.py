@@ -6,12 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 from perffs import limits
+from perffs.abi.words import set_bits
 from perffs.errors import invalid, quoted, unknown
 from perffs.perfmon.buffer import Buffer
 from perffs.perfmon.commands import PLAIN_COMMANDS, Call, Request
 from perffs.perfmon.context import Context, Flag, Signals
 from perffs.perfmon.monitor import Monitor
-from perffs.perfmon.registers import PMDS, Pmc, numbers_in
+from perffs.perfmon.registers import PMDS, Pmc
 from perffs.text import (
     U64,
     format_cpu_list,
@@ -70,7 +71,7 @@ def _cpus(text: str) -> list[int]:
     """A CPU list such as 0-3, or a mask that starts with 0x or 0b."""
     if not text.lower().startswith(("0x", "0b")):
         return parse_cpu_list(text, "cpus")
-    return numbers_in(parse_int(text, "cpus"))
+    return set_bits(parse_int(text, "cpus"))
 
 
 def _create(monitor: Monitor, text: str) -> None:

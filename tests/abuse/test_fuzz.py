@@ -198,7 +198,7 @@ def test_format_strings(text):
     with contextlib.suppress(PerfError):
         field = parse_format(text)
         most = (1 << len(field.bits)) - 1
-        assert field.gather(field.spread(most)) == most
+        assert field.spread(most).bit_count() == len(field.bits)
         assert field.spread(most) < 2**64
 
 

@@ -12,7 +12,6 @@ from perffs.errors import StartError
 from tests.machines.support import OPENS, outcome, sysfs
 from tests.support.machine import fails_with
 
-MODEL_RULES = Path(__file__).with_name("format1-model-rules.toml")
 FROZEN = Path(__file__).with_name("format1.toml")
 
 

@@ -10,7 +10,7 @@ from perffs.abi.constants import CONTEXT_KERNEL
 from perffs.errors import StartError
 from tests.support.machine import InProcess, fails_with
 
-A0, A1, A2, B1, B2, B3 = 0xA0, 0xA1, 0xA2, 0xB1, 0xB2, 0xB3
+A1, A2, B1, B2, B3 = 0xA1, 0xA2, 0xB1, 0xB2, 0xB3
 STACKS = """\
 r15=0x13c00
 0x13c00 back=0x13d00 ret=0xa0

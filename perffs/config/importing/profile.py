@@ -94,15 +94,13 @@ def _folded(frames: list[Frame]) -> str:
 
 
 def _machine_name(header: dict[str, str]) -> str:
-    arch = header.get("arch", "")
-    known = architectures.BY_NAME.get(architectures.ALIASES.get(arch, arch), architectures.X86_64)
-    if known.family in _MACHINE_OF_FAMILY:
-        return _MACHINE_OF_FAMILY[known.family]
+    family = architectures.named(header.get("arch", "")).family
+    if family in _MACHINE_OF_FAMILY:
+        return _MACHINE_OF_FAMILY[family]
     pmus = [pair.partition("=")[0].strip() for pair in header.get("pmu mappings", "").split(",")]
     vendor = header.get("cpuid", "").replace("-", ",").partition(",")[0]
-    name: str = nearest_machine([Folder(pmu, {}, []) for pmu in pmus], {"vendor_id": vendor})[
-        "name"
-    ]
+    folders = [Folder(pmu, {}, []) for pmu in pmus]
+    name: str = nearest_machine(folders, {"vendor_id": vendor})["name"]
     return "intel-skylake" if name == machine.DEFAULT and vendor == "GenuineIntel" else name
 
 

@@ -15,7 +15,7 @@ from perffs.config.pmus import IbsSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, Platform
 from perffs.pmu.assignment import Need
-from perffs.pmu.base import Driver, raw_source
+from perffs.pmu.base import Driver, group_so_far, raw_source, unsupported
 from perffs.pmu.counters import CounterPmu
 from perffs.pmu.recorders import memory
 from perffs.pmu.x86.core import X86Pmu
@@ -68,7 +68,7 @@ class IbsPmu(CounterPmu):
         if reserved := attr.config & ~self.config_mask:
             raise invalid(f"the bits {reserved:#x} of config are reserved", rule=_RULE)
         self.refuse_branch_stack(attr)
-        if not event.is_leader and any(member.pmu is self for member in event.leader.group()):
+        if any(member.pmu is self for member in group_so_far(event)):
             raise invalid(f"a group can have only one event of {self.name}", rule="validate_group")
         period = self._period(attr)
         if excludes := attr.excludes():
@@ -132,7 +132,7 @@ class IbsOpPmu(IbsPmu):
         """forward_event_to_ibs: the core PMU disowns the event, perhaps after changing its type."""
         rule = "forward_event_to_ibs"
         if attr.precise_ip > 2:
-            return PerfError(errno.EOPNOTSUPP, "IBS gives a precise_ip of at most 2", rule=rule)
+            return unsupported("IBS gives a precise_ip of at most 2", rule)
         configs = {
             (c.TYPE_HARDWARE, 0): 0,
             (c.TYPE_RAW, 0x76): 0,

@@ -10,7 +10,7 @@ from perffs.config.pmus import CpuSpec
 from perffs.errors import PerfError, invalid
 from perffs.kernel.driver import Event, Platform
 from perffs.pmu.assignment import BTS, Need
-from perffs.pmu.base import unsupported
+from perffs.pmu.base import group_so_far, unsupported
 from perffs.pmu.core import GENERIC_TYPES
 from perffs.pmu.x86 import rdpmc
 from perffs.pmu.x86.core import X86Pmu
@@ -76,8 +76,7 @@ class IntelPmu(X86Pmu):
         attr = event.attr
         if not attr.sample_type & c.SAMPLE_DATA_SRC:
             return
-        group = [] if event.is_leader else event.leader.group()
-        present = {member.attr.config & _EVENT_AND_UMASK for member in group}
+        present = {member.attr.config & _EVENT_AND_UMASK for member in group_so_far(event)}
         for need in self.spec.helpers:
             if need.selects(attr.config, attr.precise_ip) and need.helper not in present:
                 helper = f"{self.name}/config={need.helper:#x}/"
