@@ -85,28 +85,36 @@ def parse_event(text: str, pmus: Mapping[str, PmuStrings]) -> Attr:
         raise invalid(f"{quoted(text)} is several events; open each in its own slot, with group=")
     if text.startswith("mem:"):
         raise PerfError(errno.ENOENT, "breakpoints are not simulated")
-    if "/" in text:
-        if text.count("/") != 2:
-            raise invalid(f"{quoted(text)} must be like pmu/event=0x3c,umask=1/")
-        name, terms, modifiers = text.split("/")
-        if name in pmus:
-            attr = pmu_event(name, terms, pmus[name])
-        elif generic_event(name) or _RAW.fullmatch(name):
-            attr = _named_event(name, "", pmus)  # as in cycles/period=1000/
-            for term, value in parse_terms(terms):
-                _apply_term(attr, name, PmuStrings(attr.type, {}, {}), term, value or "1")
-        else:
-            raise unknown("PMU", name, pmus, errno.ENOENT)
-    elif (name := ":".join(text.split(":")[:2])) in (tracepoints := _tracepoints(pmus)):
-        attr = Attr(type=c.TYPE_TRACEPOINT, config=tracepoints[name])
-        modifiers = text.removeprefix(name)
-    else:
-        name, _, modifiers = text.partition(":")
-        attr = _named_event(name, modifiers, pmus)
+    attr, modifiers = _with_slashes(text, pmus) if "/" in text else _with_colons(text, pmus)
     own = [pmu for pmu in pmus.values() if pmu.type == attr.type]
     precise = max((p.max_precise for p in own or pmus.values()), default=0)
     _apply_modifiers(attr, modifiers.replace(":", ""), precise)
     return attr
+
+
+def _with_slashes(text: str, pmus: Mapping[str, PmuStrings]) -> tuple[Attr, str]:
+    """The event and the modifiers of `cpu/event=0x3c/u` or `cycles/period=1000/u`."""
+    if text.count("/") != 2:
+        raise invalid(f"{quoted(text)} must be like pmu/event=0x3c,umask=1/")
+    name, terms, modifiers = text.split("/")
+    if name in pmus:
+        return pmu_event(name, terms, pmus[name]), modifiers
+    if not (generic_event(name) or _RAW.fullmatch(name)):
+        raise unknown("PMU", name, pmus, errno.ENOENT)
+    attr = _named_event(name, "", pmus)
+    for term, value in parse_terms(terms):
+        _apply_term(attr, name, PmuStrings(attr.type, {}, {}), term, value or "1")
+    return attr, modifiers
+
+
+def _with_colons(text: str, pmus: Mapping[str, PmuStrings]) -> tuple[Attr, str]:
+    """The event and the modifiers of `cycles:u` or `sched:sched_switch:u`."""
+    first, _, rest = text.partition(":")
+    second, _, modifiers = rest.partition(":")
+    tracepoint_id = _tracepoints(pmus).get(f"{first}:{second}")
+    if tracepoint_id is not None:
+        return Attr(type=c.TYPE_TRACEPOINT, config=tracepoint_id), modifiers
+    return _named_event(first, rest, pmus), rest
 
 
 def _tracepoints(pmus: Mapping[str, PmuStrings]) -> dict[str, int]:

@@ -42,7 +42,11 @@ def command(
 
     system = boot(options)
     path = mounts.prepare(directory)
-    others: mounts.Others = "write" if allow_other_writes else "read" if allow_other else "nothing"
+    others: mounts.Others = "nothing"
+    if allow_other_writes:
+        others = "write"
+    elif allow_other:
+        others = "read"
 
     def daemon(ready: Callable[[], None]) -> None:
         from perffs.daemon.serve import fuse_service, serve, until_signalled

@@ -80,7 +80,8 @@ def _request(
         given["executed_in"] = [os.fspath(pattern) for pattern in several]
     given["rate"] = _assignments(given, "rates", "{'cycles': 1e9}")
     given["set"] = _assignments(given, "set", "{'proc/sys/kernel/nmi_watchdog': 1}")
-    mount = given.pop("mount", None) if "mount" in options else True
+    given.pop("mount", None)
+    mount = _file(options.get("mount", True))  # unlike the others, its None is not the default
     if not isinstance(mount, bool | str | None):
         raise TypeError(f"mount must be True, False, None or a directory, not {mount!r}")
     for name, value in given.items():
@@ -97,14 +98,17 @@ def machines() -> list[str]:
 
 
 def _title(options: dict[str, Any]) -> str:
+    """What to call the box: its machine, or else the scenario file, which may name one."""
     scenario = options["scenario"]
     return str(options.get("machine", "generic" if scenario in ("idle", "demo") else scenario))
 
 
 def _report_file(file: File | None) -> str | None:
     """It is made now, so that a wrong name fails before the work and not after."""
-    if file is None or file == "-":
-        return None if file is None else "-"
+    if file is None:
+        return None
+    if file == "-":
+        return "-"
     try:
         Path(file).write_bytes(b"")
     except OSError as error:

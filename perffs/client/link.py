@@ -184,7 +184,10 @@ class TrioLink(Link):
         self._in_flight = trio.Semaphore(_MOST_IN_FLIGHT)
 
     async def ask(self, *request: object, seconds: float = math.inf) -> Any:
-        """Each request takes a descriptor, so a crowd takes turns. A wait may depend on it."""
+        """Each request takes a descriptor, so only so many are made at a time.
+
+        Waits are exempt: they could fill every place, and block the request that would end them.
+        """
         async with contextlib.nullcontext() if request[0] in _WAITS else self._in_flight:
             return await super().ask(*request, seconds=seconds)
 

@@ -101,8 +101,9 @@ class CompletedRun(subprocess.CompletedProcess[Any]):
 async def reports(
     link: Link, pid: int | None = None, last: int | None = None, seconds: float = math.inf
 ) -> list[tuple[str, Report]]:
-    """Each with its program's command line."""
-    answers = await link.ask("reports", pid and [pid], last, seconds=seconds)
+    """Those of one program, of the `last` few or of all, each with its command line."""
+    pids = None if pid is None else [pid]
+    answers = await link.ask("reports", pids, last, seconds=seconds)
     return [(title, msgspec.json.decode(data, type=Report)) for title, data in answers]
 
 

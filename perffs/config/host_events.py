@@ -27,7 +27,7 @@ def host_type(name: str) -> int | None:
 
 def host_cpus(which: str) -> list[int]:
     """`which` is possible or online."""
-    return list(parse_cpu_list((_CPUS / which).read_text().strip(), f"the host's {which} CPUs"))
+    return parse_cpu_list((_CPUS / which).read_text(), f"the host's {which} CPUs")
 
 
 def add_pmus(machine: Machine) -> None:

@@ -188,7 +188,9 @@ def _check_changed_pmus_exist(base: dict[str, Any], changes: dict[str, Any], sou
     """A [[pmu]] without a driver changes an inherited one, so its name is probably mistyped."""
     inherited = [pmu["name"] for pmu in base["pmu"]]
     tables = changes.get("pmu")
-    for index, pmu in enumerate(tables if isinstance(tables, list) else ()):
+    if not isinstance(tables, list):
+        return
+    for index, pmu in enumerate(tables):
         name = pmu.get("name") if isinstance(pmu, dict) and "driver" not in pmu else None
         if isinstance(name, str) and name not in inherited:
             lacks = f"the key 'driver' is missing, and {base['name']} has no PMU {quoted(name)}"

@@ -19,8 +19,8 @@ class Settings(NamedTuple):
 
 def _current() -> Any:
     """The measurement that is under way, if any. We never import coverage.py unasked."""
-    module = sys.modules.get("coverage")
-    return module.Coverage.current() if hasattr(module, "Coverage") and module else None
+    coverage_class = getattr(sys.modules.get("coverage"), "Coverage", None)
+    return coverage_class.current() if coverage_class else None
 
 
 def current_settings() -> Settings | None:

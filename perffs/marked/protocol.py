@@ -64,7 +64,9 @@ def _options(item: pytest.Item) -> dict[str, Any]:
     for mark in reversed(list(item.iter_markers("perffs"))):
         if len(mark.args) > 1:
             raise TypeError("the perffs mark takes only the machine by position")
-        options |= dict(zip(["machine"], mark.args, strict=False)) | dict(mark.kwargs)
+        if mark.args:
+            options["machine"] = mark.args[0]
+        options |= mark.kwargs
     if options.get("counts") == "executed" and options.get("step") is None:
         options.setdefault("clock", "realtime")  # or there would be counts that took no time
     return options

@@ -6,5 +6,6 @@ model     the result, which is also its JSON
 text      the result for a terminal
 picture   who held which counter when, with samples, losses and throttling
 html      the result and the picture as a page
+writing   chooses among those forms by the name of the file
 overview  one moment of a machine, for `perffs top`
 """

@@ -69,7 +69,8 @@ class _Drawing:
     def summary(self, cpu: int) -> str:
         events = list(self.events)
         numbers = sorted({bar[2] for bars in self.cpus[cpu].values() for bar in bars})
-        more = f" and {len(numbers) - _SUMMARY_EVENTS} more" * (len(numbers) > _SUMMARY_EVENTS)
+        left_out = len(numbers) - _SUMMARY_EVENTS
+        more = f" and {left_out} more" if left_out > 0 else ""
         return ", ".join(events[number] for number in numbers[:_SUMMARY_EVENTS]) + more
 
 

@@ -94,7 +94,8 @@ class Recorder:
             for past in pasts
             for cpu, kind, start, end, amount in past.marks
         ]
-        own: list[Span | Mark] = [*(span for span in spans if span.name.startswith("@")), *marks]
+        own: list[Span | Mark] = [*marks]
+        own += [span for span in spans if span.name.startswith("@")]  # a program's are @PID.N
         # If its events never had a counter, the picture shows who did.
         start = min((bar.start for bar in own), default=self._began)
         end = max((bar.end for bar in own), default=self._kernel.world.now)

@@ -61,7 +61,11 @@ def _section(folder: Folder, like: Data) -> Section:
     table: Data = {"name": folder.name, "driver": "counting"}
     table |= {key: {} for key in (*pmu_files.TABLES, "files", "hex_files")}
     section = Section("[[pmu]]", table, folder.notes)
-    unended = [path for path, data in folder.files.items() if _store(section, path, data)]
+    unended = []
+    for path, data in folder.files.items():
+        is_kept_as_text = _store(section, path, data)
+        if is_kept_as_text and not path.endswith("/") and not data.endswith(b"\n"):
+            unended.append(path)
     if unended:
         table["no_newline"] = _patterns(unended, list(folder.files))
     masks = {"cpus", "cpumask"} & table.keys()
@@ -86,7 +90,7 @@ def _section(folder: Folder, like: Data) -> Section:
 
 
 def _store(section: Section, path: str, data: bytes) -> bool:
-    """Put a file in its place in the table. True if it is text without a final newline."""
+    """Put a file in its place in the table. False if it is left out, or is kept as hex."""
     _, table, notes = section
     folder, _, name = path.partition("/")
     if folder in pmu_files.DRIVER_FILES:
@@ -95,7 +99,7 @@ def _store(section: Section, path: str, data: bytes) -> bool:
         except PerfError as error:
             notes.append(f"Left out {quoted(path)}: {error.reason}.")
             return False
-        return not data.endswith(b"\n")
+        return True
     try:
         text = data.decode().removesuffix("\n")
     except UnicodeDecodeError:
@@ -109,7 +113,7 @@ def _store(section: Section, path: str, data: bytes) -> bool:
         except PerfError as error:
             notes.append(f"{quoted(path)} is shown but not used: {error.reason}.")
     table[home][key] = text
-    return not path.endswith("/") and not data.endswith(b"\n")
+    return True
 
 
 def _driver_file(path: str, text: str) -> Data:
@@ -197,7 +201,9 @@ def _core_settings(table: Data, model: Data) -> Data:
 def _register_rates(table: Data, model: Data) -> Data:
     """The model's rates, for the registers that this PMU has too."""
     rates = {alias: rate for alias, rate in model["rates"].items() if alias in table["events"]}
-    return {"rates": rates} | {key: model[key] for key in ("default_rate",) if key in model}
+    if "default_rate" in model:
+        return {"rates": rates, "default_rate": model["default_rate"]}
+    return {"rates": rates}
 
 
 def _add_s390_settings(section: Section) -> None:
@@ -211,14 +217,13 @@ def _add_s390_settings(section: Section) -> None:
 
 def _settle_nest(sections: Sequence[Section]) -> None:
     """The units share one memory, which must hold every event's word."""
-    offsets = [
-        attr.config & U32 for one in sections for attr in _strings(one.table).encoded().values()
-    ]
-    imc = any(section.table["name"].endswith("_imc") for section in sections)
-    size = next((size for size in _IMC_REGIONS if size > max(offsets, default=0)), _IMC_REGIONS[-1])
-    if imc:
-        for section in sections:
-            section.table.update(rules="imc", region_size=size)
+    if not any(section.table["name"].endswith("_imc") for section in sections):
+        return
+    attrs = [attr for section in sections for attr in _strings(section.table).encoded().values()]
+    highest = max((attr.config & U32 for attr in attrs), default=0)
+    size = next((size for size in _IMC_REGIONS if size > highest), _IMC_REGIONS[-1])
+    for section in sections:
+        section.table.update(rules="imc", region_size=size)
 
 
 def share_out_cpus(sections: Sequence[Section], count: int) -> None:
