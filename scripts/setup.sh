@@ -77,6 +77,23 @@ need_packages() {
         apt-get install -qq -y -o DPkg::Lock::Timeout=900 --no-install-recommends $wanted >/dev/null
 }
 
+# use_other_sources DIRECTORY LINE FILTER: points `other_apt` at another suite of this host's own
+# Debian mirrors, with all its state in DIRECTORY. LINE and FILTER are for apt-get indextargets.
+use_other_sources() {
+    apt_state=$1
+    mkdir -p "$apt_state/lists/partial"
+    update_lists
+    apt-get indextargets --format "$2" 'Origin: Debian' "$3" | sort -u >"$apt_state/sources.list"
+    [ -s "$apt_state/sources.list" ] || { say "$0 needs Debian's apt sources ($3)." && exit 1; }
+    other_apt update
+}
+
+other_apt() {
+    apt-get -qq -o Dir::Etc::SourceList="$apt_state/sources.list" -o Dir::Etc::SourceParts=/dev/null \
+        -o Dir::State::Lists="$apt_state/lists" -o Dir::Cache="$apt_state" \
+        -o APT::Sandbox::User="$(id -un)" "$@"
+}
+
 # need_program NAME: the program of that package, into the venv. Installing the package would
 # also start its service, listening on every address.
 need_program() {
