@@ -6,7 +6,8 @@ backports is only one more set. What is not in `FEATURES` is in every release th
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from perffs.abi import constants as c
 
@@ -158,8 +159,7 @@ def _includes(version: Version, since: Version) -> bool:
     return since <= version and (not is_stable_update or since[:2] == version[:2])
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(msgspec.Struct, frozen=True, dict=True):
     name: str
     features: frozenset[str]
 

@@ -49,6 +49,7 @@ def command(
         others = "read"
 
     def daemon(ready: Callable[[], None]) -> None:
+        collector.resume()  # importing trio leaves garbage, which an idle daemon would keep
         from perffs.daemon.serve import fuse_service, serve, until_signalled
 
         tree = fuse_service(path, ready, others=others)

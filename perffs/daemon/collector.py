@@ -4,7 +4,7 @@ import gc
 
 
 def pause() -> None:
-    """All that start-up makes is kept, so looking for garbage in it only costs time."""
+    """Nearly all that start-up makes is kept, so looking for garbage in it only costs time."""
     gc.disable()
 
 

@@ -18,11 +18,9 @@ from perffs.kernel.caller import Caller
 from perffs.kernel.core import Core
 from perffs.kernel.faults import Fault, Faults
 from perffs.kernel.file import EventFile
-from perffs.kernel.invariants import check_invariants
 from perffs.kernel.platform import Platform, Sysctls
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.ring import wakeups
-from perffs.kernel.sched import tracepoints
 from perffs.kernel.sched.lifecycle import Lifecycle
 from perffs.kernel.sched.rivals import Rival, Rivals, has_counters
 from perffs.kernel.sched.timeline import Span, Timeline, chrome_trace
@@ -209,6 +207,8 @@ class Kernel:
         """perf_pmu_register."""
         self._core.pmus[pmu.name] = pmu
         if pmu.traces_scheduler:
+            from perffs.kernel.sched import tracepoints  # few machines have them
+
             self.world.observers.insert(0, tracepoints.BeforeEvents(self._core))
             self.world.observers.append(tracepoints.AfterEvents(self._core))
 
@@ -346,4 +346,6 @@ class Kernel:
 
     def check_invariants(self) -> None:
         """For tests. Raises AssertionError if the state is not sound, and changes nothing."""
+        from perffs.kernel.invariants import check_invariants
+
         check_invariants(self._core, [file._event for file in self._files])
