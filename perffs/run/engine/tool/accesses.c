@@ -32,8 +32,8 @@ void accesses_make_room(Accesses *accesses)
     if (accesses->at_once)
         return;
     IRSB *out = accesses->out;
-    IRExpr *full = pointer(&backlog.entries[BACKLOG_ENTRIES]);
-    IRExpr *is_full = test(out, Iop_CmpLE64U, full, load(out, pointer(&backlog.end)));
+    IRExpr *full = pointer(&backlog[BACKLOG_ENTRIES]);
+    IRExpr *is_full = test(out, Iop_CmpLE64U, full, get(out, SHADOW(accesses_end)));
     CALL(out, caches_catch_up, mkIRExprVec_0())->guard = is_full;
 }
 
@@ -47,7 +47,7 @@ static void append(Accesses *accesses, Access access)
 {
     IRSB *out = accesses->out;
     if (!accesses->end)
-        accesses->end = load(out, pointer(&backlog.end));
+        accesses->end = get(out, SHADOW(accesses_end));
     tl_assert(accesses->appended < MOST_ACCESSES_IN_A_BLOCK);
 
     IRExpr *entry = access.address;
@@ -70,6 +70,6 @@ void accesses_add(Accesses *accesses, Access access, Addr ip)
 void accesses_settle(Accesses *accesses)
 {
     if (accesses->settled < accesses->appended)
-        store(accesses->out, &backlog.end, next_entry(accesses));
+        put(accesses->out, SHADOW(accesses_end), next_entry(accesses));
     accesses->settled = accesses->appended;
 }

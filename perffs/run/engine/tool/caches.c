@@ -2,7 +2,7 @@
 #include "counts.h"
 
 Caches *caches;
-Backlog backlog = {.end = backlog.entries};
+Addr backlog[BACKLOG_ENTRIES + MOST_ACCESSES_IN_A_BLOCK];
 
 static SizeT last_level_bytes(void)
 {
@@ -114,9 +114,9 @@ static Addr *drop_hits(const Addr *end)
     const ULong line_bits = processor.line_bits;
     Way **const hints = caches->hints;
     ULong now = caches->now;
-    Addr *kept = backlog.entries;
+    Addr *kept = backlog;
 
-    for (const Addr *next = backlog.entries; next < end; next++) {
+    for (const Addr *next = backlog; next < end; next++) {
         ULong line = address_of(*next) >> line_bits;
         Way *hint = hints[line % HINTS];
         now++;
@@ -132,8 +132,8 @@ static Addr *drop_hits(const Addr *end)
 /* There is a backlog only while no modelled kind has a limit, so none is enforced here. */
 static void count_misses(const Addr *end)
 {
-    ULong l1 = end - backlog.entries, l1_stores = 0, ll = 0, ll_stores = 0;
-    for (const Addr *miss = backlog.entries; miss < end; miss++) {
+    ULong l1 = end - backlog, l1_stores = 0, ll = 0, ll_stores = 0;
+    for (const Addr *miss = backlog; miss < end; miss++) {
         ULong is_store = *miss >> 63;
         ULong misses_again = !use_last_level(address_of(*miss) >> processor.line_bits);
         l1_stores += is_store;
@@ -151,9 +151,9 @@ static void count_misses(const Addr *end)
 
 void caches_catch_up(void)
 {
-    if (backlog.end == backlog.entries)
+    if (shadow->accesses_end == backlog)
         return;
-    count_misses(drop_hits(backlog.end));
-    backlog.end = backlog.entries;
+    count_misses(drop_hits(shadow->accesses_end));
+    shadow->accesses_end = backlog;
     VG_(memset)(caches->recent, 0, processor.l1.sets * sizeof(ULong)); /* it was not kept up */
 }

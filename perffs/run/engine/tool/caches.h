@@ -37,12 +37,7 @@ void caches_access(Addr address, ULong is_store, Addr ip);
 #define MOST_ACCESSES_IN_A_BLOCK 4096
 #define NO_ACCESS 0
 
-typedef struct {
-    Addr *end;
-    Addr entries[BACKLOG_ENTRIES + MOST_ACCESSES_IN_A_BLOCK];
-} Backlog;
-
-extern Backlog backlog;
+extern Addr backlog[BACKLOG_ENTRIES + MOST_ACCESSES_IN_A_BLOCK];
 
 /* Empties the backlog. The counts of misses are right only after this. */
 void caches_catch_up(void);

@@ -23,7 +23,6 @@ extern VexControl vex_control;
 extern IRSB *do_iropt_BB(IRSB *block, void *specialise, void *needs_precise_exceptions,
                          VexRegisterUpdates updates, Addr address, VexArch architecture);
 extern void guest_amd64_spechelper(void);
-extern void guest_amd64_state_requires_precise_mem_exns(void);
 extern Bool VG_(extend_stack)(ThreadId tid, Addr address);
 extern Bool VG_(is_exiting)(ThreadId tid);
 extern void VG_(poll_signals)(ThreadId tid);
@@ -40,6 +39,15 @@ extern Int VG_(fd_soft_limit);
 extern Int VG_(cl_cmdline_fd);
 extern Int VG_(cl_auxv_fd);
 extern Addr VG_(brk_base);
+
+/* How the core's structure of that name begins. */
+typedef struct {
+    ThreadId tid;
+    Int status, exit_reason;
+    _Alignas(16) VexGuestAMD64State registers, shadow_registers;
+} ThreadState;
+
+extern ThreadState *VG_(get_ThreadState)(ThreadId tid);
 
 /* The linker sends the core's calls of a function to WRAPPED(it); build.py lists them. */
 #define WRAPPED(name) __wrap_vgPlain_##name

@@ -7,7 +7,7 @@ static void stop_by(ULong instructions)
 {
     ULong limit = running.limits[INSTRUCTIONS];
     if (instructions < limit) {
-        running.left[INSTRUCTIONS] -= limit - instructions;
+        shadow->left[INSTRUCTIONS] -= limit - instructions;
         running.limits[INSTRUCTIONS] = instructions;
     }
 }
@@ -24,7 +24,7 @@ void counts_load(const ULong counts[KINDS], const ULong limits[KINDS])
 {
     for (Kind kind = 0; kind < EXACT_KINDS; kind++) {
         running.limits[kind] = limits[kind];
-        running.left[kind] = limits[kind] - counts[kind];
+        shadow->left[kind] = limits[kind] - counts[kind];
     }
     for (Kind kind = EXACT_KINDS; kind < KINDS; kind++) {
         running.limits[kind] = limits[kind];
@@ -41,7 +41,7 @@ ULong counts_of(Kind kind)
     if (kind == CYCLES)
         return counts_of(INSTRUCTIONS) + running.penalties;
     if (kind < EXACT_KINDS)
-        return running.limits[kind] - running.left[kind];
+        return running.limits[kind] - shadow->left[kind];
     return running.misses[kind];
 }
 

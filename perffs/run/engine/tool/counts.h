@@ -1,16 +1,12 @@
-/* The counts of the thread that is running, as translated code keeps them.
+/* The counts of the thread that is running. Valgrind runs one thread at a time.
  *
- * Valgrind runs one thread at a time, so they can live at a fixed address. (In shadow registers,
- * a return from a signal handler would roll them back.)
- *
- * An exact kind counts down to its limit: its count is `limit - left`. So one comparison tells a
- * block whether it could reach the limit. The limits of modelled kinds cost translated code
- * nothing: a miss enforces them, by lowering the limit of instructions.
+ * An exact kind counts down to its limit: its count is the limit less the shadow's `left`. So one
+ * comparison tells a block whether it could reach the limit. The limits of modelled kinds cost
+ * translated code nothing: a miss enforces them, by lowering the limit of instructions.
  */
 #pragma once
 
-#include "core.h"
-#include "kinds.h"
+#include "shadow.h"
 
 #define NO_LIMIT (1ULL << 62)
 
@@ -22,7 +18,6 @@ typedef struct {
 } Latest;
 
 typedef struct {
-    Long left[EXACT_KINDS];
     ULong limits[KINDS];
     ULong misses[KINDS]; /* of the modelled kinds but CYCLES */
     ULong penalties;     /* cycles beyond one for each instruction */

@@ -1,5 +1,4 @@
 #include "disguise.h"
-#include "ir.h"
 #include "maps.h"
 #include "protocol.h"
 #include "special.h"
@@ -94,8 +93,7 @@ void disguise_finish_signal(void)
 {
     if (trapped == VG_INVALID_THREADID)
         return;
-    vki_siginfo_t *info;
-    VG_(get_shadow_regs_area)(trapped, (UChar *)&info, 0, PLACE_OF(RSI), sizeof info);
+    vki_siginfo_t *info = (vki_siginfo_t *)VG_(get_ThreadState)(trapped)->registers.guest_RSI;
     trapped = VG_INVALID_THREADID;
     if (!VG_(am_is_valid_for_client)((Addr)info, sizeof *info, VKI_PROT_WRITE))
         return; /* there was no room for the frame */

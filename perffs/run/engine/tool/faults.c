@@ -11,12 +11,11 @@ typedef struct {
 } Kept;
 
 static VgHashTable *by_address;
-static Addr running_block;
 
 void faults_note(Debts *block, IRSB *out, Addr ip, const Long owed[EXACT_KINDS], Int accesses)
 {
     if (!block->count)
-        store(out, &running_block, word(block->start));
+        put(out, SHADOW(block), word(block->start));
     Debt *debt = &block->debts[block->count++];
     debt->offset = ip - block->start;
     debt->accesses = accesses;
@@ -51,18 +50,23 @@ void faults_pin(IRSB *out, const IRStmt *statement)
     store(out, &unread, value);
 }
 
+Bool faults_need_register(Int first_byte, Int last_byte, VexRegisterUpdates updates)
+{
+    return True;
+}
+
 static void pay(const Debt *debt)
 {
     for (Kind kind = 0; kind < EXACT_KINDS; kind++)
-        running.left[kind] -= debt->owed[kind];
-    backlog.end += debt->accesses;
+        shadow->left[kind] -= debt->owed[kind];
+    shadow->accesses_end += debt->accesses;
 }
 
 void faults_settle(Addr ip)
 {
-    const Kept *kept = by_address ? VG_(HT_lookup)(by_address, running_block) : NULL;
+    const Kept *kept = by_address ? VG_(HT_lookup)(by_address, shadow->block) : NULL;
     for (Int i = 0; kept && i < kept->count; i++)
-        if (running_block + kept->debts[i].offset == ip)
+        if (shadow->block + kept->debts[i].offset == ip)
             pay(&kept->debts[i]);
-    running_block = 0; /* a signal that cannot be delivered comes here twice */
+    shadow->block = 0; /* a signal that cannot be delivered comes here twice */
 }

@@ -28,5 +28,10 @@ void faults_keep(const Debts *block);
  * drop a load or a division whose result is not used, and its fault with it. */
 void faults_pin(IRSB *out, const IRStmt *statement);
 
+/* VEX asks this before it moves a load past a write to a register. Its own answer is True for only
+ * three registers, whatever its options say. build.py has the linker put this one in its place. */
+#define faults_need_register __wrap_guest_amd64_state_requires_precise_mem_exns
+Bool faults_need_register(Int first_byte, Int last_byte, VexRegisterUpdates updates);
+
 /* The running block has been left by a fault at this instruction. */
 void faults_settle(Addr ip);

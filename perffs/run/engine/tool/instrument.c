@@ -68,9 +68,8 @@ static void settle(Translation *t)
 {
     for (Kind kind = 0; kind < EXACT_KINDS; kind++) {
         if (t->owed[kind] && modes.counted & BIT(kind)) {
-            IRExpr *left = load(t->out, pointer(&running.left[kind]));
-            store(t->out, &running.left[kind],
-                  compute(t->out, Iop_Sub64, left, word(t->owed[kind])));
+            IRExpr *left = get(t->out, SHADOW(left[kind]));
+            put(t->out, SHADOW(left[kind]), compute(t->out, Iop_Sub64, left, word(t->owed[kind])));
         }
         t->owed[kind] = 0;
     }
@@ -81,7 +80,7 @@ static void settle(Translation *t)
 
 static IRExpr *is_within(Translation *t, Kind kind, Long count)
 {
-    return test(t->out, Iop_CmpLE64S, load(t->out, pointer(&running.left[kind])), word(count));
+    return test(t->out, Iop_CmpLE64S, get(t->out, SHADOW(left[kind])), word(count));
 }
 
 static Kinds possible_kinds(const Instruction *instruction)
@@ -284,7 +283,7 @@ static void copy_undecoded(Translation *t, const Instruction *instruction)
 static IRSB *optimise(IRSB *block, Addr address)
 {
     vex_control.iropt_level = 2;
-    block = do_iropt_BB(block, guest_amd64_spechelper, guest_amd64_state_requires_precise_mem_exns,
+    block = do_iropt_BB(block, guest_amd64_spechelper, faults_need_register,
                         vex_control.iropt_register_updates_default, address, VexArchAMD64);
     vex_control.iropt_level = 0;
     return block;

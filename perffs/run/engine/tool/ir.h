@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core.h"
+#include "shadow.h"
 
 static inline IRExpr *word(ULong value)
 {
@@ -55,22 +56,23 @@ static inline void store(IRSB *out, const void *address, IRExpr *value)
     addStmtToIRSB(out, IRStmt_Store(Iend_LE, pointer(address), value));
 }
 
+/* A register is known by its place in the guest's state. */
+#define PLACE_OF(name) offsetof(VexGuestAMD64State, guest_##name)
+
+static inline IRExpr *get(IRSB *out, Int place)
+{
+    return assign(out, Ity_I64, IRExpr_Get(place, Ity_I64));
+}
+
+static inline void put(IRSB *out, Int place, IRExpr *value)
+{
+    addStmtToIRSB(out, IRStmt_Put(place, value));
+}
+
 static inline void leave_if(IRSB *out, IRExpr *condition, IRJumpKind how, Addr target)
 {
     addStmtToIRSB(out, IRStmt_Exit(condition, how, IRConst_U64(target), out->offsIP));
 }
-
-/* The caller may still give the call a guard, a result or effects. */
-static inline IRDirty *call_named(IRSB *out, const HChar *name, void *helper, IRExpr **arguments)
-{
-    IRDirty *details = unsafeIRDirty_0_N(0, name, helper, arguments);
-    addStmtToIRSB(out, IRStmt_Dirty(details));
-    return details;
-}
-
-#define CALL(out, helper, arguments) call_named(out, #helper, helper, arguments)
-
-#define PLACE_OF(name) offsetof(VexGuestAMD64State, guest_##name)
 
 /* Tells the optimiser that the helper reads and writes that part of the guest's state. */
 static inline IRDirty *uses_registers(IRDirty *call, Int start, Int end)
@@ -82,6 +84,16 @@ static inline IRDirty *uses_registers(IRDirty *call, Int start, Int end)
     call->fxState[at].size = end - start;
     return call;
 }
+
+/* Any helper may use the shadow. The caller can add a guard, a result or other effects. */
+static inline IRDirty *call_named(IRSB *out, const HChar *name, void *helper, IRExpr **arguments)
+{
+    IRDirty *details = unsafeIRDirty_0_N(0, name, helper, arguments);
+    addStmtToIRSB(out, IRStmt_Dirty(details));
+    return uses_registers(details, SHADOW_START, SHADOW_START + sizeof(Shadow));
+}
+
+#define CALL(out, helper, arguments) call_named(out, #helper, helper, arguments)
 
 static inline IRExpr *result_of(IRSB *out, IRDirty *call)
 {

@@ -4,15 +4,15 @@
 
 void outcomes_make_room(IRSB *out)
 {
-    IRExpr *full = pointer(&outcomes.entries[OUTCOMES]);
-    IRExpr *is_full = test(out, Iop_CmpLE64U, full, load(out, pointer(&outcomes.end)));
+    IRExpr *full = pointer(&outcomes[OUTCOMES]);
+    IRExpr *is_full = test(out, Iop_CmpLE64U, full, get(out, SHADOW(outcomes_end)));
     CALL(out, predictor_catch_up, mkIRExprVec_0())->guard = is_full;
 }
 
 IRExpr *outcomes_add(IRSB *out)
 {
-    IRExpr *entry = load(out, pointer(&outcomes.end));
-    store(out, &outcomes.end, compute(out, Iop_Add64, entry, word(sizeof(Outcome))));
+    IRExpr *entry = get(out, SHADOW(outcomes_end));
+    put(out, SHADOW(outcomes_end), compute(out, Iop_Add64, entry, word(sizeof(Outcome))));
     return entry;
 }
 

@@ -2,7 +2,7 @@
 #include "counts.h"
 
 Predictor *predictor;
-Outcomes outcomes = {.end = outcomes.entries};
+Outcome outcomes[OUTCOMES + MOST_INSTRUCTIONS];
 
 /* gshare. Returns 1 if it was wrong. */
 static inline ULong predict(UChar *patterns, ULong *history, Addr ip, ULong taken)
@@ -42,16 +42,16 @@ Kinds predictor_indirect(Addr ip, Addr target)
 /* Outcomes wait only while no modelled kind has a limit, so none is enforced here. */
 void predictor_catch_up(void)
 {
-    const Outcome *end = outcomes.end;
-    if (end == outcomes.entries)
+    const Outcome *end = shadow->outcomes_end;
+    if (end == outcomes)
         return;
 
     UChar *const patterns = predictor->patterns;
     ULong history = predictor->history, wrong = 0;
-    for (const Outcome *next = outcomes.entries; next < end; next++)
+    for (const Outcome *next = outcomes; next < end; next++)
         wrong += predict(patterns, &history, *next >> 1, *next & 1);
     predictor->history = history;
-    outcomes.end = outcomes.entries;
+    shadow->outcomes_end = outcomes;
 
     running.misses[BRANCH_MISSES] += wrong;
     running.misses[CONDITIONAL_MISSES] += wrong;

@@ -26,12 +26,7 @@ Kinds predictor_indirect(Addr ip, Addr target);
 
 typedef ULong Outcome;
 
-typedef struct {
-    Outcome *end;
-    Outcome entries[OUTCOMES + MOST_INSTRUCTIONS];
-} Outcomes;
-
-extern Outcomes outcomes;
+extern Outcome outcomes[OUTCOMES + MOST_INSTRUCTIONS];
 
 /* Only the address's low bits matter, and a small constant is the quickest to store. */
 static inline Outcome outcome_of(Addr ip, Bool taken)

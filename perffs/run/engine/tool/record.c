@@ -55,27 +55,25 @@ Bool record_has_room(const Thread *thread)
 
 void record_append(Thread *thread)
 {
-    VexGuestAMD64State state;
-    VG_(get_shadow_regs_area)(thread->tid, (UChar *)&state, 0, 0, sizeof state);
-
+    const VexGuestAMD64State *state = &VG_(get_ThreadState)(thread->tid)->registers;
     Slot *slot = thread->slot;
     Record *record = (Record *)&slot->buffer[slot->used];
-    record->ip = running.latest.ip ? running.latest.ip : state.guest_RIP;
+    record->ip = running.latest.ip ? running.latest.ip : state->guest_RIP;
     record->load = running.latest.load;
     record->store = running.latest.store;
     record->store_first = running.latest.store_first;
     for (Kind kind = 0; kind < KINDS; kind++)
         record->counts[kind] = thread->counts[kind];
-    copy_registers(&state, record->registers);
+    copy_registers(state, record->registers);
 
     ULong *end = (ULong *)(record + 1);
     ULong most_frames = VG_MIN(thread->request.frames, MOST_FRAMES);
-    record->frame_count = copy_callers(state.guest_RBP, most_frames, end);
+    record->frame_count = copy_callers(state->guest_RBP, most_frames, end);
     end += record->frame_count;
     record->branch_count = branches_copy(&thread->branches, (Branch *)end);
     end += WORDS(record->branch_count * sizeof(Branch));
     ULong most_bytes = VG_MIN(thread->request.stack_bytes, MOST_STACK_BYTES);
-    record->stack_bytes = copy_stack(state.guest_RSP, most_bytes, end);
+    record->stack_bytes = copy_stack(state->guest_RSP, most_bytes, end);
     end += WORDS(record->stack_bytes);
 
     record->words = end - (ULong *)record;

@@ -53,7 +53,7 @@ void repeats_before_round(IRSB *out, const Instruction *instruction)
         return;
     Bool moves = of_bytes ? code[1] == MOVSB : code[2] == MOVS;
 
-    IRExpr *rounds = assign(out, Ity_I64, IRExpr_Get(PLACE_OF(RCX), Ity_I64));
+    IRExpr *rounds = get(out, PLACE_OF(RCX));
     IRExpr *is_long = test(out, Iop_CmpLE64U, word(FEWEST_ROUNDS), rounds);
     IRExpr **arguments = mkIRExprVec_3(IRExpr_GSPTR(), word(moves), word(of_bytes ? 1 : 8));
     IRDirty *call = CALL(out, run_rounds, arguments);

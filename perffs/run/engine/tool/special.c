@@ -58,8 +58,8 @@ void special_after_mapping(Addr start, SizeT length, Bool reads, Bool writes, Bo
 Question special_before_cpuid(IRSB *out)
 {
     return (Question){
-        .leaf = assign(out, Ity_I64, IRExpr_Get(PLACE_OF(RAX), Ity_I64)),
-        .subleaf = assign(out, Ity_I64, IRExpr_Get(PLACE_OF(RCX), Ity_I64)),
+        .leaf = get(out, PLACE_OF(RAX)),
+        .subleaf = get(out, PLACE_OF(RCX)),
     };
 }
 

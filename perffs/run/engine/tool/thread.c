@@ -6,6 +6,7 @@
 #include "record.h"
 
 Thread *current;
+Shadow *shadow;
 static Thread **threads; /* by Valgrind's ThreadId */
 
 static void find_limits(Thread *thread)
@@ -84,6 +85,8 @@ void thread_enters_code(ThreadId tid, ULong blocks)
     caches = thread->caches;
     predictor = thread->predictor;
     branches = &thread->branches;
+    shadow = (Shadow *)&VG_(get_ThreadState)(tid)->shadow_registers;
+    *shadow = (Shadow){.accesses_end = backlog, .outcomes_end = outcomes};
     counts_load(thread->counts, thread->limits);
     /* A rep comes back here between its rounds, and its end touches no memory of its own. */
     running.latest = thread->latest.ip == VG_(get_IP)(tid) ? thread->latest : (Latest){0};
