@@ -7,8 +7,8 @@ static IRExpr *is_not_most_recent(Accesses *accesses, IRExpr *address)
 {
     IRSB *out = accesses->out;
     if (!accesses->recent) {
-        IRExpr *field = word(offsetof(Caches, recent));
-        accesses->recent = load(out, compute(out, Iop_Add64, load(out, pointer(&caches)), field));
+        IRExpr *model = load(out, pointer(&caches));
+        accesses->recent = load(out, plus(out, model, offsetof(Caches, recent)));
     }
     IRExpr *line = shift(out, Iop_Shr64, address, processor.line_bits);
     IRExpr *set = compute(out, Iop_And64, line, word(processor.l1.sets - 1));
@@ -39,8 +39,7 @@ void accesses_make_room(Accesses *accesses)
 
 static IRExpr *next_entry(const Accesses *accesses)
 {
-    return compute(accesses->out, Iop_Add64, accesses->end,
-                   word(accesses->appended * sizeof(Addr)));
+    return plus(accesses->out, accesses->end, accesses->appended * sizeof(Addr));
 }
 
 static void append(Accesses *accesses, Access access)
@@ -52,10 +51,10 @@ static void append(Accesses *accesses, Access access)
 
     IRExpr *entry = access.address;
     if (is_store(access))
-        entry = assign(out, Ity_I64, IRExpr_Unop(Iop_Not64, entry));
+        entry = compute(out, Iop_Or64, entry, word(STORE_MARK));
     if (access.guard)
         entry = assign(out, Ity_I64, IRExpr_ITE(access.guard, entry, word(NO_ACCESS)));
-    addStmtToIRSB(out, IRStmt_Store(Iend_LE, next_entry(accesses), entry));
+    store(out, next_entry(accesses), entry);
     accesses->appended++;
 }
 

@@ -21,9 +21,9 @@ static BranchKind kind_of(Kinds kinds)
     return kinds & BIT(INDIRECT) ? BRANCH_IND : BRANCH_UNCOND;
 }
 
-void branches_note(Addr source, Addr target, Kinds kinds, ULong unsettled)
+void branches_note(Addr source, Addr target, Kinds kinds, ULong mispredicted, ULong unsettled)
 {
-    Branch branch = {source, target, kind_of(kinds), (kinds & BIT(BRANCH_MISSES)) != 0, 0};
+    Branch branch = {source, target, kind_of(kinds), mispredicted, 0};
     if (branches->is_call_stack && branch.kind == BRANCH_RET) {
         if (branches->depth) {
             branches->depth--;

@@ -1,6 +1,8 @@
 #include "caches.h"
 #include "counts.h"
 
+#define FEWEST_HINTS 4096
+
 Caches *caches;
 Addr backlog[BACKLOG_ENTRIES + MOST_ACCESSES_IN_A_BLOCK];
 
@@ -14,7 +16,12 @@ Caches *caches_new(void)
     Caches *made = VG_(calloc)("perffs.caches", 1, sizeof(Caches));
     made->l1 = VG_(calloc)("perffs.l1", processor.l1.sets * processor.l1.ways, sizeof(Way));
     made->recent = VG_(calloc)("perffs.recent", processor.l1.sets, sizeof(ULong));
-    for (Int i = 0; i < HINTS; i++)
+
+    /* A multiple of the sets, so that lines with one hint have one set. */
+    ULong hints = VG_MAX(FEWEST_HINTS, processor.l1.sets);
+    made->hint_mask = hints - 1;
+    made->hints = VG_(malloc)("perffs.hints", hints * sizeof(Way *));
+    for (ULong i = 0; i < hints; i++)
         made->hints[i] = made->l1;
 
     /* A mapping, so that a large cache costs only the pages that are used. */
@@ -28,9 +35,47 @@ Caches *caches_new(void)
 void caches_free(Caches *old)
 {
     VG_(am_munmap_valgrind)((Addr)old->ll, last_level_bytes());
+    VG_(free)(old->hints);
     VG_(free)(old->recent);
     VG_(free)(old->l1);
     VG_(free)(old);
+}
+
+static inline Way **hint_of(ULong line)
+{
+    return &caches->hints[line & caches->hint_mask];
+}
+
+/* Which it is cannot be predicted, so this has no branch. */
+static inline Way *oldest_of(Way *set)
+{
+    Way *oldest = set;
+    ULong earliest = set->used_at;
+    for (Way *way = set + 1; way < set + processor.l1.ways; way++) {
+        ULong used_at = way->used_at;
+        oldest = used_at < earliest ? way : oldest;
+        earliest = VG_MIN(used_at, earliest);
+    }
+    return oldest;
+}
+
+/* NULL if the line is not in its set. */
+static inline Way *way_of(ULong line, Way *set)
+{
+    /* The latest line with this hint is the last of them to be replaced. If it is gone, all are. */
+    if (hint_of((*hint_of(line))->line) != hint_of(line))
+        return NULL;
+    for (Way *way = set; way < set + processor.l1.ways; way++)
+        if (way->line == line)
+            return way;
+    return NULL;
+}
+
+static inline ULong *last_level_set(ULong line)
+{
+    const Cache *ll = &processor.ll;
+    Bool is_power_of_two = !(ll->sets & (ll->sets - 1)); /* and then spares us a division */
+    return caches->ll + (is_power_of_two ? line & (ll->sets - 1) : line % ll->sets) * ll->ways;
 }
 
 /* These two make the line the most recent of its set, and return whether it was there. */
@@ -38,27 +83,18 @@ void caches_free(Caches *old)
 static inline Bool use_first_level(ULong line, ULong now)
 {
     Way *set = caches->l1 + (line & (processor.l1.sets - 1)) * processor.l1.ways;
-    /* The line's own way, or else the oldest. Which it is cannot be predicted, so no branch. */
-    ULong chosen = 0, earliest = ~0ULL;
-    for (ULong way = 0; way < processor.l1.ways; way++) {
-        ULong rank = (set[way].used_at + 1) & -(ULong)(set[way].line != line);
-        chosen = rank < earliest ? way : chosen;
-        earliest = rank < earliest ? rank : earliest;
-    }
-    set[chosen] = (Way){line, now};
-    caches->hints[line % HINTS] = &set[chosen];
-    return earliest == 0;
+    Way *found = way_of(line, set);
+    Way *way = found ? found : oldest_of(set);
+    *way = (Way){line, now};
+    *hint_of(line) = way;
+    return found != NULL;
 }
 
 static inline Bool use_last_level(ULong line)
 {
-    const Cache *ll = &processor.ll;
-    Bool is_power_of_two = !(ll->sets & (ll->sets - 1)); /* and then spares us a division */
-    ULong *set =
-        caches->ll + (is_power_of_two ? line & (ll->sets - 1) : line % ll->sets) * ll->ways;
-
+    ULong *set = last_level_set(line);
     ULong displaced = line;
-    for (ULong way = 0; way < ll->ways; way++) {
+    for (ULong way = 0; way < processor.ll.ways; way++) {
         ULong held = set[way];
         set[way] = displaced;
         if (held == line)
@@ -92,7 +128,7 @@ static void miss_first_level(Addr address, Addr ip, Bool is_store)
 void caches_access(Addr address, ULong is_store, Addr ip)
 {
     ULong line = address >> processor.line_bits, now = ++caches->now;
-    Way *hint = caches->hints[line % HINTS];
+    Way *hint = *hint_of(line);
 
     caches->recent[line & (processor.l1.sets - 1)] = line;
     if (hint->line == line)
@@ -105,25 +141,35 @@ void caches_access(Addr address, ULong is_store, Addr ip)
 
 static inline Addr address_of(Addr entry)
 {
-    return entry ^ ((Long)entry >> 63);
+    return entry & ~STORE_MARK;
 }
 
-/* Leaves only the misses of the first level in the backlog, and returns their end. */
+/* Leaves only the misses of the first level in the backlog, and returns their end.
+ *
+ * Each hint is read one access early. Read after the store of the access before, it would have to
+ * wait for that store's address, and a hit would take twice as long. */
 static Addr *drop_hits(const Addr *end)
 {
-    const ULong line_bits = processor.line_bits;
-    Way **const hints = caches->hints;
+    const ULong line_bits = processor.line_bits, hint_mask = caches->hint_mask;
+    Way *const *hints = caches->hints;
     ULong now = caches->now;
     Addr *kept = backlog;
 
-    for (const Addr *next = backlog; next < end; next++) {
-        ULong line = address_of(*next) >> line_bits;
-        Way *hint = hints[line % HINTS];
+    ULong line = address_of(backlog[0]) >> line_bits;
+    Way *hint = hints[line & hint_mask];
+    for (const Addr *entry = backlog; entry < end; entry++) {
+        ULong next_line = address_of(entry[1]) >> line_bits;
+        Way *next_hint = hints[next_line & hint_mask];
         now++;
-        if (LIKELY(hint->line == line && *next != NO_ACCESS))
+        if (LIKELY(hint->line == line)) {
             hint->used_at = now;
-        else if (*next != NO_ACCESS && !use_first_level(line, now))
-            *kept++ = *next;
+        } else if (*entry != NO_ACCESS) {
+            if (!use_first_level(line, now))
+                *kept++ = *entry;
+            next_hint = hints[next_line & hint_mask]; /* it may just have changed */
+        }
+        line = next_line;
+        hint = next_hint;
     }
     caches->now = now;
     return kept;
@@ -134,7 +180,7 @@ static void count_misses(const Addr *end)
 {
     ULong l1 = end - backlog, l1_stores = 0, ll = 0, ll_stores = 0;
     for (const Addr *miss = backlog; miss < end; miss++) {
-        ULong is_store = *miss >> 63;
+        ULong is_store = (*miss & STORE_MARK) != 0;
         ULong misses_again = !use_last_level(address_of(*miss) >> processor.line_bits);
         l1_stores += is_store;
         ll += misses_again;

@@ -8,8 +8,6 @@
 #include "core.h"
 #include "kinds.h"
 
-#define HINTS 4096
-
 /* A place in the first level. A hit only writes the time there, so none waits for another. */
 typedef struct {
     ULong line;
@@ -19,9 +17,10 @@ typedef struct {
 typedef struct {
     ULong now; /* counts accesses */
     Way *l1;
-    Way *hints[HINTS]; /* by a line's low bits: where it was last seen */
-    ULong *recent;     /* for each set of l1, its latest line or 0; to use that changes nothing */
-    ULong *ll;         /* each set's lines, the most recently used first */
+    Way **hints; /* by a line's low bits: where the latest line with those bits was put */
+    ULong hint_mask;
+    ULong *recent; /* for each set of l1, its latest line or 0; to use that changes nothing */
+    ULong *ll;     /* each set's lines, the most recently used first */
 } Caches;
 
 /* The running thread's. */
@@ -32,10 +31,11 @@ void caches_free(Caches *old);
 
 void caches_access(Addr address, ULong is_store, Addr ip);
 
-/* Accesses that the caches have yet to see. A store is the complement of its address. */
-#define BACKLOG_ENTRIES 1024
+/* Accesses that the caches have yet to see. Each is an address, which is marked for a store. */
+#define BACKLOG_ENTRIES 4096
 #define MOST_ACCESSES_IN_A_BLOCK 4096
-#define NO_ACCESS 0
+#define STORE_MARK (1ULL << 63)
+#define NO_ACCESS (1ULL << 62) /* which is no address */
 
 extern Addr backlog[BACKLOG_ENTRIES + MOST_ACCESSES_IN_A_BLOCK];
 

@@ -47,7 +47,7 @@ void faults_pin(IRSB *out, const IRStmt *statement)
     IRExpr *value = IRExpr_RdTmp(statement->Ist.WrTmp.tmp);
     if (typeOfIRExpr(out->tyenv, value) == Ity_I128) /* which cannot be stored whole */
         value = assign(out, Ity_I64, IRExpr_Unop(Iop_128to64, value));
-    store(out, &unread, value);
+    store(out, pointer(&unread), value);
 }
 
 Bool faults_need_register(Int first_byte, Int last_byte, VexRegisterUpdates updates)

@@ -5,34 +5,13 @@
 #include "decode.h"
 #include "faults.h"
 #include "ir.h"
-#include "outcomes.h"
+#include "modes.h"
 #include "predictor.h"
 #include "repeats.h"
 #include "special.h"
 
 #define TOUCHES_MEMORY (BIT(LOADS) | BIT(STORES))
 #define IF_TAKEN (BIT(TAKEN) | BIT(CONDITIONAL_TAKEN))
-
-Modes modes = {.counted = BIT(INSTRUCTIONS)};
-
-void instrument_for(const Request *request)
-{
-    Kinds limited = 0;
-    for (ULong i = 0; i < request->alarm_count; i++)
-        limited |= BIT(request->alarms[i].kind);
-    Kinds wanted = request->counted;
-
-    Modes old;
-    VG_(memcpy)(&old, &modes, sizeof modes);
-    modes.counted |= (wanted | limited) & EXACT;
-    modes.tested |= limited ? (limited & EXACT) | BIT(INSTRUCTIONS) : 0;
-    modes.caches |= (wanted & (OF_CACHES | BIT(CYCLES))) != 0;
-    modes.predictor |= (wanted & (OF_PREDICTOR | BIT(CYCLES))) != 0;
-    modes.misses_can_stop |= (limited & ~EXACT) != 0;
-    modes.branches |= request->branch_filter != 0;
-    if (VG_(memcmp)(&old, &modes, sizeof modes))
-        VG_(discard_translations)(VKI_PAGE_SIZE, 1ULL << 47, "perffs");
-}
 
 /* Valgrind does not tell a tool which of its two caches a translation is for. */
 static Bool careful;
@@ -67,10 +46,9 @@ static void add(Long counts[EXACT_KINDS], Kinds kinds, Long amount)
 static void settle(Translation *t)
 {
     for (Kind kind = 0; kind < EXACT_KINDS; kind++) {
-        if (t->owed[kind] && modes.counted & BIT(kind)) {
-            IRExpr *left = get(t->out, SHADOW(left[kind]));
-            put(t->out, SHADOW(left[kind]), compute(t->out, Iop_Sub64, left, word(t->owed[kind])));
-        }
+        Int left = SHADOW(left[kind]);
+        if (t->owed[kind] && modes.counted & BIT(kind))
+            put(t->out, left, plus(t->out, get(t->out, left), -t->owed[kind]));
         t->owed[kind] = 0;
     }
     accesses_settle(&t->accesses);
@@ -112,7 +90,7 @@ static void stop_at_a_limit(Translation *t, Kinds grown, const Instruction *next
     for (Kind kind = 0; kind < EXACT_KINDS; kind++) {
         if (modes.tested & grown & BIT(kind)) {
             IRExpr *reached = is_within(t, kind, 0);
-            store(t->out, &running.stopped_at_a_limit, widen(t->out, reached));
+            store(t->out, pointer(&running.stopped_at_a_limit), widen(t->out, reached));
             leave_if(t->out, reached, Ijk_Yield, next->ip);
         }
     }
@@ -122,18 +100,18 @@ static void stop_at_a_limit(Translation *t, Kinds grown, const Instruction *next
 
 static void note_instruction(Translation *t, const Instruction *instruction, Bool is_first)
 {
-    store(t->out, &running.latest.ip, word(instruction->ip));
+    store(t->out, pointer(&running.latest.ip), word(instruction->ip));
     if (is_first)
         return; /* thread_enters_code has prepared the rest */
-    store(t->out, &running.latest.load.level, word(LEVEL_NONE));
-    store(t->out, &running.latest.store.level, word(LEVEL_NONE));
-    store(t->out, &running.latest.store_first, word(False));
+    store(t->out, pointer(&running.latest.load.level), word(LEVEL_NONE));
+    store(t->out, pointer(&running.latest.store.level), word(LEVEL_NONE));
+    store(t->out, pointer(&running.latest.store_first), word(False));
 }
 
 static void note_touch(Translation *t, Touch *touch, IRExpr *address)
 {
-    store(t->out, &touch->address, address);
-    store(t->out, &touch->level, word(LEVEL_L1));
+    store(t->out, pointer(&touch->address), address);
+    store(t->out, pointer(&touch->level), word(LEVEL_L1));
 }
 
 static void note_access(Translation *t, Access access, Kinds already_noted)
@@ -146,13 +124,12 @@ static void note_access(Translation *t, Access access, Kinds already_noted)
 
 /* Branches */
 
-/* `misses` is what the predictor made of the branch. */
 static IRDirty *remember_branch(Translation *t, Addr ip, IRExpr *target, Kinds kinds,
-                                IRExpr *misses)
+                                IRExpr *mispredicted)
 {
-    IRExpr *all_kinds = compute(t->out, Iop_Or64, word(kinds), misses);
     IRExpr *unsettled = word(t->owed[INSTRUCTIONS] + 1);
-    return CALL(t->out, branches_note, mkIRExprVec_4(word(ip), target, all_kinds, unsettled));
+    IRExpr **arguments = mkIRExprVec_5(word(ip), target, word(kinds), mispredicted, unsettled);
+    return CALL(t->out, branches_note, arguments);
 }
 
 static void before_conditional(Translation *t, const Instruction *branch, const IRStmt *exit)
@@ -161,31 +138,21 @@ static void before_conditional(Translation *t, const Instruction *branch, const 
     IRExpr *taken = branch->is_negated ? negate(t->out, leaves) : leaves;
     IRExpr *target = branch->is_negated ? t->in->next : IRExpr_Const(exit->Ist.Exit.dst);
 
-    IRExpr *misses = word(0);
-    if (modes.predictor) {
-        IRExpr **arguments = mkIRExprVec_2(word(branch->ip), widen(t->out, taken));
-        misses = result_of(t->out, CALL(t->out, predictor_conditional, arguments));
-    }
+    IRExpr *mispredicted = word(False);
+    if (modes.predictor)
+        mispredicted = predictor_conditional(t->out, branch->ip, widen(t->out, taken));
     if (modes.branches)
-        remember_branch(t, branch->ip, target, branch->kinds | IF_TAKEN, misses)->guard = taken;
-}
-
-/* Unless a miss may stop the thread or shows in a branch stack, the predictor can hear later. */
-static Bool outcomes_can_wait(void)
-{
-    return modes.predictor && !modes.misses_can_stop && !modes.branches;
+        remember_branch(t, branch->ip, target, branch->kinds, mispredicted)->guard = taken;
 }
 
 /* Returns are taken to be predicted, as with a return stack that is deep enough. */
 static void before_jump(Translation *t, const Instruction *jump)
 {
-    IRExpr *misses = word(0);
-    if (modes.predictor && jump->kinds & BIT(INDIRECT)) {
-        IRExpr **arguments = mkIRExprVec_2(word(jump->ip), t->in->next);
-        misses = result_of(t->out, CALL(t->out, predictor_indirect, arguments));
-    }
+    IRExpr *mispredicted = word(False);
+    if (modes.predictor && jump->kinds & BIT(INDIRECT))
+        mispredicted = predictor_indirect(t->out, jump->ip, t->in->next);
     if (modes.branches)
-        remember_branch(t, jump->ip, t->in->next, jump->kinds, misses);
+        remember_branch(t, jump->ip, t->in->next, jump->kinds, mispredicted);
 }
 
 /* Instructions */
@@ -217,18 +184,13 @@ static void copy_exit(Translation *t, const Instruction *instruction, IRStmt *ex
 {
     Kinds kinds = kinds_by_exit(instruction, exit);
     Bool is_branch = (instruction->kinds & BIT(CONDITIONAL)) != 0;
-    IRExpr *outcome = is_branch && outcomes_can_wait() ? outcomes_add(t->out) : NULL;
 
-    if (outcome)
-        outcomes_set(t->out, outcome, instruction->ip, !instruction->is_negated);
-    else if (is_branch)
+    if (is_branch)
         before_conditional(t, instruction, exit);
     add(t->owed, kinds, 1);
     settle(t);
     addStmtToIRSB(t->out, exit);
     add(t->owed, kinds, -1);
-    if (outcome)
-        outcomes_set(t->out, outcome, instruction->ip, instruction->is_negated);
     if (!is_branch)
         settle(t); /* the rest of the instruction may fault */
 }
@@ -317,8 +279,6 @@ static IRSB *add_counting(const IRSB *block, Bool pins_loads)
         addStmtToIRSB(t.out, block->stmts[at]);
     if (modes.caches && any_is(TOUCHES_MEMORY, instructions, count))
         accesses_make_room(&t.accesses);
-    if (outcomes_can_wait() && any_is(BIT(CONDITIONAL), instructions, count))
-        outcomes_make_room(t.out);
 
     for (Int i = 0; i < count; i++) {
         const Instruction *instruction = &instructions[i];

@@ -9,22 +9,6 @@
 #pragma once
 
 #include "core.h"
-#include "kinds.h"
-
-/* What translations do. It is off until a request needs it, and then stays on. */
-typedef struct {
-    Kinds counted; /* the exact kinds */
-    Kinds tested;  /* the exact kinds that can have a limit */
-    Bool caches;
-    Bool predictor;
-    Bool misses_can_stop; /* a modelled kind can have a limit */
-    Bool branches;
-} Modes;
-
-extern Modes modes;
-
-/* Discards all translations if the request needs more than they do. */
-void instrument_for(const Request *request);
 
 IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *layout,
                  const VexGuestExtents *extents, const VexArchInfo *host, IRType guest_word,

@@ -1,4 +1,5 @@
-/* Shorthand for appending flat IR to a block. Values are 64-bit words unless they are tests. */
+/* Shorthand for appending flat IR to a block. Values are 64-bit words unless they are tests or
+ * bytes. */
 #pragma once
 
 #include "core.h"
@@ -26,6 +27,11 @@ static inline IRExpr *compute(IRSB *out, IROp operation, IRExpr *left, IRExpr *r
     return assign(out, Ity_I64, IRExpr_Binop(operation, left, right));
 }
 
+static inline IRExpr *plus(IRSB *out, IRExpr *value, Long constant)
+{
+    return compute(out, Iop_Add64, value, word(constant));
+}
+
 static inline IRExpr *shift(IRSB *out, IROp operation, IRExpr *value, UChar bits)
 {
     return compute(out, operation, value, IRExpr_Const(IRConst_U8(bits)));
@@ -51,9 +57,14 @@ static inline IRExpr *load(IRSB *out, IRExpr *address)
     return assign(out, Ity_I64, IRExpr_Load(Iend_LE, Ity_I64, address));
 }
 
-static inline void store(IRSB *out, const void *address, IRExpr *value)
+static inline IRExpr *load_byte(IRSB *out, IRExpr *address)
 {
-    addStmtToIRSB(out, IRStmt_Store(Iend_LE, pointer(address), value));
+    return assign(out, Ity_I8, IRExpr_Load(Iend_LE, Ity_I8, address));
+}
+
+static inline void store(IRSB *out, IRExpr *address, IRExpr *value)
+{
+    addStmtToIRSB(out, IRStmt_Store(Iend_LE, address, value));
 }
 
 /* A register is known by its place in the guest's state. */

@@ -1,10 +1,11 @@
 /* A software PMU, as a Valgrind tool for x86-64. protocol.py says what it does for the daemon.
  *
  *   instrument.c   adds counting to the program's code; decode.c tells it what is there
- *   counts.c       the counts and limits that this code works on
+ *   modes.c        how much it has to add
+ *   counts.c       the counts and limits that this code works on; shadow.h says where
  *   faults.c       keeps faults exact, and the counts of the blocks that they cut short
  *   caches.c       the model of the caches; accesses.c feeds it
- *   predictor.c    the model of the branch predictor; outcomes.c feeds it
+ *   predictor.c    the model of the branch predictor
  *   branches.c     the latest taken branches
  *   special.c      cpuid and rdpmc
  *   repeats.c      a short cut through rep movs and rep stos

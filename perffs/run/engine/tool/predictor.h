@@ -1,38 +1,26 @@
-/* The model of a branch predictor. Each thread has its own. */
+/* The model of a branch predictor. Each thread has its own.
+ *
+ * It is written as IR, which runs as part of the block that has the branch. There its work overlaps
+ * with the program's, and no registers are saved for a call.
+ */
 #pragma once
 
-#include "decode.h"
+#include "core.h"
 
 #define PATTERN_BITS 14
 #define HISTORY_BITS 8
 #define TARGETS 512
 
-typedef struct {
-    ULong history;                     /* of conditional branches; the latest is bit 0 */
-    UChar patterns[1 << PATTERN_BITS]; /* two-bit counters: 2 and 3 predict "taken" */
-    Addr targets[TARGETS];             /* where each indirect branch last went */
+typedef struct Predictor {
+    ULong history;                             /* of conditional branches; the latest is bit 0 */
+    ULong conditional_misses, indirect_misses; /* that are not yet in the counts */
+    UChar patterns[1 << PATTERN_BITS];         /* two-bit counters: 2 and 3 predict "taken" */
+    Addr targets[TARGETS];                     /* where each indirect branch last went */
 } Predictor;
 
-/* The running thread's. */
-extern Predictor *predictor;
+/* While translating. `taken` is 1 or 0, and so is the result: whether the prediction was wrong. */
+IRExpr *predictor_conditional(IRSB *out, Addr ip, IRExpr *taken);
+IRExpr *predictor_indirect(IRSB *out, Addr ip, IRExpr *target);
 
-/* These return the kinds of miss that the branch was. */
-Kinds predictor_conditional(Addr ip, ULong taken);
-Kinds predictor_indirect(Addr ip, Addr target);
-
-/* Conditional branches that the predictor has yet to see. `loop` does not end a block, so one may
- * add several. */
-#define OUTCOMES 512
-
-typedef ULong Outcome;
-
-extern Outcome outcomes[OUTCOMES + MOST_INSTRUCTIONS];
-
-/* Only the address's low bits matter, and a small constant is the quickest to store. */
-static inline Outcome outcome_of(Addr ip, Bool taken)
-{
-    return ip % (1 << PATTERN_BITS) << 1 | taken;
-}
-
-/* Empties the outcomes. The counts of misses are right only after this. */
+/* The counts of misses are right only after this. */
 void predictor_catch_up(void);

@@ -13,7 +13,7 @@ typedef struct {
     Long left[EXACT_KINDS]; /* see counts.h */
     Addr block;             /* see faults.h */
     Addr *accesses_end;     /* of the backlog in caches.h */
-    ULong *outcomes_end;    /* of the one in predictor.h */
+    struct Predictor *predictor;
 } Shadow;
 
 _Static_assert(sizeof(Shadow) <= sizeof(VexGuestAMD64State), "there are as many as real ones");

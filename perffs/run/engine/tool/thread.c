@@ -1,8 +1,8 @@
 #include "thread.h"
 #include "counts.h"
 #include "faults.h"
-#include "instrument.h"
 #include "link.h"
+#include "modes.h"
 #include "record.h"
 
 Thread *current;
@@ -22,7 +22,7 @@ static void find_limits(Thread *thread)
 static void adopt_request(Thread *thread)
 {
     if (link_take_request(thread->slot, &thread->generation, &thread->request)) {
-        instrument_for(&thread->request);
+        modes_meet(&thread->request);
         branches_configure(&thread->branches, &thread->request);
         find_limits(thread);
     }
@@ -83,10 +83,9 @@ void thread_enters_code(ThreadId tid, ULong blocks)
     if (modes.predictor && !thread->predictor)
         thread->predictor = VG_(calloc)("perffs.predictor", 1, sizeof(Predictor));
     caches = thread->caches;
-    predictor = thread->predictor;
     branches = &thread->branches;
     shadow = (Shadow *)&VG_(get_ThreadState)(tid)->shadow_registers;
-    *shadow = (Shadow){.accesses_end = backlog, .outcomes_end = outcomes};
+    *shadow = (Shadow){.accesses_end = backlog, .predictor = thread->predictor};
     counts_load(thread->counts, thread->limits);
     /* A rep comes back here between its rounds, and its end touches no memory of its own. */
     running.latest = thread->latest.ip == VG_(get_IP)(tid) ? thread->latest : (Latest){0};
