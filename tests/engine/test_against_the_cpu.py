@@ -8,7 +8,7 @@ import pytest
 
 from perffs.abi.branches import BranchKind
 from perffs.run.engine.protocol import MOST_BRANCHES, Kind
-from perffs.run.engine.selftest import run_alone
+from perffs.run.engine.selftest import SMALL_PROCESSOR, run_alone
 from perffs.run.engine.slot import Alarm, Request, bit_set
 from tests.engine.random_programs import Program, totals
 
@@ -90,19 +90,52 @@ def test_stopping_changes_no_modelled_count(engine, case):
 
 
 @pytest.mark.parametrize(
+    "alarms", [(), (Alarm(Kind.BRANCH_MISSES, 5, 5),)], ids=["tallied", "one at a time"]
+)
+def test_the_predictor_is_gshare_with_a_table_of_targets(engine, case, alarms):
+    path, steps = case
+    history, counters, targets = 0, defaultdict(int), {}
+    conditional = indirect = 0
+    for step in steps:
+        if Kind.CONDITIONAL in step.kinds:
+            taken, index = Kind.TAKEN in step.kinds, (step.ip ^ history << 6) % 16384
+            conditional += (counters[index] >= 2) != taken
+            counters[index] = min(counters[index] + 1, 3) if taken else max(counters[index] - 1, 0)
+            history = (history << 1 | taken) % 256
+        elif Kind.INDIRECT in step.kinds:
+            indirect += targets.get(step.ip % 512) != step.next_ip
+            targets[step.ip % 512] = step.next_ip
+
+    counts, _ = run(engine, path, counted=bit_set(Kind), alarms=alarms)
+    assert counts[Kind.CONDITIONAL_MISSES] == conditional
+    assert counts[Kind.BRANCH_MISSES] == conditional + indirect
+
+
+@pytest.mark.parametrize(
     "alarms", [(), (Alarm(Kind.INSTRUCTIONS, 997, 997),), (Alarm(Kind.L1_MISSES, 97, 97),)]
 )
-def test_the_first_level_replaces_the_least_recently_used_line(engine, program, alarms):
+@pytest.mark.parametrize(("set_count", "ways"), [(64, 8), (64, 3), (32768, 1)])
+def test_the_first_level_replaces_the_least_recently_used_line(
+    engine, program, monkeypatch, alarms, set_count, ways
+):
+    monkeypatch.setattr(SMALL_PROCESSOR.l1, "sets", set_count)
+    monkeypatch.setattr(SMALL_PROCESSOR.l1, "ways", ways)
     state, misses, sets = 1, 0, defaultdict(list)
     for _ in range(20_000):
         state = (state * 1103515245 + 12345) % 2**32
         line = (state >> 10 & 0x3030C0) // 64
-        lines = sets[line % 64]
+        lines = sets[line % set_count]
         misses += line not in lines
-        lines[:] = [line, *(other for other in lines if other != line)][:8]
+        lines[:] = [line, *(other for other in lines if other != line)][:ways]
 
     counts, _ = run(engine, program("scatter.S"), counted=bit_set(Kind), alarms=alarms)
     assert (counts[Kind.L1_MISSES], counts[Kind.LL_MISSES]) == (misses, 4 * 16)
+
+
+@pytest.mark.parametrize("alarms", [(), (Alarm(Kind.L1_MISSES, 97, 97),)])
+def test_a_lane_that_is_masked_off_touches_no_line(engine, program, alarms):
+    counts, _ = run(engine, program("masked.S"), counted=bit_set(Kind), alarms=alarms)
+    assert (counts[Kind.L1_LOAD_MISSES], counts[Kind.L1_STORE_MISSES]) == (1, 1)
 
 
 def test_a_limit_of_cycles_stops_at_the_first_instruction_to_reach_it(engine, case):
@@ -138,14 +171,24 @@ def test_long_string_instructions_do_and_count_the_same_with_the_short_cut(engin
 
 
 def test_every_fault_happens_and_what_ran_before_it_is_counted(engine, program):
-    def counts(*alarms):
-        request = Request(bit_set(Kind), alarms=alarms)
+    def counts(*alarms, kinds=Kind):
+        request = Request(bit_set(kinds), alarms=alarms)
         done, slot = run_alone(engine, [program("faults.S")], request)
         assert done.returncode == -signal.SIGSEGV
         return slot.published()[0]
 
     quick = counts()
-    assert (quick[Kind.INSTRUCTIONS], quick[Kind.LOADS]) == (209, 71)
+    assert (quick[Kind.INSTRUCTIONS], quick[Kind.LOADS]) == (249, 91)
     assert quick[Kind.L1_LOAD_MISSES] >= 11
+    # With no model to feed, VEX is freer to move a load.
+    assert counts(kinds=EXACT)[: len(EXACT)] == quick[: len(EXACT)]
     for kind, period in [(Kind.INSTRUCTIONS, 1), (Kind.INSTRUCTIONS, 7), (Kind.L1_MISSES, 1000)]:
         assert counts(Alarm(kind, period, period)) == quick
+
+
+@pytest.mark.parametrize("instruction", ["hlt", "cli", "sti", "rdmsr", "wrmsr", "ud2"])
+def test_a_forbidden_instruction_raises_what_it_does_natively(engine, program, instruction):
+    path = program("forbidden.S", f"-DINSTRUCTION={instruction}")
+    done, slot = run_alone(engine, [path], Request())
+    assert done.returncode == subprocess.run([path]).returncode < 0
+    assert slot.published()[0][Kind.INSTRUCTIONS] == 1

@@ -52,10 +52,13 @@ def test_its_stack_is_as_large_as_its_limit(program):
     executed("--", "sh", "-c", script, program("work.c"))
 
 
-def test_avx512_is_named(program):
-    done = executed("--", program("work.c"), "avx512", "1", check=False)
+@pytest.mark.parametrize(
+    ("case", "name"), [("avx512", "AVX-512"), ("int80", "a 32-bit system call")]
+)
+def test_an_instruction_that_cannot_be_run_is_named(program, case, name):
+    done = executed("--", program("work.c"), case, "1", check=False)
     assert done.returncode == -signal.SIGILL
-    assert "cannot run AVX-512" in done.stderr and LEAVE_IT_OUT in done.stderr
+    assert f"cannot run {name}" in done.stderr and LEAVE_IT_OUT in done.stderr
 
 
 def test_when_valgrind_gives_up_the_user_hears_why(program):

@@ -59,7 +59,7 @@ _LINK = (
     "-Wl,-u,_start",
     "-Wl,-Ttext-segment=0x58000000",  # where Valgrind expects its tools on x86-64
     *(f"-Wl,--wrap=vgPlain_{name}" for name in _WRAPPED),
-    "-Wl,--wrap=guest_amd64_state_requires_precise_mem_exns",
+    "-Wl,--wrap=guest_amd64_state_requires_precise_mem_exns",  # see tool/faults.h
 )
 
 

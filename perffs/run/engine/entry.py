@@ -34,10 +34,10 @@ def _move(opcode: bytes, value: int) -> bytes:
 
 _EAX, _EBX, _ESI, _EDI, _R8D = b"\xb8", b"\xbb", b"\xbe", b"\xbf", b"\x41\xb8"
 _RDX, _RSI, _R10 = b"\x48\xba", b"\x48\xbe", b"\x49\xba"
-_SYSCALL, _INT_80, _EAX_TO_EDI = b"\x0f\x05", b"\xcd\x80", b"\x89\xc7"
+_SYSCALL, INT_80, _EAX_TO_EDI = b"\x0f\x05", b"\xcd\x80", b"\x89\xc7"
 _IOCTL, _EXIT_GROUP, _EXECVEAT, _EXIT_GROUP_32 = 16, 231, 322, 252
 _EXIT = _move(_EAX, _EXIT_GROUP) + _move(_EDI, CANNOT_RUN) + _SYSCALL
-_EXIT_32 = _move(_EAX, _EXIT_GROUP_32) + _move(_EBX, CANNOT_RUN) + _INT_80
+_EXIT_32 = _move(_EAX, _EXIT_GROUP_32) + _move(_EBX, CANNOT_RUN) + INT_80
 
 
 class Program(NamedTuple):

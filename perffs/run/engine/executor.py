@@ -117,10 +117,14 @@ class Executor(Observer):
 
     def undecoded(self, runner: EngineRunner, address: int) -> None:
         code = memory.read_some(runner.thread.task.tid, address, 6)
-        what = "AVX-512" if code.startswith(_EVEX) else "that instruction"
+        if code.startswith(entry.INT_80):
+            what, remedy = "a 32-bit system call", "use the syscall instruction"
+        else:
+            what = "AVX-512" if code.startswith(_EVEX) else "that instruction"
+            remedy = "build it for -march=x86-64-v3 or lower"
         self._session.family.warn(
             f"{runner.path} gets SIGILL at {address:#x} ({code.hex(' ')}), since Valgrind cannot "
-            f"run {what}; build it for -march=x86-64-v3 or lower, or {_LEAVE_IT_OUT}"
+            f"run {what}; {remedy}, or {_LEAVE_IT_OUT}"
         )
 
 

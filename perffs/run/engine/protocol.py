@@ -233,8 +233,6 @@ def wrap_perf_trap(info: bytes) -> bytes:
 _NUMBERS = (
     "TRAP_MARK",
     "VERSION",
-    "ALARMS",
-    "COUNTERS",
     "MOST_BRANCHES",
     "REGISTERS",
     "MOST_FRAMES",

@@ -53,9 +53,8 @@ def with_branches(needs: Request, filters: list[BranchFilter]) -> Request:
 def alarms_for(outlook: Outlook, workload: ExecutedWorkload, *, batched: bool) -> tuple[Alarm, ...]:
     alarms = []
     for source, accesses, after, period in outlook.overflows:
-        if (
-            kind := workload.sources.kind(source, accesses)
-        ) is not None and after < protocol.FARTHEST:
+        kind = workload.sources.kind(source, accesses)
+        if kind is not None and after < protocol.FARTHEST:
             repeats = batched and period < protocol.FARTHEST
             alarms.append(Alarm(kind, workload.counts[kind] + after, period if repeats else 0))
     if outlook.cpu_time is not None:

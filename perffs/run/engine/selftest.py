@@ -97,6 +97,6 @@ def check(engine: Path) -> None:
     for kind, expected in _EXPECTED.items():
         if counts[kind] != expected:
             raise _failed(engine, f"it counted {counts[kind]} {kind.name}, not {expected}")
-    stops = [(record.count(Kind.INSTRUCTIONS), record.head.ip) for record in slot.take_records()]
+    stops = [(record.count(Kind.INSTRUCTIONS), record.ip) for record in slot.take_records()]
     if stops != [(at, _DEC_AT) for at in range(_PERIOD, counts[Kind.INSTRUCTIONS], _PERIOD)]:
         raise _failed(engine, f"it did not stop after every {_PERIOD} instructions")

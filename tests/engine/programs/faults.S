@@ -1,6 +1,6 @@
-# Ten rounds of three faults in mid-block, which a handler steps over, and then one that is fatal.
-# Instructions that complete: 10 + 10 * (7 + 3 * 4) + 6 + 3 = 209.
-# Of those, loads: 10 * (1 + 3 * 2) + 1 = 71.
+# Ten rounds of four faults in mid-block, which a handler steps over, and then one that is fatal.
+# Instructions that complete: 10 + 10 * (7 + 4 * 4) + 6 + 3 = 249.
+# Of those, loads: 10 * (1 + 4 * 2) + 1 = 91.
     .globl _start
 _start:
     lea skipping(%rip), %rsi
@@ -16,15 +16,16 @@ _start:
 
     # Each instruction that faults is two bytes long.
 1:  mov lines(%rbx), %rax
-    nop
     mov (%rdx), %eax
-    nop
+    sub $64, %ebx           # it would run twice if the load waited until its result is used
+    add %eax, %esi
+    xor %eax, %eax
+    jmp *(%rdx)             # its block's counts must not be added before it loads
     test %al, (%rdx)        # nothing uses its result
     xor %ecx, %ecx
     div %ecx                # nor this one's
-    xor %edx, %edx
-    sub $64, %ebx
-    jnz 1b
+    or %ebx, %ebx
+    jg 1b
 
     lea default(%rip), %rsi
     mov $13, %eax

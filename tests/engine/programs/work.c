@@ -140,6 +140,8 @@ int main(int argc, char **argv)
     } else if (!strcmp(what, "clone")) {
         static char stack[4096];
         clone((int (*)(void *))getpid, stack + sizeof stack, CLONE_FILES | SIGCHLD, NULL);
+    } else if (!strcmp(what, "int80")) {
+        __asm__ volatile("mov $20, %%eax; int $0x80" : : : "rax"); /* getpid */
     } else if (!strcmp(what, "avx512")) {
         __asm__ volatile(".byte 0x62, 0xf1, 0x7d, 0x48, 0xef, 0xc0"); /* vpxord on zmm0 */
     }

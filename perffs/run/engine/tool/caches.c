@@ -1,8 +1,6 @@
 #include "caches.h"
 #include "counts.h"
 
-#define FEWEST_HINTS 4096
-
 Caches *caches;
 Addr backlog[BACKLOG_ENTRIES + MOST_ACCESSES_IN_A_BLOCK];
 
@@ -16,12 +14,7 @@ Caches *caches_new(void)
     Caches *made = VG_(calloc)("perffs.caches", 1, sizeof(Caches));
     made->l1 = VG_(calloc)("perffs.l1", processor.l1.sets * processor.l1.ways, sizeof(Way));
     made->recent = VG_(calloc)("perffs.recent", processor.l1.sets, sizeof(ULong));
-
-    /* A multiple of the sets, so that lines with one hint have one set. */
-    ULong hints = VG_MAX(FEWEST_HINTS, processor.l1.sets);
-    made->hint_mask = hints - 1;
-    made->hints = VG_(malloc)("perffs.hints", hints * sizeof(Way *));
-    for (ULong i = 0; i < hints; i++)
+    for (Int i = 0; i < HINTS; i++)
         made->hints[i] = made->l1;
 
     /* A mapping, so that a large cache costs only the pages that are used. */
@@ -35,18 +28,12 @@ Caches *caches_new(void)
 void caches_free(Caches *old)
 {
     VG_(am_munmap_valgrind)((Addr)old->ll, last_level_bytes());
-    VG_(free)(old->hints);
     VG_(free)(old->recent);
     VG_(free)(old->l1);
     VG_(free)(old);
 }
 
-static inline Way **hint_of(ULong line)
-{
-    return &caches->hints[line & caches->hint_mask];
-}
-
-/* Which it is cannot be predicted, so this has no branch. */
+/* Which way it is cannot be predicted, so the comparisons are not branches. */
 static inline Way *oldest_of(Way *set)
 {
     Way *oldest = set;
@@ -62,8 +49,9 @@ static inline Way *oldest_of(Way *set)
 /* NULL if the line is not in its set. */
 static inline Way *way_of(ULong line, Way *set)
 {
-    /* The latest line with this hint is the last of them to be replaced. If it is gone, all are. */
-    if (hint_of((*hint_of(line))->line) != hint_of(line))
+    /* Of a set's lines with one hint, the latest is the last to be replaced. So if its way has
+     * gone to a line with another hint, none of them is left. */
+    if (caches->hints[line % HINTS]->line % HINTS != line % HINTS)
         return NULL;
     for (Way *way = set; way < set + processor.l1.ways; way++)
         if (way->line == line)
@@ -86,7 +74,7 @@ static inline Bool use_first_level(ULong line, ULong now)
     Way *found = way_of(line, set);
     Way *way = found ? found : oldest_of(set);
     *way = (Way){line, now};
-    *hint_of(line) = way;
+    caches->hints[line % HINTS] = way;
     return found != NULL;
 }
 
@@ -128,7 +116,7 @@ static void miss_first_level(Addr address, Addr ip, Bool is_store)
 void caches_access(Addr address, ULong is_store, Addr ip)
 {
     ULong line = address >> processor.line_bits, now = ++caches->now;
-    Way *hint = *hint_of(line);
+    Way *hint = caches->hints[line % HINTS];
 
     caches->recent[line & (processor.l1.sets - 1)] = line;
     if (hint->line == line)
@@ -150,23 +138,23 @@ static inline Addr address_of(Addr entry)
  * wait for that store's address, and a hit would take twice as long. */
 static Addr *drop_hits(const Addr *end)
 {
-    const ULong line_bits = processor.line_bits, hint_mask = caches->hint_mask;
+    const ULong line_bits = processor.line_bits;
     Way *const *hints = caches->hints;
     ULong now = caches->now;
     Addr *kept = backlog;
 
     ULong line = address_of(backlog[0]) >> line_bits;
-    Way *hint = hints[line & hint_mask];
+    Way *hint = hints[line % HINTS];
     for (const Addr *entry = backlog; entry < end; entry++) {
-        ULong next_line = address_of(entry[1]) >> line_bits;
-        Way *next_hint = hints[next_line & hint_mask];
+        ULong next_line = address_of(entry[1]) >> line_bits; /* past the end, it is not used */
+        Way *next_hint = hints[next_line % HINTS];
         now++;
         if (LIKELY(hint->line == line)) {
             hint->used_at = now;
         } else if (*entry != NO_ACCESS) {
             if (!use_first_level(line, now))
                 *kept++ = *entry;
-            next_hint = hints[next_line & hint_mask]; /* it may just have changed */
+            next_hint = hints[next_line % HINTS]; /* it may just have changed */
         }
         line = next_line;
         hint = next_hint;

@@ -8,6 +8,8 @@
 #include "core.h"
 #include "kinds.h"
 
+#define HINTS 4096
+
 /* A place in the first level. A hit only writes the time there, so none waits for another. */
 typedef struct {
     ULong line;
@@ -17,10 +19,9 @@ typedef struct {
 typedef struct {
     ULong now; /* counts accesses */
     Way *l1;
-    Way **hints; /* by a line's low bits: where the latest line with those bits was put */
-    ULong hint_mask;
-    ULong *recent; /* for each set of l1, its latest line or 0; to use that changes nothing */
-    ULong *ll;     /* each set's lines, the most recently used first */
+    Way *hints[HINTS]; /* by a line's low bits: the way of the latest line that had them */
+    ULong *recent;     /* for each set of l1, its latest line or 0; to use that changes nothing */
+    ULong *ll;         /* each set's lines, the most recently used first */
 } Caches;
 
 /* The running thread's. */

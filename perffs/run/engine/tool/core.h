@@ -35,6 +35,7 @@ extern Int VG_(sigismember)(const vki_sigset_t *set, Int number);
 extern SysRes VG_(do_sys_sigaction)(Int, const vki_sigaction_toK_t *to, vki_sigaction_fromK_t *old);
 extern SysRes VG_(do_sys_sigprocmask)(ThreadId tid, Int how, vki_sigset_t *to, vki_sigset_t *old);
 extern struct vki_rlimit VG_(client_rlimit_stack), VG_(client_rlimit_data);
+extern Int VG_(safe_fd)(Int fd);
 extern Int VG_(fd_soft_limit);
 extern Int VG_(cl_cmdline_fd);
 extern Int VG_(cl_auxv_fd);

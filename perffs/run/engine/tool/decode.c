@@ -52,6 +52,10 @@ static void decode_after_0f(Instruction *instruction, const UChar *code)
     case 0x33:
         instruction->form = RDPMC;
         break;
+    case 0x30: /* wrmsr and rdmsr */
+    case 0x32:
+        instruction->form = PRIVILEGED;
+        break;
     case 0x0B: /* ud2, ud1 and ud0 */
     case 0xB9:
     case 0xFF:
@@ -95,6 +99,10 @@ static void decode_opcode(Instruction *instruction)
             instruction->kinds |= JUMP | BIT(INDIRECT);
         break;
     }
+    case 0xF4: /* hlt, cli and sti */
+    case 0xFA ... 0xFB:
+        instruction->form = PRIVILEGED;
+        break;
     case 0xA4 ... 0xA7: /* movs and cmps */
     case 0xAA ... 0xAF: /* stos, lods and scas */
         if (has_rep)

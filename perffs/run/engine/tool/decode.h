@@ -12,7 +12,8 @@ typedef enum {
     IN_REGISTERS, /* VEX passes its operands through the stack, which the CPU does not */
     CPUID,
     RDPMC,
-    INVALID, /* on purpose, as ud2 is */
+    PRIVILEGED, /* only the kernel may run it */
+    INVALID,    /* on purpose, as ud2 is */
 } Form;
 
 typedef struct {

@@ -1,8 +1,8 @@
 /* Faults in the middle of a block: that they happen, and that what ran before them is counted.
  *
  * A block adds to the counts on its way out, which a fault never reaches. So each translation
- * keeps a note of what it owes before each instruction that can fault, and stores its own address
- * when it runs, for the note to be found by.
+ * keeps a note of what it owes before each instruction that can fault, and puts its own address
+ * in the shadow when it runs, for the note to be found by.
  */
 #pragma once
 
@@ -28,10 +28,11 @@ void faults_keep(const Debts *block);
  * drop a load or a division whose result is not used, and its fault with it. */
 void faults_pin(IRSB *out, const IRStmt *statement);
 
-/* VEX asks this before it moves a load past a write to a register. Its own answer is True for only
- * three registers, whatever its options say. build.py has the linker put this one in its place. */
-#define faults_need_register __wrap_guest_amd64_state_requires_precise_mem_exns
-Bool faults_need_register(Int first_byte, Int last_byte, VexRegisterUpdates updates);
+/* Whether a register must be up to date when an access faults: they all must, the shadow too.
+ * Whatever its options, VEX's own function lets a load move past a write to any but rip, rsp and
+ * rbp. So the linker puts this one in its place. */
+Bool faults_need_register(Int first_byte, Int last_byte, VexRegisterUpdates updates) __asm__(
+    "__wrap_guest_amd64_state_requires_precise_mem_exns");
 
 /* The running block has been left by a fault at this instruction. */
 void faults_settle(Addr ip);

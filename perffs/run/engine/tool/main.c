@@ -7,7 +7,7 @@
  *   caches.c       the model of the caches; accesses.c feeds it
  *   predictor.c    the model of the branch predictor
  *   branches.c     the latest taken branches
- *   special.c      cpuid and rdpmc
+ *   special.c      cpuid, rdpmc and privileged instructions
  *   repeats.c      a short cut through rep movs and rep stos
  *   thread.c       what happens between runs of the program's code: requests, alarms, signals
  *   record.c       what an alarm writes down
@@ -42,8 +42,6 @@ HChar *WRAPPED(getenv)(const HChar *name)
 
 /* The core makes two temporary files at its start, and unlinks them at once. In memory, they
  * need no writable TMPDIR. */
-Int VG_(safe_fd)(Int fd);
-
 Int WRAPPED(mkstemp)(const HChar *part_of_name, HChar *path)
 {
     path[0] = '\0';

@@ -96,6 +96,15 @@ static ULong answer_rdpmc(VexGuestAMD64State *state)
     return False;
 }
 
+static void run_rdpmc(IRSB *out, Addr ip)
+{
+    IRDirty *call = with_first_registers(CALL(out, answer_rdpmc, mkIRExprVec_1(IRExpr_GSPTR())));
+    IRExpr *faults = test(out, Iop_CmpNE64, result_of(out, call), word(False));
+    leave_if(out, faults, Ijk_SigSEGV, ip);
+    out->next = word(ip + RDPMC_BYTES);
+    out->jumpkind = Ijk_Boring;
+}
+
 static void report_undecoded(Addr ip)
 {
     thread_call(CALL_UNDECODED, ip);
@@ -103,15 +112,17 @@ static void report_undecoded(Addr ip)
 
 Bool special_undecoded(IRSB *out, const Instruction *instruction)
 {
-    if (instruction->form != RDPMC) {
-        if (instruction->form != INVALID)
-            CALL(out, report_undecoded, mkIRExprVec_1(word(instruction->ip)));
+    switch (instruction->form) {
+    case RDPMC:
+        run_rdpmc(out, instruction->ip);
+        return True;
+    case PRIVILEGED:
+        out->jumpkind = Ijk_SigSEGV; /* as from exc_general_protection */
+        return False;
+    case INVALID:
+        return False;
+    default:
+        CALL(out, report_undecoded, mkIRExprVec_1(word(instruction->ip)));
         return False;
     }
-    IRDirty *call = with_first_registers(CALL(out, answer_rdpmc, mkIRExprVec_1(IRExpr_GSPTR())));
-    IRExpr *faults = test(out, Iop_CmpNE64, result_of(out, call), word(False));
-    leave_if(out, faults, Ijk_SigSEGV, instruction->ip);
-    out->next = word(instruction->ip + RDPMC_BYTES);
-    out->jumpkind = Ijk_Boring;
-    return True;
 }

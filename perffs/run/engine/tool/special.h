@@ -1,4 +1,4 @@
-/* The instructions that the engine answers itself: cpuid and rdpmc. */
+/* The instructions that the engine answers itself: cpuid, rdpmc and the privileged ones. */
 #pragma once
 
 #include "decode.h"
