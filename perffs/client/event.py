@@ -106,7 +106,7 @@ class BaseEvent(Directory):
     @operation
     async def trace(self, data: bytes) -> None:
         """Put these bytes in the AUX area. `read_bytes("aux")` consumes what it holds."""
-        await self._ask("write", "aux", bytes(data), False)
+        await self._ask("write", "aux", bytes(memoryview(data)), False)
 
     @operation
     async def enable(self, *, group: bool = False) -> None:
