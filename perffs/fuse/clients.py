@@ -11,11 +11,8 @@ _ENDING = (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.
 
 def is_being_ended(tid: int) -> bool:
     status = procfs.status(tid)
-    pending, for_process, blocked = (
-        int(status.get(key, "0"), 16) for key in ("SigPnd", "ShdPnd", "SigBlk")
-    )
-    deliverable = (pending | for_process) & ~blocked
-    return any(deliverable & 1 << (number - 1) for number in _ENDING)
+    pending = [one for one in _ENDING if procfs.has_signal(status, one, "SigPnd", "ShdPnd")]
+    return any(not procfs.has_signal(status, number, "SigBlk") for number in pending)
 
 
 class Requester:

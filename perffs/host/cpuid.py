@@ -38,7 +38,8 @@ def _function() -> tuple[Callable[[object], None], mmap.mmap]:
 def ask(leaf: int, subleaf: int) -> tuple[int, int, int, int]:
     """Zeros for a leaf past the last, where Intel's CPUs would repeat the last one."""
     first = leaf & (_EXTENDED | _HYPERVISOR)
-    if leaf != first != _HYPERVISOR and leaf > ask(first, 0)[0]:
+    has_a_last = leaf != first and first != _HYPERVISOR  # the first leaf of its range says which
+    if has_a_last and leaf > ask(first, 0)[0]:
         return 0, 0, 0, 0
     registers = (ctypes.c_uint32 * 4)(leaf, 0, subleaf, 0)
     _function()[0](registers)

@@ -3,17 +3,17 @@
 That server may be the daemon itself, or one of the program's processes, whose opens we hold.
 """
 
-import ctypes
 import functools
 import os
 import stat
 import struct
 from typing import NamedTuple
 
-from perffs.host import procfs, syscalls
+from perffs.host import mounts, portable, procfs, syscalls
 
-_AT_FDCWD, _AT_STATX_DONT_SYNC, _STATX_BASIC_STATS = -100, 0x4000, 0x7FF
-_STATX_BYTES = 256
+OPEN_HOW = struct.Struct("3Q")  # openat2's flags, mode and resolve
+_RESOLVE_CACHED = 0x20
+_AT_STATX_DONT_SYNC, _STATX_BASIC_STATS = 0x4000, 0x7FF
 _STATX = struct.Struct("=28xH2xQ72xqI12xII")  # mode, ino, mtime in s and ns, major and minor
 
 
@@ -25,31 +25,53 @@ class Version(NamedTuple):
     modified: tuple[int, int]
 
 
+def _cached_statx(path: str) -> bytes:
+    return syscalls.statx(syscalls.AT_FDCWD, path, _AT_STATX_DONT_SYNC, _STATX_BASIC_STATS)
+
+
 def version_of(path: str) -> Version | None:
     """Of a path through /proc, from the kernel's cache. None unless it is a regular file."""
-    found = ctypes.create_string_buffer(_STATX_BYTES)
-    flags, wanted = _AT_STATX_DONT_SYNC, _STATX_BASIC_STATS
-
-    def statx(whole: str) -> None:
-        syscalls.syscall("statx", _AT_FDCWD, os.fsencode(whole), flags, wanted, found)
-
-    procfs.access(statx, path)
+    found = procfs.access(_cached_statx, path)
     mode, inode, seconds, ns, major, minor = _STATX.unpack_from(found)
     return Version(f"{major}:{minor}", inode, (seconds, ns)) if stat.S_ISREG(mode) else None
 
 
+def is_fifo(path: bytes) -> bool:
+    """False too if it is not in the kernel's caches. One that a thread waits on is in them."""
+    how = OPEN_HOW.pack(portable.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_CACHED)
+    try:
+        fd = syscalls.syscall("openat2", syscalls.AT_FDCWD, path, how, len(how))
+    except OSError:
+        return False
+    try:
+        found = syscalls.statx(fd, "", syscalls.AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, 0)
+    finally:
+        os.close(fd)
+    return stat.S_ISFIFO(_STATX.unpack_from(found)[0])
+
+
+def may_block(tid: int, fd: int) -> bool:
+    """Whether a descriptor is open without O_NONBLOCK, and it is safe to look at its file.
+
+    For a file of perffs, that would be to wait for ourselves.
+    """
+    info = procfs.fd_info(tid, fd)
+    if not info or int(info["flags"], 8) & os.O_NONBLOCK:
+        return False
+    mount = procfs.mount_of(tid, fd)
+    return mount is None or mount.type != mounts.FS_TYPE
+
+
 def _fuse_mounts(tid: int) -> dict[str, str]:
     """The type of each, by its device."""
-    lines = (line.partition(" - ") for line in procfs.text(f"{tid}/mountinfo").splitlines())
-    types = {left.split()[2]: right.split()[0] for left, _, right in lines}
-    return {device: type_ for device, type_ in types.items() if type_.startswith("fuse")}
+    return {one.device: one.type for one in procfs.mounts(tid) if one.type.startswith("fuse")}
 
 
 @functools.cache
 def note_outside_mounts() -> frozenset[str]:
     """Call this before a program starts. Its servers cannot be these, as for rootless Podman."""
-    mounts = _fuse_mounts(os.getpid()).items()
-    return frozenset(device for device, type_ in mounts if type_ != "fuse.perffs")
+    types = _fuse_mounts(os.getpid())
+    return frozenset(device for device, type_ in types.items() if type_ != mounts.FS_TYPE)
 
 
 def is_safe_to_read(tid: int, file: Version) -> bool:

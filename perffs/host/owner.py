@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from perffs.host import syscalls
 
 User = tuple[int, int]  # the uid and the gid
-_PR_GET_PDEATHSIG, _PR_GET_DUMPABLE, _PR_SET_DUMPABLE = 2, 3, 4
+_PR_GET_PDEATHSIG, _PR_GET_DUMPABLE = 2, 3
 _UNCHANGED = -1
 
 
@@ -43,7 +43,7 @@ def acting_as(user: User) -> Iterator[None]:
     finally:
         _set_ids(real=ours, for_files=(os.geteuid(), os.getegid()))
         syscalls.prctl(syscalls.PR_SET_PDEATHSIG, death_signal.value)
-        syscalls.prctl(_PR_SET_DUMPABLE, was_dumpable)
+        syscalls.prctl(syscalls.PR_SET_DUMPABLE, was_dumpable)
 
 
 def _set_ids(*, real: User, for_files: User) -> None:

@@ -73,13 +73,23 @@ def link(path: str) -> str:
         return ""
 
 
+def lines(path: str) -> list[str]:
+    """Only a newline ends one. `splitlines` would also cut at characters that a name can hold."""
+    return [line for line in text(path).split("\n") if line]
+
+
 def _table(path: str) -> dict[str, str]:
-    lines = (line.partition(":") for line in text(path).split("\n") if line)
-    return {key: value.strip() for key, _, value in lines}
+    rows = (line.partition(":") for line in lines(path))
+    return {key: value.strip() for key, _, value in rows}
 
 
 def status(tid: int) -> dict[str, str]:
     return _table(f"{tid}/status")
+
+
+def has_signal(status: dict[str, str], number: int, *masks: str) -> bool:
+    """Whether the signal is in any of these masks of a `status`, such as "SigBlk"."""
+    return any(int(status.get(mask, "0"), 16) & syscalls.signal_bit(number) for mask in masks)
 
 
 def fd_info(tid: int, fd: int) -> dict[str, str]:
@@ -122,7 +132,7 @@ def fds(tid: int) -> list[int]:
 
 def epoll_inodes(tid: int, fd: int) -> list[int]:
     """Of the files in an epoll set."""
-    entries = (line for line in text(f"{tid}/fdinfo/{fd}").split("\n") if line.startswith("tfd:"))
+    entries = (line for line in lines(f"{tid}/fdinfo/{fd}") if line.startswith("tfd:"))
     return [int(line.partition(" ino:")[2].split()[0], 16) for line in entries]
 
 
@@ -188,10 +198,10 @@ def vdso_address(tid: int) -> int:
 def accessible_bytes(tid: int, address: int, size: int, permission: str) -> int:
     """How many of these bytes, from the first on, are mapped with "r" or with "w"."""
     reached = address
-    for line in data(f"{tid}/maps").splitlines():
-        extent, permissions, _ = line.split(b" ", 2)
-        start, end = (int(bound, 16) for bound in extent.split(b"-"))
-        if start <= reached < end and permission.encode() in permissions:
+    for line in lines(f"{tid}/maps"):
+        extent, permissions, _ = line.split(" ", 2)
+        start, end = (int(bound, 16) for bound in extent.split("-"))
+        if start <= reached < end and permission in permissions:
             reached = end
         if start > reached or reached >= address + size:
             break
@@ -262,7 +272,7 @@ def last_pid() -> int:
     return int(text("loadavg").split()[-1])
 
 
-Mount = namedtuple("Mount", ["id", "root", "path", "type", "source", "options"])
+Mount = namedtuple("Mount", ["id", "device", "root", "path", "type", "source", "options"])
 
 
 def _unescaped(field: str) -> str:
@@ -275,27 +285,24 @@ def _unescaped(field: str) -> str:
 def mounts(tid: int) -> list[Mount]:
     """Each after those that it covers. `options` are the file system's own."""
     found = []
-    for line in filter(None, text(f"{tid}/mountinfo").split("\n")):
+    for line in lines(f"{tid}/mountinfo"):
         of_mount, _, of_file_system = line.partition(" - ")
-        id_, _, _, root, path, *_ = of_mount.split(" ")
-        fields = [id_, root, path, *of_file_system.split(" ")[:3]]
+        id_, _, device, root, path, *_ = of_mount.split(" ")
+        fields = [id_, device, root, path, *of_file_system.split(" ")[:3]]
         found.append(Mount(*map(_unescaped, fields)))
     return found
 
 
+def mount_of(tid: int, fd: int) -> Mount | None:
+    """None for a descriptor that is on no mount of the thread's, such as a pipe."""
+    mount_id = fd_info(tid, fd).get("mnt_id")
+    return next((mount for mount in mounts(tid) if mount.id == mount_id), None)
+
+
 def cgroups(tid: int) -> list[tuple[list[str], str]]:
     """For each hierarchy, its controllers and the thread's cgroup. Version 2's has none listed."""
-    lines = (line.split(":", 2) for line in text(f"{tid}/cgroup").splitlines())
-    return [(controllers.split(",") if controllers else [], path) for _, controllers, path in lines]
-
-
-def cgroup_of_directory(tid: int, fd: int) -> str | None:
-    """The cgroup that a descriptor names, if it is in a cgroup file system."""
-    mount_id = fd_info(tid, fd).get("mnt_id")
-    for mount in mounts(tid):
-        if mount.id == mount_id and mount.type in ("cgroup", "cgroup2"):
-            return f"{mount.root}/{fd_link(tid, fd).removeprefix(mount.path)}"
-    return None
+    rows = (line.split(":", 2) for line in lines(f"{tid}/cgroup"))
+    return [(controllers.split(",") if controllers else [], path) for _, controllers, path in rows]
 
 
 class ThreadFiles:
@@ -332,7 +339,7 @@ class ThreadFiles:
             return int(cpu_time), int(turns)
         except (OSError, ValueError):  # a kernel may be built without schedstat
             found = stat(self._tid)
-            return found.user_ns + found.system_ns if found else 0, 0
+            return (found.user_ns + found.system_ns, 0) if found else (0, 0)
 
     def close(self) -> None:
         while self._held:

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import os
 
-from perffs.host.syscalls import checked, libc
+from perffs.host.syscalls import checked, libc, signal_bit
 
 _SignalSet = ctypes.c_uint64 * 16
 _INFO_BYTES = 128
@@ -14,7 +14,7 @@ class SignalFd:
     """`fd` is readable while the signal is pending, which needs it to be blocked."""
 
     def __init__(self, number: int) -> None:
-        wanted = _SignalSet(1 << number - 1)
+        wanted = _SignalSet(signal_bit(number))
         self.fd = checked(libc.signalfd(-1, wanted, os.O_NONBLOCK | os.O_CLOEXEC))
 
     def clear(self) -> None:

@@ -2,10 +2,16 @@
 
 import ctypes
 import os
+import select
 
 from perffs.host.arch import HOST
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
+
+PATH_MAX = 4096
+AT_FDCWD = -100
+AT_SYMLINK_NOFOLLOW = 0x100
+AT_EMPTY_PATH = 0x1000
 
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
@@ -18,6 +24,9 @@ PR_SET_NO_NEW_PRIVS = 38
 PTRACE_TRACEME = 0
 PTRACE_ATTACH = 16
 PTRACE_SEIZE = 0x4206
+PTRACE_ATTACHING = (PTRACE_TRACEME, PTRACE_ATTACH, PTRACE_SEIZE)
+
+_STATX_BYTES = 256
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
@@ -37,6 +46,25 @@ def syscall(name: str, *arguments: int | bytes | ctypes.Array[ctypes.c_char]) ->
 
 def prctl(option: int, value: int) -> None:
     checked(libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
+def statx(directory: int, path: str, flags: int, mask: int) -> bytes:
+    """The whole struct statx."""
+    found = ctypes.create_string_buffer(_STATX_BYTES)
+    syscall("statx", directory, os.fsencode(path), flags, mask, found)
+    return found.raw
+
+
+def signal_bit(number: int) -> int:
+    """Its place in a mask of signals."""
+    return 1 << (number - 1)
+
+
+def is_ready(fd: int, events: int) -> bool:
+    """Whether poll finds one of these events now, or an error, or a hang-up."""
+    poller = select.poll()
+    poller.register(fd, events)
+    return bool(poller.poll(0))
 
 
 def reopen(fd: int, flags: int) -> int:

@@ -11,6 +11,9 @@
     calls/       translates each trapped call
     descriptors/ makes an event look like a file descriptor
     threads/     keeps a task in step with each real thread
+    identity/    answers a program that asks what it runs on
+    engine/      serves --counts executed
+    host_events/ serves --host-events
 
 The keeper starts in a bare interpreter, so it and what it imports use the standard library alone.
 """

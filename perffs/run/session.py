@@ -23,6 +23,7 @@ from perffs.run.trap.dispatcher import Dispatcher
 from perffs.run.trap.listener import Call
 from perffs.run.trap.options import FilterOptions
 from perffs.run.trap.tracer import Tracer
+from perffs.tree.nodes import finish
 
 _LAG_SECONDS = 0.001
 
@@ -72,6 +73,15 @@ class Session:
         if not fd_limit.has_room():
             self.family.warn(fd_limit.SHORTAGE)
             raise PerfError(errno.ENFILE, fd_limit.SHORTAGE)
+
+    def rdpmc(self, thread: Thread, index: int) -> int | None:
+        """What the instruction gives a thread that is stopped at it. None if it faults."""
+        kernel, task = self.kernel, thread.task
+        with kernel.holding_pages(task):
+            thread.credit()
+            if (step := self.system.step) and (file := kernel.read_by_rdpmc(task, index)):
+                finish(step.before_read(file, None))
+            return kernel.rdpmc(task, index)
 
     def event_of(self, call: Call, at: int = 0, *, reading: bool = False) -> Descriptor | None:
         """The event that a call is made on, brought up to date. None for any other file."""

@@ -16,7 +16,6 @@ from perffs.host import syscalls
 
 _CYCLES, _PERIOD = 1_000_000, 300_000
 _SAMPLE_BYTES = 16  # a header and an address
-_ENABLE = 0x2400  # PERF_EVENT_IOC_ENABLE
 STEP, RATES = "1ms", {"cycles": 1e9}
 
 
@@ -36,7 +35,7 @@ def main() -> None:
         step = "mapping its ring"
         ring = mmap.mmap(fd, 2 * syscalls.PAGE)
         step = "reading its count"
-        fcntl.ioctl(fd, _ENABLE)
+        fcntl.ioctl(fd, c.IOC_ENABLE)
         _expect(struct.unpack("Q", os.read(fd, 8))[0], _CYCLES)
         step = "reading its ring"
         (head,) = struct.unpack_from("Q", ring, c.PAGE_DATA_HEAD)

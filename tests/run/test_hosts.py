@@ -121,3 +121,11 @@ def test_the_probe_of_abilities_finds_what_is_forbidden(me, without, lacking):
 
     lacks_faulting = platform.machine() == "x86_64" and "cpuid_fault" not in CPUINFO.read_text()
     assert done.stdout.splitlines() == lacking + ["CPUID faulting"] * lacks_faulting
+
+
+def test_a_mount_of_the_host_may_have_a_carriage_return_in_its_name(me):
+    (me.home / "a\rb").mkdir()
+    unshare = ["unshare", "--mount", *(["--map-root-user"] if me.uid else [])]
+    script = 'mount -t tmpfs none a?b && exec "$@" run echo started'
+
+    assert me.native(*unshare, "sh", "-c", script, "-", *me.perffs).stdout == "started\n"

@@ -15,22 +15,13 @@ from perffs.run.calls import credentials
 from perffs.run.calls.dumpable import Dumpability
 from perffs.run.descriptors.shared_ring import SharedRing
 from perffs.run.host_events.requests import HostRequests
+from perffs.run.identity import cgroups
 from perffs.run.pid_namespaces import NO_THREAD
 from perffs.run.session import Session
 from perffs.run.threads.thread import Thread
 from perffs.run.trap.listener import Call
 from perffs.text import U64
 from perffs.world.task import DEFAULT_MEMLOCK, Task, cgroup_path
-
-
-def _has_perf_controller(tid: int, fd: int) -> bool:
-    """A version 1 hierarchy has it only if it was mounted with it.
-
-    The unified one has it on the simulated machine, whatever the host has done with its own.
-    """
-    mount_id = procfs.fd_info(tid, fd).get("mnt_id")
-    mount = next(mount for mount in procfs.mounts(tid) if mount.id == mount_id)
-    return mount.type == "cgroup2" or "perf_event" in mount.options.split(",")
 
 
 class ThreadCaller(Caller):
@@ -93,10 +84,15 @@ class ThreadCaller(Caller):
     def cgroup_of(self, fd: int) -> str | None:
         if simulated := self._session.cgroups.path_of(self._tid, fd):
             return simulated
-        path = procfs.cgroup_of_directory(self._tid, fd)
-        if path is None or not os.path.isdir(f"/proc/{self._tid}/fd/{fd}"):
+        mount = procfs.mount_of(self._tid, fd)
+        if not mount or mount.type not in ("cgroup", "cgroup2"):
             return super().cgroup_of(fd)
-        return cgroup_path(path) if _has_perf_controller(self._tid, fd) else None
+        if not os.path.isdir(f"/proc/{self._tid}/fd/{fd}"):
+            return super().cgroup_of(fd)
+        if not cgroups.has_perf_controller(mount):
+            return None
+        below_mount = procfs.fd_link(self._tid, fd).removeprefix(mount.path)
+        return cgroup_path(f"{mount.root}/{below_mount}")
 
     def global_tid(self, pid: int) -> int:
         tid = self._session.pids.global_id(self._tid, pid)

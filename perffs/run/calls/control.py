@@ -22,8 +22,7 @@ def _connect(session: Session, call: Call) -> Answer:
     session.threads.follow_all(session.family)  # so that tasks/ has every thread
     ours, theirs = socket.socketpair()
     serve(ours)
-    with theirs:
-        return call.install_lowest(theirs.fileno(), close_on_exec=True)
+    return call.hand_over(theirs.detach(), close_on_exec=True)
 
 
 def traps(options: FilterOptions) -> list[Trap]:

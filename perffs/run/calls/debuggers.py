@@ -76,7 +76,7 @@ class Debuggers(Observer):
 def _is_leaving_an_open(tid: int) -> bool:
     if procfs.blocked_in(tid)[:1] != [HOST.calls["perf_event_open"]]:
         return False
-    return bool(int(procfs.status(tid).get("SigPnd", "0"), 16) >> signal.SIGSYS - 1 & 1)
+    return procfs.has_signal(procfs.status(tid), signal.SIGSYS, "SigPnd")
 
 
 def _has_our_signal(debugger: Tracee, tid: int) -> bool:
@@ -115,8 +115,7 @@ def _starting(session: Session, call: Call) -> Answer:
 def traps(options: FilterOptions) -> list[Trap]:
     if not options.detour:
         return []
-    attaching = (syscalls.PTRACE_TRACEME, syscalls.PTRACE_ATTACH, syscalls.PTRACE_SEIZE)
     return [
-        Trap("ptrace", seccomp.if_among(0, *attaching), _attaching),
+        Trap("ptrace", seccomp.if_among(0, *syscalls.PTRACE_ATTACHING), _attaching),
         *(Trap(name, seccomp.ALWAYS, _starting) for name in _FIRST_CALLS),
     ]

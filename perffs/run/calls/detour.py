@@ -15,6 +15,7 @@ import signal
 
 from perffs.host import ptrace, syscalls
 from perffs.host.arch import HOST
+from perffs.host.syscalls import signal_bit
 from perffs.run.calls.events.open import open_event
 from perffs.run.calls.trap import FilterOptions, Trap
 from perffs.run.session import Session
@@ -23,8 +24,8 @@ from perffs.run.trap.listener import PASS, Answer, Call
 from perffs.run.trap.observer import Observer
 from perffs.run.trap.tracee import Tracee
 
-_SIGSYS = 1 << signal.SIGSYS - 1
-_AS_RARELY_BLOCKED = 1 << signal.SIGPWR - 1 | 1 << signal.SIGSTKFLT - 1
+_SIGSYS = signal_bit(signal.SIGSYS)
+_AS_RARELY_BLOCKED = signal_bit(signal.SIGPWR) | signal_bit(signal.SIGSTKFLT)
 
 
 class Detour(Observer):

@@ -14,7 +14,6 @@ from perffs.run.engine.runner import EngineRunner
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
 from perffs.run.trap.listener import PASS, Answer, Call
-from perffs.tree.nodes import finish
 
 _CODES = frozenset(protocol.Call)
 _SWITCHES = (syscalls.PR_TASK_PERF_EVENTS_DISABLE, syscalls.PR_TASK_PERF_EVENTS_ENABLE)
@@ -35,15 +34,6 @@ def _hello(session: Session, call: Call, runner: EngineRunner | None) -> int:
         slot.handed_over()
 
 
-def _rdpmc(session: Session, runner: EngineRunner, index: int) -> int | None:
-    kernel, task = session.kernel, runner.thread.task
-    with kernel.holding_pages(task):
-        runner.credit()
-        if (step := session.system.step) and (file := kernel.read_by_rdpmc(task, index)):
-            finish(step.before_read(file, None))
-        return kernel.rdpmc(task, index)
-
-
 def _engine_call(session: Session, call: Call) -> Answer:
     code, argument = call.args[1:3]
     if call.integer(0) != -1 or code not in _CODES:
@@ -60,7 +50,7 @@ def _engine_call(session: Session, call: Call) -> Answer:
     if code == protocol.Call.SYNC:
         return int(runner.sync())
     if code == protocol.Call.RDPMC:
-        value = _rdpmc(session, runner, argument)
+        value = session.rdpmc(runner.thread, argument)
         return -errno.EFAULT if value is None else value
     if code == protocol.Call.UNDECODED:
         executor.undecoded(runner, argument)

@@ -25,7 +25,6 @@ from perffs.text import encode
 
 _UTS_FIELD = 65
 _RELEASE_AT = 2 * _UTS_FIELD  # in struct new_utsname
-_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _NOT_FOR_READING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC | portable.O_PATH
 # Where each call has its flags.
 _OPENS = {"open": 1, "openat": 2}
@@ -98,7 +97,7 @@ def _lookups(options: FilterOptions) -> list[Trap]:
     ]
     if options.own_cgroups:
         # Programs that walk large trees use lstat, and so are spared.
-        unusual = _AT_SYMLINK_NOFOLLOW | _AT_EMPTY_PATH
+        unusual = syscalls.AT_SYMLINK_NOFOLLOW | syscalls.AT_EMPTY_PATH
         rules = {name: seccomp.if_bits(at, unusual, 0) for name, at in _STATS.items()}
         rules |= {"stat": seccomp.ALWAYS}
         found += [Trap(name, rule, _look_up) for name, rule in rules.items()]

@@ -11,25 +11,21 @@ import errno
 import os
 import re
 import stat
-import struct
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from perffs.abi.words import as_int
-from perffs.host import memory, portable, procfs, syscalls
+from perffs.host import fuse_files, memory, portable, procfs, syscalls
 from perffs.host.arch import HOST
+from perffs.host.fuse_files import OPEN_HOW
+from perffs.host.syscalls import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, PATH_MAX
 from perffs.run.calls.trap import FilterOptions, Sleeps, Trap
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
 from perffs.run.trap.listener import PASS, Answer, AtStop, Call
 from perffs.run.trap.tracee import Tracee
 
-_PATH_MAX = 4096
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
-_AT_STATX_DONT_SYNC, _RESOLVE_CACHED = 0x4000, 0x20
-_STATX_BYTES, _STATX_MODE_AT = 256, 28
-_OPEN_HOW = struct.Struct("3Q")  # flags, mode and resolve
 _MAY_LEAD_TO_THE_MACHINE = re.compile(rb"(?:^|/)(?:sys|proc)(?:/|$)").search
 _LINK_OF_A_PROCESS = re.compile(r"/proc/(self|thread-self|\d+)/(cwd|fd/\d+)").fullmatch
 
@@ -44,15 +40,15 @@ class _Form(NamedTuple):
     serve: _Server = lambda call, form, real: PASS
     follows: bool = True  # a link at the end of the path
     flags: int = 0  # where it has flags, if it does
-    no_follow: int = _AT_SYMLINK_NOFOLLOW  # the flag that overrules `follows`
+    no_follow: int = AT_SYMLINK_NOFOLLOW  # the flag that overrules `follows`
 
     def argument(self, call: Call, after_path: int) -> int:
         return call.args[self.path + after_path]
 
     def flags_of(self, call: Call) -> int:
         if call.name == "openat2":
-            how = memory.read(call.tid, call.args[2], _OPEN_HOW.size, "struct open_how")
-            return int(_OPEN_HOW.unpack(how)[0])
+            how = memory.read(call.tid, call.args[2], OPEN_HOW.size, "struct open_how")
+            return int(OPEN_HOW.unpack(how)[0])
         return as_int(self.argument(call, self.flags)) if self.flags else 0
 
 
@@ -66,11 +62,7 @@ def _open(call: Call, form: _Form, real: str) -> Answer:
         return _change(call, form, real)
     if flags & os.O_ACCMODE != os.O_RDONLY or flags & os.O_TRUNC:
         return -errno.EISDIR if stat.S_ISDIR(os.stat(real).st_mode) else -errno.EROFS
-    ours = os.open(real, flags)
-    try:
-        return call.install_lowest(ours, close_on_exec=bool(flags & os.O_CLOEXEC))
-    finally:
-        os.close(ours)
+    return call.hand_over(os.open(real, flags), close_on_exec=bool(flags & os.O_CLOEXEC))
 
 
 def _change(call: Call, form: _Form, real: str) -> Answer:
@@ -91,16 +83,14 @@ def _access(call: Call, form: _Form, real: str) -> Answer:
 
 def _stat(call: Call, form: _Form, real: str) -> Answer:
     found = ctypes.create_string_buffer(HOST.stat_bytes)
-    syscalls.syscall("newfstatat", _AT_FDCWD, os.fsencode(real), found, _AT_SYMLINK_NOFOLLOW)
+    syscalls.syscall("newfstatat", AT_FDCWD, os.fsencode(real), found, AT_SYMLINK_NOFOLLOW)
     memory.write(call.tid, form.argument(call, 1), found.raw, "struct stat")
     return 0
 
 
 def _statx(call: Call, form: _Form, real: str) -> Answer:
     _, _, flags, mask, address, _ = call.args
-    found = ctypes.create_string_buffer(_STATX_BYTES)
-    syscalls.syscall("statx", _AT_FDCWD, os.fsencode(real), flags, mask, found)
-    memory.write(call.tid, address, found.raw, "struct statx")
+    memory.write(call.tid, address, syscalls.statx(AT_FDCWD, real, flags, mask), "struct statx")
     return 0
 
 
@@ -149,11 +139,11 @@ _FORMS = {
 
 def _given(tid: int, form: _Form, args: Sequence[int]) -> tuple[str, bytes]:
     """The link in /proc to the directory that the path starts from, and the path."""
-    given = memory.read_string(tid, args[form.path], _PATH_MAX)
+    given = memory.read_string(tid, args[form.path], PATH_MAX)
     if given[:1] == b"/":
         return "", given
-    fd = as_int(args[0]) if form.path else _AT_FDCWD
-    return f"{tid}/cwd" if fd == _AT_FDCWD else f"{tid}/fd/{fd}", given
+    fd = as_int(args[0]) if form.path else AT_FDCWD
+    return f"{tid}/cwd" if fd == AT_FDCWD else f"{tid}/fd/{fd}", given
 
 
 def named_by(call: Call) -> tuple[str, bytes]:
@@ -175,10 +165,8 @@ def serve_from(call: Call, real: str) -> Answer:
 def _serve(form: _Form, session: Session, call: Call) -> Answer:
     start, given = named_by(call)
     directory = procfs.link(start) if start else "/"
-    if not given or not (
-        _MAY_LEAD_TO_THE_MACHINE(given)
-        or (start and _MAY_LEAD_TO_THE_MACHINE(os.fsencode(directory)))
-    ):
+    starts_there = start and _MAY_LEAD_TO_THE_MACHINE(os.fsencode(directory))
+    if not given or not (starts_there or _MAY_LEAD_TO_THE_MACHINE(given)):
         return PASS
     overlay, path = session.overlay, os.fsdecode(given)
     assert overlay
@@ -215,23 +203,9 @@ def _getcwd(session: Session, call: Call) -> Answer:
 
 
 def names_a_fifo(tid: int, name: str, args: Sequence[int]) -> bool:
-    """Only the kernel's caches are asked, since the path may lead into a mount that we serve.
-
-    A FIFO that a thread waits on is in them.
-    """
     start, given = _given(tid, _FORMS[name], args)
-    path = os.path.join(os.fsencode(procfs.link(start)) if start else b"", given)
-    how = _OPEN_HOW.pack(portable.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_CACHED)
-    try:
-        fd = syscalls.syscall("openat2", _AT_FDCWD, path, how, len(how))
-    except OSError:
-        return False
-    found = ctypes.create_string_buffer(_STATX_BYTES)
-    try:
-        syscalls.syscall("statx", fd, b"", _AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, 0, found)
-    finally:
-        os.close(fd)
-    return stat.S_ISFIFO(struct.unpack_from("H", found, _STATX_MODE_AT)[0])
+    directory = os.fsencode(procfs.link(start)) if start else b""
+    return fuse_files.is_fifo(os.path.join(directory, given))
 
 
 def traps(options: FilterOptions) -> list[Trap]:
@@ -242,7 +216,7 @@ def traps(options: FilterOptions) -> list[Trap]:
         rule = seccomp.ALWAYS
         if form.serve in (_stat, _statx) and form.flags:  # libc's fstat is one of these
             flags = form.path + form.flags
-            rule = seccomp.if_bits(flags, _AT_EMPTY_PATH, 0)
+            rule = seccomp.if_bits(flags, AT_EMPTY_PATH, 0)
         sleeps = Sleeps.ON_ITS_PATH if form.serve is _open or name == "creat" else Sleeps.NEVER
         found.append(Trap(name, rule, partial(_serve, form), sleeps))
     return found

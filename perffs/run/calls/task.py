@@ -9,10 +9,11 @@ from perffs.errors import invalid
 from perffs.host import memory, ptrace, syscalls
 from perffs.run.calls.caller import ThreadCaller
 from perffs.run.calls.trap import FilterOptions, Trap
+from perffs.run.identity.whereabouts import allowed_cpus
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
 from perffs.run.trap.listener import LATER, PASS, Answer, Call
-from perffs.text import decode, format_cpu_list
+from perffs.text import U32, decode, format_cpu_list
 from perffs.tree.nodes import finish
 
 _NAME_BYTES = 15
@@ -66,7 +67,7 @@ def _mask_bytes(session: Session) -> int:
 def _set_affinity(session: Session, call: Call) -> Answer:
     """The mask is of simulated CPUs. On the host, the thread gets as many as it can have."""
     world, tid = session.world, _named_thread(session, call, 0)
-    size = min(call.args[1] & 0xFFFFFFFF, _mask_bytes(session))
+    size = min(call.args[1] & U32, _mask_bytes(session))
     mask = int.from_bytes(memory.read(call.tid, call.args[2], size, "the CPU mask"), "little")
     session.daemon.set_time()
     if not (thread := session.threads.member(tid, session.family)):
@@ -76,9 +77,10 @@ def _set_affinity(session: Session, call: Call) -> Answer:
     if not (usable := [cpu for cpu in world.online() if cpu.index in chosen]):
         raise invalid("the mask has no CPU that is online on this machine")
     host = sorted(os.sched_getaffinity(0))
+    if len(usable) < len(world.online()):
+        host = [host[index % len(host)] for index in chosen]
     with contextlib.suppress(OSError):
-        everywhere = len(usable) == len(world.online())
-        os.sched_setaffinity(tid, host if everywhere else {host[n % len(host)] for n in chosen})
+        os.sched_setaffinity(tid, host)
     thread.credit()
     thread.affinity = chosen
     preferred = (session.threads.home(), thread.task.cpu, *usable)
@@ -90,14 +92,12 @@ def _set_affinity(session: Session, call: Call) -> Answer:
 
 def _get_affinity(session: Session, call: Call) -> Answer:
     tid = _named_thread(session, call, 0)
-    room, size = call.args[1] & 0xFFFFFFFF, _mask_bytes(session)
+    room, size = call.args[1] & U32, _mask_bytes(session)
     if room < size or room % 8:
         raise invalid(f"the CPU mask needs {size} bytes or more, in whole words")
     if tid != call.tid and not session.family.includes(tid):
         return PASS
-    thread, online = session.threads.by_tid.get(tid), {c.index for c in session.world.online()}
-    allowed = online & (thread.affinity or online) if thread else online
-    mask = sum(1 << index for index in allowed or online)
+    mask = sum(1 << cpu.index for cpu in allowed_cpus(session, tid))
     memory.write(call.tid, call.args[2], mask.to_bytes(size, "little"), "the CPU mask")
     return size
 
@@ -116,11 +116,10 @@ def _ptrace(session: Session, call: Call) -> Answer:
 
 
 def traps(options: FilterOptions) -> list[Trap]:
-    attaching = (syscalls.PTRACE_TRACEME, syscalls.PTRACE_ATTACH, syscalls.PTRACE_SEIZE)
     return [
         Trap("prctl", seccomp.if_among(0, *_PRCTLS), _prctl),
         Trap("mmap", seccomp.if_bits(2, mmap.PROT_EXEC, mmap.PROT_EXEC), _map_code),
         Trap("sched_setaffinity", seccomp.ALWAYS, _set_affinity),
         Trap("sched_getaffinity", seccomp.ALWAYS, _get_affinity),
-        Trap("ptrace", seccomp.if_among(0, *attaching), _ptrace),
+        Trap("ptrace", seccomp.if_among(0, *syscalls.PTRACE_ATTACHING), _ptrace),
     ]

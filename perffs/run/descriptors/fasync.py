@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING
 from perffs.abi.owners import F_OWNER_PID, F_OWNER_TID, F_SETOWN_EX
 from perffs.host import memory, procfs, ptrace
 from perffs.host.arch import HOST
+from perffs.host.procfs import has_signal
+from perffs.host.syscalls import signal_bit
 from perffs.kernel import Band, EventFile, Fasync, Owner
 from perffs.run.engine.protocol import wrap_perf_trap
 from perffs.run.trap.tracee import Stop, Tracee
@@ -100,7 +102,7 @@ class Signals:
         if (tid, number) not in self._waiting:
             # A program that blocks the signal gets only one on Linux too.
             realtime = self._threads.system.time.realtime
-            spaced = times > 1 and realtime and not _is_in("SigBlk", procfs.status(tid), number)
+            spaced = times > 1 and realtime and not has_signal(procfs.status(tid), number, "SigBlk")
             send()
             times = times - 1 if spaced else 0
         if times:
@@ -119,9 +121,9 @@ class Signals:
         if tid in self._trapping and tid in self._threads.by_tid:
             return _RETRY_NS
         status, queue, pause = procfs.status(tid), self._waiting[tid, number], _RETRY_NS
-        if not _is_in("SigCgt", status, number):
+        if not has_signal(status, number, "SigCgt"):
             queue.clear()
-        elif not any(_is_in(field, status, number) for field in ("SigBlk", "SigPnd", "ShdPnd")):
+        elif not has_signal(status, number, "SigBlk", "SigPnd", "ShdPnd"):
             queue.popleft()()
         elif status["State"][0] == "S":
             pause *= 10  # it may stay so for long
@@ -136,7 +138,7 @@ class Signals:
         thread = self._threads.by_tid.get(owner)
         if kind == F_OWNER_PID and thread and thread.tracee and thread.tracee.stop != Stop.NONE:
             # Linux gives a process's signal to this thread if it can, and would now pass it over.
-            blocked = ptrace.signal_mask(owner) >> (fasync.signal or signal.SIGIO) - 1 & 1
+            blocked = ptrace.signal_mask(owner) & signal_bit(fasync.signal or signal.SIGIO)
             if not blocked:
                 fasync = fasync._replace(owner=Owner(F_OWNER_TID, owner))
         _send_sigio(fasync, band, times)
@@ -161,17 +163,13 @@ class Signals:
         tracee.when_stopped(queue)
 
 
-def _is_in(field: str, status: dict[str, str], number: int) -> bool:
-    return bool(int(status.get(field, "0"), 16) >> number - 1 & 1)
-
-
 def _queue_perf_trap(tracee: Tracee, addr: int, sig_data: int, type_: int, in_engine: bool) -> None:
     """send_sig_perf. Only the thread itself may queue a signal with the kernel's si_code."""
     tid, status = tracee.tid, procfs.status(tracee.tid)
     if not status:
         return
     own_ids = [int(status[field].split()[-1]) for field in ("NStgid", "NSpid")]
-    flags = _TRAP_PERF_FLAG_ASYNC if _is_in("SigBlk", status, signal.SIGTRAP) else 0
+    flags = _TRAP_PERF_FLAG_ASYNC if has_signal(status, signal.SIGTRAP, "SigBlk") else 0
     info = _PERF_SIGINFO.pack(signal.SIGTRAP, _TRAP_PERF, addr, sig_data, type_, flags)
     if in_engine:
         info = wrap_perf_trap(info)

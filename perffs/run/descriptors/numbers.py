@@ -36,9 +36,11 @@ class Numbers:
                 if (number := self._install_high(call, ours, close_on_exec)) is not None:
                     return number
                 if not call.tracee:
-                    reason = "without ptrace, events need descriptors from"
-                    reason += f" {self._first_fd} up, and RLIMIT_NOFILE leaves none free"
-                    raise PerfError(errno.EMFILE, reason)
+                    raise PerfError(
+                        errno.EMFILE,
+                        f"without ptrace, events need descriptors from {self._first_fd} up,"
+                        " and RLIMIT_NOFILE leaves none free",
+                    )
             lowest = call.install_lowest(ours, close_on_exec=close_on_exec)
         finally:
             os.close(ours)

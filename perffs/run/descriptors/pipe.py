@@ -5,7 +5,7 @@ import os
 import select
 
 from perffs.host import portable, procfs
-from perffs.host.syscalls import reopen
+from perffs.host.syscalls import is_ready, reopen
 
 
 class EventPipe:
@@ -70,11 +70,9 @@ class EventPipe:
     @property
     def abandoned(self) -> bool:
         writer = self.open(os.O_WRONLY)
-        poller = select.poll()
-        poller.register(writer, 0)
-        errors = poller.poll(0)
+        has_error = is_ready(writer, 0)
         os.close(writer)
-        return bool(errors)
+        return has_error
 
     def close(self) -> None:
         if self.shown == select.POLLHUP:

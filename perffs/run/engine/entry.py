@@ -13,7 +13,7 @@ import stat
 import struct
 from typing import NamedTuple
 
-from perffs.host import memory, procfs, ptrace
+from perffs.host import memory, procfs, ptrace, syscalls
 from perffs.host.arch import HOST
 from perffs.run.engine import command
 from perffs.run.engine.protocol import Call
@@ -21,9 +21,7 @@ from perffs.run.trap.tracee import Tracee
 
 CANNOT_RUN = 126  # the exit status, as from a shell
 _AT_EXECFN = 31
-_AT_EMPTY_PATH = 0x1000
 _STACK_POINTER = 19  # in user_regs_struct
-_MOST_PATH = 4096
 _LEAST_STACK, _MOST_STACK = 1 << 20, 4 << 30
 
 
@@ -54,7 +52,7 @@ class Program(NamedTuple):
         address = (
             procfs.auxiliary_vector(tracee.tid).get(_AT_EXECFN, 0) if _is_64_bit(tracee) else 0
         )
-        given = memory.read_some(tracee.tid, address, _MOST_PATH).partition(b"\0")[0]
+        given = memory.read_some(tracee.tid, address, syscalls.PATH_MAX).partition(b"\0")[0]
         root = procfs.link(f"{tracee.tid}/root").rstrip("/")  # the links show our view of a chroot
         path, cwd = path.removeprefix(root) or procfs.comm(tracee.tid), cwd.removeprefix(root)
         return cls(path, os.fsdecode(given) or path, cwd)
@@ -132,7 +130,7 @@ def divert(tracee: Tracee, program: Program) -> None:
     empty_string_at = argv_at - 1
     ask = _move(_EAX, _IOCTL) + _move(_EDI, -1) + _move(_ESI, Call.PROGRAM) + _SYSCALL
     execute = _EAX_TO_EDI + _move(_RSI, empty_string_at) + _move(_RDX, argv_at)
-    execute += _move(_R10, environment_at) + _move(_R8D, _AT_EMPTY_PATH)
+    execute += _move(_R10, environment_at) + _move(_R8D, syscalls.AT_EMPTY_PATH)
     execute += _move(_EAX, _EXECVEAT) + _SYSCALL
     _write(tid, registers[HOST.program_counter], ask + execute + _EXIT)
 

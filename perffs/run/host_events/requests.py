@@ -27,7 +27,6 @@ from perffs.text import decode
 if TYPE_CHECKING:
     from perffs.run.threads.registry import ThreadRegistry
 
-_PATH_MAX = 4096
 _QUERY = struct.Struct("II")  # the room for ids, and how many there are; the ids follow
 _MOST_PROGRAMS = 64  # BPF_TRACE_MAX_PROGS
 
@@ -84,8 +83,8 @@ class HostRequests:
         attr.type = host_type(pmu) or 0
         if not attr.config1:
             return
-        name = memory.read_text(self._tid, attr.config1, _PATH_MAX, "the probe's name")
-        if len(name) == _PATH_MAX:
+        name = memory.read_text(self._tid, attr.config1, syscalls.PATH_MAX, "the probe's name")
+        if len(name) == syscalls.PATH_MAX:
             raise PerfError(errno.E2BIG, "the probe's name is too long", rule="perf_uprobe_init")
         if pmu == "uprobe" and name:
             # Taps are opened later too, when the file or the caller may be gone.

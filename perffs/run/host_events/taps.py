@@ -92,7 +92,10 @@ class Taps:
     def _stop_at_calls(self, wanted: bool) -> None:
         self.stop_at_calls = wanted
         if tracee := self._thread.tracee:
-            (tracee.watch_calls if wanted else tracee.call_watchers.discard)(self)
+            if wanted:
+                tracee.watch_calls(self)
+            else:
+                tracee.call_watchers.discard(self)
 
     def _close(self, id_: int) -> None:
         tap = self._taps.pop(id_)

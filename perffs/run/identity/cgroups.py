@@ -15,12 +15,21 @@ from perffs.world.world import World
 _USUAL_ROOT = "/sys/fs/cgroup"
 
 
+def has_perf_controller(mount: procfs.Mount) -> bool:
+    """A version 1 hierarchy has it only if it was mounted with it.
+
+    The unified one has it on the simulated machine, whatever the host has done with its own.
+    """
+    if mount.type == "cgroup":
+        return "perf_event" in mount.options.split(",")
+    return bool(mount.type == "cgroup2")
+
+
 @functools.cache
 def _hierarchies() -> list[procfs.Mount]:
-    """The mounts that can have perf_event. A version 1 hierarchy takes it from the unified one."""
-    mounts = procfs.mounts(os.getpid())
-    first = [one for one in mounts if one.type == "cgroup" and "perf_event" in one.options]
-    return first + [one for one in mounts if one.type == "cgroup2"]
+    """Version 1 comes first, since such a hierarchy takes perf_event from the unified one."""
+    found = filter(has_perf_controller, procfs.mounts(os.getpid()))
+    return sorted(found, key=lambda mount: mount.type == "cgroup2")
 
 
 @functools.cache

@@ -15,7 +15,8 @@ from collections.abc import Iterator
 
 from perffs.host import memory, patching, procfs
 from perffs.run.identity.binaries import CPUID, Binaries
-from perffs.world.memory import Mapping, parse_mapping
+from perffs.run.threads.mappings import mappings_of
+from perffs.world.memory import Mapping
 
 # hlt, which faults as a trapped cpuid does, and a byte that is never executed.
 AS_MACHINE, AS_FOR_LIBPFM = b"\xf4\xa2", b"\xf4\xa3"
@@ -25,8 +26,8 @@ _FORCING, _HARMLESS = b"LIBPFM_FORCE_PMU=", b"PERFFS_PFM_MODEL="
 
 def _code_of(tid: int) -> Iterator[tuple[Mapping, str]]:
     """Each executable mapping of a file, and a path by which we can reach that file."""
-    for line in procfs.text(f"{tid}/maps").splitlines():
-        if (mapping := parse_mapping(line)).executable and mapping.name.startswith("/"):
+    for mapping in mappings_of(tid):
+        if mapping.executable and mapping.name.startswith("/"):
             yield mapping, f"/proc/{tid}/root{mapping.name}"
 
 

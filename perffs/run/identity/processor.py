@@ -24,7 +24,6 @@ from perffs.run.trap.listener import Call
 from perffs.run.trap.observer import Observer
 from perffs.run.trap.tracee import Tracee
 from perffs.text import U32
-from perffs.tree.nodes import finish
 from perffs.world.task import Cpu
 
 _RDPMC = b"\x0f\x33"
@@ -86,8 +85,8 @@ class Processor(Observer):
         binary, path = UNKNOWN, f"/proc/{tracee.tid}/fd/{call.integer(4)}"
         if not call.args[3] & mmap.MAP_ANONYMOUS:
             binary = _BINARIES.at(tracee.tid, path)
-        if binary.may_get_cpu and not call.args[3] & mmap.MAP_ANONYMOUS:
-            patch_vdso(tracee.tid)
+            if binary.may_get_cpu:
+                patch_vdso(tracee.tid)
         if self._patching and binary.is_perf_tool and call.args[3] & mmap.MAP_PRIVATE:
             tracee.after_call(partial(self._patch_mapping, tracee, path, call))
         wanted = binary.may_ask or tracee in self._awaiting_loader
@@ -96,7 +95,10 @@ class Processor(Observer):
             for thread in set(self._session.tracer.threads_of(tracee.pid)) - self._trapped:
                 self._trapped.add(thread)
                 action = partial(self._set_faulting, thread, on=True)
-                (thread.when_stopped if thread is tracee else thread.actions.append)(action)
+                if thread is tracee:
+                    thread.when_stopped(action)
+                else:
+                    thread.actions.append(action)
 
     def _patch_mapping(self, tracee: Tracee, path: str, call: Call) -> None:
         if (returned := tracee.last_call()) and returned.result >= 0:
@@ -180,11 +182,6 @@ class Processor(Observer):
         return cpuid.answer(self._leaves[model, cpu], leaf, sub, host_cpuid.ask(leaf, sub))
 
     def _rdpmc(self, tracee: Tracee, index: int) -> int | None:
-        session, kernel = self._session, self._session.kernel
+        session = self._session
         session.daemon.set_time()
-        thread = session.threads.caller(tracee.tid, session.family)
-        with kernel.holding_pages(thread.task):
-            thread.credit()
-            if (step := session.system.step) and (file := kernel.read_by_rdpmc(thread.task, index)):
-                finish(step.before_read(file, None))
-            return kernel.rdpmc(thread.task, index)
+        return session.rdpmc(session.threads.caller(tracee.tid, session.family), index)

@@ -50,8 +50,8 @@ class ProcFiles(Observer):
         copy = _Copy(portable.memfd_create(os.path.basename(path)), content)
         try:
             os.write(copy.fd, data)
-            with open(syscalls.reopen(copy.fd, os.O_RDONLY), "rb", buffering=0) as theirs:
-                number = call.install_lowest(theirs.fileno(), close_on_exec=close_on_exec)
+            theirs = syscalls.reopen(copy.fd, os.O_RDONLY)
+            number = call.hand_over(theirs, close_on_exec=close_on_exec)
             if call.tracee:  # else we would not hear of its exit
                 self._keep((pid, number), copy._replace(fd=os.dup(copy.fd)))
         finally:
@@ -98,10 +98,10 @@ class ProcFiles(Observer):
         if running:
             ours["State"] = "R (running)"  # it sleeps only because it waits for us
         lines = []
-        for line in procfs.data(f"{process}/task/{tid}/status").splitlines(keepends=True):
+        for line in procfs.data(f"{process}/task/{tid}/status").split(b"\n"):
             key = line.partition(b":")[0].decode()
-            lines.append(f"{key}:\t{ours[key]}\n".encode() if key in ours else line)
-        return b"".join(lines)
+            lines.append(f"{key}:\t{ours[key]}".encode() if key in ours else line)
+        return b"\n".join(lines)
 
     # Keeping them fresh
 

@@ -9,13 +9,14 @@ import signal
 import struct
 
 from perffs.host import memory, procfs, ptrace
+from perffs.host.syscalls import signal_bit
 from perffs.run.trap.tracee import Tracee
 
 _ACTION = struct.Struct("QQ16x")  # the kernel's struct sigaction: handler and flags
 _SA_RESETHAND = 0x80000000
 _MASK_BYTES = 8
-_SEGV = 1 << signal.SIGSEGV - 1
-_OTHER_FAULTS = sum(1 << number - 1 for number in (signal.SIGBUS, signal.SIGILL, signal.SIGFPE))
+_SEGV = signal_bit(signal.SIGSEGV)
+_OTHER_FAULTS = sum(map(signal_bit, (signal.SIGBUS, signal.SIGILL, signal.SIGFPE)))
 _IGNORE = _ACTION.pack(signal.SIG_IGN, 0)
 
 
@@ -68,8 +69,7 @@ def _is_ignoring(action: bytes) -> bool:
 
 
 def _has_default_action(tid: int) -> bool:
-    status = procfs.status(tid)
-    return not any(int(status.get(field, "0"), 16) & _SEGV for field in ("SigCgt", "SigIgn"))
+    return not procfs.has_signal(procfs.status(tid), signal.SIGSEGV, "SigCgt", "SigIgn")
 
 
 def _another_thread_is_stopped(tracee: Tracee) -> bool:

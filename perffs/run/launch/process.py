@@ -68,7 +68,7 @@ class Process:
         self._control = socket.socket(fileno=os.dup(forked.control))
         self._setup = socket.socket(fileno=os.dup(forked.setup))
         self._orders: tuple[object, ...] = ([], dict(env), None, {}, file_limit, self._cpus)
-        self._guard_has_ended = lambda: procfs.state(forked.guard) in "XZ"
+        self._guard_has_ended = lambda: procfs.is_dead(forked.guard)
 
     def _start_guard(self, env: Mapping[str, str], file_limit: tuple[int, int]) -> None:
         program = self._program

@@ -30,7 +30,7 @@ _build_ids: dict[tuple[object, ...], bytes] = {}
 
 
 def mappings_of(tid: int) -> list[Mapping]:
-    return [_parse_mapping(line) for line in procfs.text(f"{tid}/maps").split("\n") if line]
+    return [_parse_mapping(line) for line in procfs.lines(f"{tid}/maps")]
 
 
 class Mappings:
@@ -58,12 +58,13 @@ class Mappings:
     def read(self, *, lost_track: bool = False) -> bool:
         """Returns whether any was announced."""
         thread, self.stale = self._thread, False
-        if (sensed := thread.sensing.sees_mappings) and not lost_track:
+        sensor_announces = thread.sensing.sees_mappings and not lost_track
+        if sensor_announces:
             thread.credit()
         mappings = self.on_host(self._task.tid)
         if not mappings or tuple(mappings) == self._task.mappings or thread.in_exec():
             return False
-        new = [one for one in mappings if not self._has(one)] if lost_track or not sensed else []
+        new = [] if sensor_announces else [one for one in mappings if not self._has(one)]
         self.announce(new)
         self._world.map(self._task, mappings, replace=True, quiet=True)
         return bool(new)
@@ -132,7 +133,8 @@ class Mappings:
 
 def _made_by_mmap(tid: int, start: int, args: Sequence[int]) -> Mapping:
     _, length, prot, flags, fd, offset = args
-    mapping = Mapping(start, start + length + -length % syscalls.PAGE, permissions(prot, flags))
+    padding = -length % syscalls.PAGE
+    mapping = Mapping(start, start + length + padding, permissions(prot, flags))
     if flags & mmap.MAP_ANONYMOUS:
         return mapping
     fd = as_int(fd)
@@ -150,7 +152,7 @@ def _made_by_mmap(tid: int, start: int, args: Sequence[int]) -> Mapping:
 @functools.lru_cache(maxsize=_MOST_BUILD_IDS)
 def is_in_our_tree(path: str) -> bool:
     """Then to look at the file would be to wait for ourselves."""
-    ours = [mount.path for mount in procfs.mounts(os.getpid()) if mount.type == mounts.FS_TYPE]
+    ours = [mount.path for mount in mounts.every_mount() if mount.type == mounts.FS_TYPE]
     return any(path.startswith(f"{directory}/") for directory in ours)
 
 

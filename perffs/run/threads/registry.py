@@ -102,7 +102,7 @@ class ThreadRegistry:
             task.memory = AddressSpace(mappings_of(tid))
         _describe(task)
         if cgroup_id := cgroups.id_on_host(task.cgroup):
-            self.system.kernel.name_cgroup(task.cgroup, cgroup_id)
+            self.kernel.name_cgroup(task.cgroup, cgroup_id)
         thread = Thread(self._shared, task, family, tracee, newborn=False)
         self.world.start(task, runnable=False)
         self.by_tid[tid] = thread
@@ -157,7 +157,8 @@ class ThreadRegistry:
         thread.credit()
         thread.execs += 1
         thread.note_program(task.pid)
-        mappings, thread.mappings.stale = thread.mappings.on_host(task.pid), False
+        mappings = thread.mappings.on_host(task.pid)
+        thread.mappings.stale = False
         thread.mappings.note_build_ids(mappings)
         self.world.exec(task, thread.host_comm, mappings)
         if task.tid != tid:

@@ -167,7 +167,8 @@ class Thread:
         if self.alarm.is_mid_batch:
             return
         look = self.runner.look if self.runner else self.meter.look
-        if not (self.taps.report_with(look, periodic=True) if self.taps else look()):
+        has_run = self.taps.report_with(look, periodic=True) if self.taps else look()
+        if not has_run:
             return
         needs = self.needs
         if needs.wants.data and not self.sensing.sees_mappings:

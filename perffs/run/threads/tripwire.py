@@ -30,8 +30,8 @@ _POLL_IN = 1  # an si_code that no terminal and no process gives this signal
 def stop_at_overflows(fd: int, thread: Thread) -> None:
     """`fd` is an event of the host."""
     tid = thread.task.tid
-    blocked = int(procfs.status(tid).get("SigBlk", "0"), 16)
-    unblocked = (number for number in SIGNALS if not blocked >> number - 1 & 1)
+    status = procfs.status(tid)
+    unblocked = (number for number in SIGNALS if not procfs.has_signal(status, number, "SigBlk"))
     # A new thread has all signals blocked for a moment, so it goes by its parent's choice.
     thread.stop_signal = next(unblocked, thread.stop_signal)
     with contextlib.suppress(ProcessLookupError):

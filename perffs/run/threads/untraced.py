@@ -11,8 +11,11 @@ _MOST_NEW_IDS = 1024  # between two looks
 
 
 def _is_new(image: procfs.Image, before: procfs.Image) -> bool:
-    """With no code it is halfway through an exec, or dead. Then only the flag can tell."""
-    return image != before if image.code else image.dead and image.forked < before.forked
+    """Whether the thread has exec'd since `before`."""
+    if image.code:
+        return image != before
+    # With no code it is halfway through an exec, or dead. Then only the flag can tell.
+    return bool(image.dead and before.forked and not image.forked)
 
 
 class UntracedThreads:
@@ -40,7 +43,8 @@ class UntracedThreads:
 
     def _find_children(self, at_first: int) -> None:
         threads, last = self._threads.by_tid, procfs.last_pid()
-        first, self._last_pid = max(self._last_pid or at_first, last - _MOST_NEW_IDS), last
+        first = max(self._last_pid or at_first, last - _MOST_NEW_IDS)
+        self._last_pid = last
         for tid in range(first + 1, last + 1):
             if tid not in threads and (status := procfs.status(tid)):
                 pid = int(status["Tgid"])

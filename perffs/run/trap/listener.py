@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from perffs.abi.words import as_int
 from perffs.errors import PerfError
+from perffs.host import syscalls
 from perffs.host.arch import HOST
 from perffs.run.trap.tracee import Tracee
 
@@ -97,6 +98,13 @@ class Call:
                 raise PerfError(errno.EMFILE, "the caller has reached its RLIMIT_NOFILE") from None
             raise
 
+    def hand_over(self, ours: int, *, close_on_exec: bool) -> int:
+        """As `install_lowest`, and close ours whatever comes of it."""
+        try:
+            return self.install_lowest(ours, close_on_exec=close_on_exec)
+        finally:
+            os.close(ours)
+
     def _add_fd(self, how: int, ours: int, number: int, close_on_exec: bool) -> int:
         request = _NEW_FD.pack(self.id, how, ours, number, os.O_CLOEXEC if close_on_exec else 0)
         if (installed := self.listener.request(_ADD_FD, bytearray(request))) is None:
@@ -132,9 +140,7 @@ class Listener:
         return Call(self, *_NOTIFICATION.unpack(notification))
 
     def has_calls(self) -> bool:
-        poller = select.poll()
-        poller.register(self.fd, select.POLLIN)
-        return bool(poller.poll(0))
+        return syscalls.is_ready(self.fd, select.POLLIN)
 
     def close(self) -> None:
         os.close(self.fd)

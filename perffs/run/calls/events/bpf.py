@@ -1,7 +1,6 @@
 """BPF_LINK_CREATE on an event. The rest of bpf(2) is the host's alone."""
 
 import errno
-import os
 
 from perffs.abi.words import as_int
 from perffs.host import memory
@@ -27,10 +26,7 @@ def _create_link(session: Session, call: Call) -> Answer:
         raise needs_host(errno.EINVAL, "BPF is not simulated")
     link = host.attach_bpf(found.file, program, cookie, flags)
     assert link is not None
-    try:
-        return call.install_lowest(link, close_on_exec=True)
-    finally:
-        os.close(link)
+    return call.hand_over(link, close_on_exec=True)
 
 
 def traps(options: FilterOptions) -> list[Trap]:

@@ -1,7 +1,6 @@
 """perf_event_open."""
 
 import contextlib
-import os
 import struct
 
 from perffs.abi import attr as attrs
@@ -70,10 +69,7 @@ def _open_bpf_output(call: Call, host: HostRequests, wanted: BpfOutput) -> int:
         raise invalid("a bpf-output event is the host's, and cannot have a group or a cgroup")
     attr, task = wanted.event.attr, wanted.event.task
     ours = host.open_bpf_output(attr, task.tid if task else -1, cpu)
-    try:
-        return call.install_lowest(ours, close_on_exec=bool(flags & c.FLAG_FD_CLOEXEC))
-    finally:
-        os.close(ours)
+    return call.hand_over(ours, close_on_exec=bool(flags & c.FLAG_FD_CLOEXEC))
 
 
 def _open(session: Session, call: Call, caller: ThreadCaller, fields: dict[str, int]) -> Answer:

@@ -2,7 +2,6 @@
 
 import errno
 import mmap
-import os
 import signal
 
 from perffs.errors import PerfError
@@ -42,15 +41,12 @@ def _mmap(session: Session, call: Call) -> Answer:
 
 def _lend(call: Call, descriptor: Descriptor, ring: SharedRing) -> int | None:
     """Give the caller the ring's memory as one more descriptor, if it has room for one."""
-    ours = ring.lend(descriptor.file.id)
     try:
-        return call.install_lowest(ours, close_on_exec=True)
+        return call.hand_over(ring.lend(descriptor.file.id), close_on_exec=True)
     except PerfError as error:
         if error.code != errno.EMFILE:
             raise
         return None
-    finally:
-        os.close(ours)
 
 
 def _map(tracee: Tracee, call: Call, descriptor: Descriptor, fd: int) -> int:
@@ -89,9 +85,7 @@ class DataPageFaults(Observer):
 
 def _takes(tid: int, number: int) -> bool:
     """If it blocks or ignores the signal, it would only fault again."""
-    status = procfs.status(tid)
-    refused = int(status.get("SigBlk", "0"), 16) | int(status.get("SigIgn", "0"), 16)
-    return not refused & (1 << (number - 1))
+    return not procfs.has_signal(procfs.status(tid), number, "SigBlk", "SigIgn")
 
 
 def _not_on_the_ring(session: Session, call: Call) -> Answer:

@@ -15,7 +15,7 @@ import termios
 import time
 
 from perffs.abi.words import as_int
-from perffs.host import mounts, procfs, ptrace
+from perffs.host import fuse_files, portable, procfs, ptrace, syscalls
 from perffs.host.arch import HOST
 from perffs.run.calls.paths import names_a_fifo
 from perffs.run.calls.table import sleeps_for
@@ -29,7 +29,6 @@ from perffs.text import U64
 _TIMEOUT_AT = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}  # in milliseconds
 _SENDS = ("sendmsg", "sendmmsg")  # trapped on any descriptor
 _WRITES = ("write", "writev", "pwrite64", "pwritev", "pwritev2", *_SENDS)
-_F_OFD_SETLKW = 38
 _PROMPT_IOCTLS = (termios.FIONREAD, termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX)
 
 
@@ -98,7 +97,7 @@ class InterruptedTraps(Observer):
         if self._table.find(tid, fd):
             return False
         if name == "fcntl":
-            return command in (fcntl.F_SETLKW, _F_OFD_SETLKW)
+            return command in (fcntl.F_SETLKW, portable.F_OFD_SETLKW)
         if name == "ioctl":
             return command not in _PROMPT_IOCTLS
         if fd < self._first_fd and name not in _SENDS:
@@ -107,23 +106,22 @@ class InterruptedTraps(Observer):
 
 
 def _file_would_sleep(tid: int, fd: int, wanted: int) -> bool:
-    info = procfs.fd_info(tid, fd)
-    if not info or int(info["flags"], 8) & os.O_NONBLOCK:
+    if not fuse_files.may_block(tid, fd):
         return False
-    ours = [mount.id for mount in procfs.mounts(tid) if mount.type == mounts.FS_TYPE]
-    if info["mnt_id"] in ours:
-        return False  # and looking at the file would wait for ourselves
     try:
         if stat.S_ISREG(procfs.access(os.stat, f"{tid}/fd/{fd}").st_mode):
             return False
         copy = procfs.copy_fd(tid, fd)
     except OSError:
         return True
-    poller = select.poll()
-    poller.register(copy, wanted)
-    ready = poller.poll(0)
+    ready = syscalls.is_ready(copy, wanted)
     os.close(copy)
     return not ready
+
+
+def _is_epoll_wait(number: int) -> bool:
+    """Of those whose fourth argument is a timeout in milliseconds."""
+    return HOST.call_names.get(number) in ("epoll_wait", "epoll_pwait")
 
 
 class InterruptedSleeps(Observer):
@@ -146,8 +144,7 @@ class InterruptedSleeps(Observer):
         if not call or call.result != -errno.EINTR or call.number == HOST.calls["close"]:
             return
         tracee.set_result(-ptrace.ERESTARTNOHAND)  # a handler makes it EINTR again
-        is_epoll = HOST.call_names.get(call.number) in ("epoll_wait", "epoll_pwait")
-        if is_epoll and (timeout := as_int(call.args[3])) > 0:
+        if _is_epoll_wait(call.number) and (timeout := as_int(call.args[3])) > 0:
             # When it began is not known. Counting from now at least makes sure that it ends.
             self._deadlines.setdefault(tracee, (timeout, time.monotonic() + timeout / 1000))
             tracee.watch_calls(self)
@@ -156,8 +153,7 @@ class InterruptedSleeps(Observer):
         if tracee not in self._deadlines:
             return
         timeout, deadline = self._deadlines[tracee]
-        is_epoll = HOST.call_names.get(number) in ("epoll_wait", "epoll_pwait")
-        if is_epoll and as_int(args[3]) == timeout:
+        if _is_epoll_wait(number) and as_int(args[3]) == timeout:
             left = max(0, round((deadline - time.monotonic()) * 1000))
             tracee.set_register(HOST.call_arguments[3], left)
             self._shortened.add(tracee)

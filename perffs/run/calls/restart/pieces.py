@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from perffs.abi.words import as_int
-from perffs.host import memory, mounts, procfs
+from perffs.host import fuse_files, memory
 from perffs.host.arch import HOST
 from perffs.run.trap.tracee import LastCall
 
@@ -127,11 +127,8 @@ def _rest_of_splice(args: list[int], done: int) -> Piece:
 
 
 def _blocks(tid: int, transfer: Transfer) -> bool:
-    info = procfs.fd_info(tid, transfer.fd)
-    if not info or int(info["flags"], 8) & os.O_NONBLOCK:
+    if not fuse_files.may_block(tid, transfer.fd):
         return False
-    if any(one.id == info["mnt_id"] and one.type == mounts.FS_TYPE for one in procfs.mounts(tid)):
-        return False  # and looking at the file would wait for ourselves
     with contextlib.suppress(OSError):
         return transfer.sleeps_on(f"/proc/{tid}/fd/{transfer.fd}")
     return False

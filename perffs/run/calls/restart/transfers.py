@@ -93,9 +93,10 @@ def _set_call(tracee: Tracee, number: int, args: list[int]) -> None:
 
 
 def _ignores(tid: int, number: int) -> bool:
-    status, bit = procfs.status(tid), 1 << number - 1
-    caught, ignored = (int(status.get(field, "0"), 16) & bit for field in ("SigCgt", "SigIgn"))
-    return bool(ignored) or (not caught and number in _IGNORED_BY_DEFAULT)
+    status = procfs.status(tid)
+    if procfs.has_signal(status, number, "SigCgt"):
+        return False
+    return number in _IGNORED_BY_DEFAULT or procfs.has_signal(status, number, "SigIgn")
 
 
 def _cut_short(tracee: Tracee) -> _Progress | None:
