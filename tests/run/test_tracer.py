@@ -93,12 +93,16 @@ def test_a_call_can_be_injected_before_a_program_starts(traced):
 
 def test_a_stop_wakes_the_tracer_even_if_an_older_thread_takes_its_signal(traced):
     done = threading.Event()
-    threading.Thread(target=done.wait, daemon=True).start()
+    older = threading.Thread(target=done.wait, daemon=True)
+    older.start()
 
     with traced.tracer.listening():
         traced.tracee.when_stopped(traced.inject)
+        time.sleep(0.05)  # for that thread to take it
         woken = any(select.select([traced.woken], [], [], 0.01)[0] for _ in range(1000))
     done.set()
+    older.join()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     traced.until(lambda: traced.results)
 
     assert (woken, traced.finish()) == (True, ["read"])

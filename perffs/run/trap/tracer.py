@@ -45,7 +45,8 @@ class Tracer:
         block it, and would take it instead. The handler then raises it again in this thread.
         """
         if not self._users:
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # first, or `_wake` recurses
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+            # It stays, since Python complains if a handler goes while a thread takes the signal.
             signal.signal(signal.SIGCHLD, self._wake)
         self._users += 1
         try:
@@ -53,12 +54,12 @@ class Tracer:
         finally:
             self._users -= 1
             if not self._users:
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
 
     def _wake(self, *_: object) -> None:
         """Make the signalfd readable, so that `collect` runs in the dispatcher's next turn."""
-        signal.raise_signal(signal.SIGCHLD)
+        if self._users:  # else the signal is not blocked, and would come straight back here
+            signal.raise_signal(signal.SIGCHLD)
 
     def _collect_when_woken(self, _: int) -> None:
         self._sigchld.clear()
