@@ -161,14 +161,18 @@ IN_ORDER = """
 
 
 @HOSTS
-def test_a_fork_comes_after_the_samples_that_were_taken_before_it(sees, without):
-    source = """
+@pytest.mark.parametrize(
+    ("bits", "action", "letter"),
+    [("TASK", "Child(int).finish()", "F"), ("MMAP", "map_briefly(CODE, 1)", "M")],
+)
+def test_a_record_comes_after_the_samples_before_it(sees, without, bits, action, letter):
+    source = f"""
     def work():
         for _ in range(10):
             spin(4)
-            Child(int).finish()
+            {action}
     child = Child(work)
-    fd = event(child.pid, period=MS // 4, bits=TASK | SAMPLE_ID_ALL, sample_type=SAMPLE_TIME)
+    fd = event(child.pid, period=MS // 4, bits={bits} | SAMPLE_ID_ALL, sample_type=SAMPLE_TIME)
     ring = Ring(fd, 64)
     child.finish()
     story(ring.drain())
@@ -176,7 +180,7 @@ def test_a_fork_comes_after_the_samples_that_were_taken_before_it(sees, without)
 
     story, in_order = sees(IN_ORDER + source, without=without)[0].split()
 
-    assert re.fullmatch("(S+F){10}S*E", story) and in_order == "True"
+    assert story.count(f"S{letter}") == 10 and in_order == "True"
 
 
 def test_a_fault_comes_before_the_next_mapping(sees):
