@@ -1,5 +1,6 @@
 """Folded stacks, and the locations that they give a simulated task's samples."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ def parse_stack(line: str) -> Stack:
     *names, weight = line.rsplit(None, 1)
     if not names or weight[0] not in "+-.0123456789":
         raise invalid(f"{quoted(line)} must be frames and a weight, such as 'main;solve;dot 70'")
-    frames = tuple(frame.strip() or "[unknown]" for frame in names[0].split(";"))
+    # Stacks share most of their frames, so each name is kept once.
+    frames = tuple(sys.intern(frame.strip() or "[unknown]") for frame in names[0].split(";"))
     limits.check(len(frames), limits.STACK_DEPTH, "frames in a stack")
     return Stack(frames, parse_fixed(weight, f"the weight of {quoted(line)}", _MAX_WEIGHT))
 
