@@ -123,7 +123,7 @@ class Pacer:
                 if not clock.realtime:
                     await trio.sleep_forever()
                 await trio.sleep(self._pace())
-            if loads_numpy_aside and self.system.kernel.has_sampled:
+            if loads_numpy_aside and clock.realtime and self.system.kernel.has_sampled:
                 await _load_numpy()
             if clock.realtime:
                 await self._round()

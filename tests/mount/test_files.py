@@ -4,9 +4,12 @@ import errno
 import mmap
 import os
 import select
+import time
+from pathlib import Path
 
 import pytest
 
+from perffs.host import mounts
 from tests.support.commands import run
 from tests.support.machine import MS, fails_with
 
@@ -90,6 +93,15 @@ def test_a_list_may_arrive_cut_anywhere(mount):
             file.write(bytes([byte]))
 
     assert tree.text("tasks/4242/stacks") == "main;caf\u00e9 au lait 1.5\nmain;b 2\n"
+
+
+def test_a_stopped_clock_loads_no_numpy_for_a_sampler(mount):
+    tree = mount()
+    tree.open(SAMPLER)
+    time.sleep(0.3)  # a thread would have begun by now
+    source = mounts.mount_at(str(tree.path)).source
+
+    assert "numpy" not in Path(f"/proc/{source.split(':')[1]}/maps").read_text()
 
 
 def test_one_long_write_to_a_list_is_taken_whole_or_put_back(mount):
