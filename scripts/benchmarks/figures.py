@@ -62,6 +62,19 @@ def interleaved(*measures: Callable[[], float], rounds: int = 5) -> list[float]:
     return [statistics.median(column) for column in zip(*results, strict=True)]
 
 
+def paired(
+    ours: Callable[[], float], baseline: Callable[[], float], rounds: int = 5
+) -> tuple[float, float]:
+    """Both results of the round that has the median ratio.
+
+    A shared host changes speed for seconds at a time. Two medians can then come from different
+    speeds, while the two halves of a round seldom do.
+    """
+    results = [(ours(), baseline()) for _ in range(rounds_to_take(rounds))]
+    results.sort(key=lambda pair: pair[0] / pair[1])
+    return results[len(results) // 2]
+
+
 def tenfold(
     what: str, size: int, run: Callable[[int], tuple[float, float]], rounds: int = 5
 ) -> Iterator[Figure]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from ..figures import Figure, interleaved
+from ..figures import Figure, interleaved, paired
 
 BENCHMARKS = Path(__file__).parents[1]
 RUN = (sys.executable, "-m", "perffs", "run")
@@ -51,8 +51,8 @@ def _jobs(work: Path) -> dict[str, Sequence[object]]:
 
 def _counts(work: Path) -> Iterator[Figure]:
     for name, job in _jobs(work).items():
-        ours, theirs = interleaved(
-            partial(_counted, "instructions,branches", job), partial(_under, NO_TOOL, job), rounds=3
+        ours, theirs = paired(
+            partial(_counted, "instructions,branches", job), partial(_under, NO_TOOL, job), rounds=7
         )
         yield Figure(f"exact counts of {name}", ours, "--tool=none", theirs, "s", at_most=1.3)
 
@@ -60,8 +60,8 @@ def _counts(work: Path) -> Iterator[Figure]:
 def _models(work: Path) -> Iterator[Figure]:
     events = "instructions,cache-misses,branch-misses"
     for name, job in _jobs(work).items():
-        ours, theirs = interleaved(
-            partial(_counted, events, job), partial(_under, CACHEGRIND, job), rounds=3
+        ours, theirs = paired(
+            partial(_counted, events, job), partial(_under, CACHEGRIND, job), rounds=7
         )
         yield Figure(f"both models of {name}", ours, "cachegrind", theirs, "s", at_most=0.6)
 
@@ -69,9 +69,7 @@ def _models(work: Path) -> Iterator[Figure]:
 def _start(work: Path) -> Iterator[Figure]:
     job = (work / "empty",)
     _output("cc", "-xc", "-", "-o", *job, input="int main(void) {}")
-    ours, theirs = interleaved(
-        partial(_counted, "instructions", job), partial(_under, NO_TOOL, job)
-    )
+    ours, theirs = paired(partial(_counted, "instructions", job), partial(_under, NO_TOOL, job))
     yield Figure("a C program's start in the engine", ours, "--tool=none", theirs, "s", at_most=1)
 
 
@@ -93,7 +91,7 @@ def _samples(work: Path) -> Iterator[Figure]:
 def _rdpmc(work: Path) -> Iterator[Figure]:
     for name in ("rdpmc", "calls"):
         _output("cc", "-O2", BENCHMARKS / f"{name}.c", "-o", work / name)
-    ours, theirs = interleaved(
+    ours, theirs = paired(
         lambda: float(_output(*EXECUTED, "--machine", "intel-skylake", "--", work / "rdpmc")),
         lambda: float(_output(work / "calls", "read")),
     )

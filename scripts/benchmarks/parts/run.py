@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ..figures import Figure, interleaved, seconds
+from ..figures import Figure, paired, seconds
 
 BENCHMARKS = Path(__file__).parents[1]
 RUN = (sys.executable, "-m", "perffs", "run", "--")
@@ -60,7 +60,7 @@ def _record(work: Path, host: Host) -> Iterator[Figure]:
     build(TRIAL_ROUNDS)
     build(TRIAL_ROUNDS * 2 / _timed(work / "spin"))
     record = ("perf", "record", "--no-bpf-event", "-o", work / "perf.data")
-    ours, native = interleaved(
+    ours, native = paired(
         lambda: _timed(*host.run, *record, "-e", "cycles", work / "spin"),
         lambda: _timed(*record, "-e", "cpu-clock", work / "spin"),
         rounds=3,
@@ -73,7 +73,7 @@ def _calls(work: Path) -> Iterator[Figure]:
     client = work / "calls"
     _output("cc", "-O2", BENCHMARKS / "calls.c", "-o", client)
     for what, name, target in CALLS:
-        ours, native = interleaved(partial(_cost, *RUN, client, what), partial(_cost, client, what))
+        ours, native = paired(partial(_cost, *RUN, client, what), partial(_cost, client, what))
         yield Figure(f"{name} under perffs run", ours, "Linux", native, "µs", at_most=target)
 
 
@@ -81,15 +81,13 @@ def _asking(work: Path) -> Iterator[Figure]:
     client = work / "asking"
     _output("cc", "-O2", BENCHMARKS / "asking.c", "-o", client)
     for what in ("open", "sched_getcpu", *(["cpuid"] if platform.machine() == "x86_64" else [])):
-        ours, native = interleaved(partial(_cost, *RUN, client, what), partial(_cost, client, what))
+        ours, native = paired(partial(_cost, *RUN, client, what), partial(_cost, client, what))
         yield Figure(f"any {what} under perffs run", ours, "Linux", native, "µs")
 
 
 def _echo() -> Iterator[Figure]:
     client = (sys.executable, BENCHMARKS / "echo.py")
-    ours, native = interleaved(
-        lambda: float(_output(*RUN, *client)), lambda: float(_output(*client))
-    )
+    ours, native = paired(lambda: float(_output(*RUN, *client)), lambda: float(_output(*client)))
     name = "an asyncio echo under perffs run, with no event open"
     yield Figure(name, ours, "the same on Linux", native, "µs", at_most=1.3)
 
@@ -105,7 +103,7 @@ def _compile(work: Path, host: Host) -> Iterator[Figure]:
         began, ended = map(float, _output(*command, cwd=work).split())
         return ended - began
 
-    ours, native = interleaved(lambda: duration(*host.run, *job), lambda: duration(*job))
+    ours, native = paired(lambda: duration(*host.run, *job), lambda: duration(*job), rounds=7)
     name = f"a compile job under perffs run{host.where}, without launch"
     yield Figure(name, ours, "the same on Linux", native, "s", at_most=host.compile)
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from ..figures import Figure, interleaved
+from ..figures import Figure, paired
 from .run import BENCHMARKS, RUN
 
 Measure = Callable[..., float]
 
 
 def _signals(measure: Measure) -> Iterator[Figure]:
-    ours, native = interleaved(
+    ours, native = paired(
         partial(measure, "signals", 500, under=RUN), partial(measure, "signals", 500), rounds=3
     )
     name = "signals of a re-arming profiler at 1 ms"
@@ -21,7 +21,7 @@ def _signals(measure: Measure) -> Iterator[Figure]:
 
 
 def _processes(measure: Measure) -> Iterator[Figure]:
-    ours, native = interleaved(
+    ours, native = paired(
         partial(measure, "processes", 1000, under=(*RUN, *_record("cycles"))),
         partial(measure, "processes", 1000, under=_record("cpu-clock")),
         rounds=3,
@@ -32,10 +32,10 @@ def _processes(measure: Measure) -> Iterator[Figure]:
 
 def _ten_times(work: str, few: int, measure: Measure) -> Iterator[Figure]:
     under = (*RUN, *_record("cycles"))
-    large, small = interleaved(
+    large, small = paired(
         partial(measure, work, 10 * few, under=under),
         partial(measure, work, few, under=under),
-        rounds=3,
+        rounds=5,
     )
     name = f"{10 * few:,} {work} under perf record"
     yield Figure(name, large, f"{few:,}", small, "s", at_most=12)
