@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING
 from perffs import limits
 from perffs.errors import PerfError
 from perffs.text import clean_lines, encode
-from perffs.tree.nodes import Content, File, ListFile, Stream, Work
+from perffs.tree.nodes import Content, File, ListFile, Stream, Work, finish
 
 if TYPE_CHECKING:
     from perffs.machine.files import Files, Ref
 
 _BUFFER_BYTES = 4096
 _LARGE_WRITE = 65536
-_LIST_PIECE_BYTES = 16384
 
 
 def render(node: File | ListFile) -> Content:
@@ -248,30 +247,27 @@ class ListHandle(SnapshotHandle):
     def write(self, data: bytes) -> Work:
         if self._refusal:
             raise self._refusal  # bash sends the later lines all the same
-        self._take(data, closing=False)
-        return iter(())
-
-    def write_at(self, offset: int, data: bytes) -> Work:
-        """A long write is taken as if a buffer had cut it, and others are answered in between."""
-        for start in range(0, len(data), _LIST_PIECE_BYTES):
-            yield from self.write(data[start : start + _LIST_PIECE_BYTES])
-            yield
+        return self._take(data, closing=False)
 
     def end_line(self) -> None:
         if self._unended:
-            self._take(b"", closing=True)
+            finish(self._take(b"", closing=True))
 
     def close(self) -> Work:
         if not self._refusal and (self._unended or self._replace):
-            self._take(b"", closing=True)
+            finish(self._take(b"", closing=True))
         return iter(())
 
-    def _take(self, data: bytes, *, closing: bool) -> None:
+    def _take(self, data: bytes, *, closing: bool) -> Work:
+        """Others are answered while the lines are parsed. The list then changes in one step."""
         try:
             self.ref.check_present()
-            lines = self._ended_lines(data, hold_last=not closing)
+            lines, items = self._ended_lines(data, hold_last=not closing), []
+            for line in lines:
+                items.append(self.node.parse(line))
+                yield
+            self.ref.check_present()  # it may have been removed meanwhile
             if lines or (closing and self._replace):
-                items = [self.node.parse(line) for line in lines]
                 before = list(self.node.items()) if self._before is None else self._before
                 self._apply(items, lines, self._replace)
                 self._before, self._replace = before, False

@@ -116,6 +116,20 @@ def test_one_long_write_to_a_list_is_taken_whole_or_put_back(mount):
     assert tree.text("tasks/4242/stacks") == text
 
 
+def test_one_long_write_to_maps_announces_only_what_is_new(mount):
+    tree = mount()
+    starts = range(0x10000, 0x10000 + 600 * 0x2000, 0x2000)
+    text = "".join(f"{at:x}-{at + 0x1000:x} r-xp 00000000 08:02 1 /lib/{at}.so\n" for at in starts)
+    tree.write("tasks/4242/maps", text)
+    event = tree.open("dummy pid=4242 mmap")
+
+    tree.write("tasks/4242/maps", text + MAPPING + "\n")
+    with fails_with(errno.EINVAL):
+        tree.write("tasks/4242/maps", text.replace(".so", ".so.1") + "no mapping\n")
+
+    assert [record["filename"] for record in event.records()] == ["/bin/a"]
+
+
 @shells
 def test_a_long_request_survives_the_shells_buffer(mount, shell):
     tree = mount()
