@@ -213,11 +213,13 @@ def get_user(memory: UserMemory, address: int, layout: str, what: str) -> tuple[
 
 
 def strndup_user(memory: UserMemory, address: int, most: int, what: str) -> bytes:
-    """A C string, cut at `most` bytes."""
+    """A C string that fits in `most` bytes, with its terminator."""
     text, terminator, _ = memory.read(address, most).partition(b"\0")
-    if not terminator and len(text) < most:
+    if terminator:
+        return text
+    if len(text) < most:
         raise _bad_address(what, address, "read")
-    return text
+    raise PerfError(errno.EINVAL, f"{what} is longer than {most - 1} bytes", rule="strndup_user")
 
 
 def event_of_fd(caller: Caller, fd: int, role: str) -> Event:

@@ -91,8 +91,13 @@ class Kernel:
 
     def prctl(self, caller: Caller, *, enable: bool) -> None:
         """perf_event_task_enable and _disable act on what the caller opened, on whatever task."""
+        core = self._core
+        switch = core.membership.enable if enable else core.membership.disable
         for file in self.files_owned_by(caller.task):
-            file.ioctl(caller, c.IOC_ENABLE if enable else c.IOC_DISABLE)
+            core.time.before_changing(file._event)
+            for copy in file._event.family():
+                switch(copy)
+            rdpmc.show_placement(core, file.task)
 
     def files_owned_by(self, task: Task | None) -> list[EventFile]:
         return [file for file in self._files if file.owner is task]

@@ -49,7 +49,7 @@ class StepPolicy:
     def before_disabling_all(self, owner: Task) -> Work:
         """For PR_TASK_PERF_EVENTS_DISABLE."""
         for file in self._kernel.files_owned_by(owner):
-            yield from self.before_ioctl(file, c.IOC_DISABLE, 0)
+            yield from self._end_measurements([file])
 
     def before_exit(self, tasks: Iterable[Task]) -> Work:
         """Also comes before an exec, for the threads that it will end."""

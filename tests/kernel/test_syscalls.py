@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import struct
+import sys
 import termios
 
 import pytest
@@ -201,6 +202,36 @@ def test_refused_ioctls(program, request_, argument, code):
 
     with fails_with(code):
         program.ioctl(fd, request_, argument)
+
+
+@pytest.mark.parametrize(
+    ("request_", "argument"),
+    [(c.IOC_SET_BPF, 0), (c.IOC_QUERY_BPF, DATA), (c.IOC_MODIFY_ATTRIBUTES, DATA)],
+)
+def test_a_fault_reaches_the_ioctls_that_the_tree_lacks(box, program, request_, argument):
+    fd = program.open()
+    box.write("faults", f"call=ioctl errno=EBUSY if={c.IOCTL_NAMES[request_]}")
+
+    with fails_with(errno.EBUSY):
+        program.ioctl(fd, request_, argument)
+
+
+def test_a_fault_of_ioctls_spares_prctl(box, program):
+    fd = program.open(disabled=1)
+    box.write("faults", "call=ioctl")
+
+    box.kernel.prctl(program, enable=True)
+    box.advance(7)
+
+    assert program.count(fd) == 7
+
+
+def test_a_modified_attr_is_checked_as_an_opened_one_is(program):
+    fd = program.open()
+    attr = program.put(Attr(inherit_thread=1).pack(sys.byteorder))
+
+    with fails_with(errno.EINVAL, "inherit_thread"):
+        program.ioctl(fd, c.IOC_MODIFY_ATTRIBUTES, attr)
 
 
 def test_the_id_is_written_to_the_caller(program):

@@ -195,6 +195,14 @@ def test_a_bad_filter_is_refused(box, expression):
         box.open("sched:sched_switch cpu=0").ctl("filter", expression)
 
 
+def test_a_filter_must_fit_in_a_page_with_its_terminator(box):
+    event = box.open("sched:sched_switch cpu=0")
+
+    with fails_with(errno.EINVAL, "longer than 4095"):
+        event.ctl("filter", "prev_pid ==" + "100".rjust(4096 - 11))
+    event.ctl("filter", "prev_pid ==" + "100".rjust(4095 - 11))
+
+
 _STEPS = st.tuples(
     st.sampled_from(["ctl/sleep 3ms", "ctl/wake 1", "cpu 0", "cpu 1"]),
     st.sampled_from([100, 101, 102]),

@@ -21,7 +21,7 @@ from perffs.kernel.core import Core
 from perffs.kernel.event import ACTIVE, Event
 from perffs.kernel.hosted import Host, needs_host
 from perffs.kernel.sideband.emit import emit_sideband
-from perffs.kernel.syscalls.attr import fetch_attr
+from perffs.kernel.syscalls.attr import check_attr, fetch_attr
 from perffs.kernel.syscalls.open import check_period
 from perffs.kernel.views import EventView
 from perffs.text import U64
@@ -169,11 +169,13 @@ class Ioctl:
         fd = as_int(self._argument)
         if not self._caller.is_open(fd):
             raise PerfError(errno.EBADF, f"descriptor {fd} is not open", rule="bpf_prog_get")
+        self._begin()
         if not (host := self._caller.host):
             raise needs_host(errno.EINVAL, "BPF is not simulated", "bpf_prog_get")
         host.attach_bpf(EventView(self._core, self._event), fd)
 
     def query_bpf(self) -> None:
+        self._begin()
         rule = "perf_event_query_prog_array"
         if not perfmon_capable(self._caller, self._core.release):
             raise PerfError(errno.EPERM, "QUERY_BPF needs CAP_PERFMON", rule=rule)
@@ -184,6 +186,8 @@ class Ioctl:
     def modify_attributes(self) -> None:
         rule, event, host = "perf_event_modify_attr", self._event, self._caller.host
         new = fetch_attr(self._core, self._caller, self._argument)
+        check_attr(self._core, self._caller, new)
+        self._begin(new)
         if new.type != event.attr.type:
             raise PerfError(errno.EINVAL, "an event's type cannot be modified", rule=rule)
         if new.type != c.TYPE_BREAKPOINT or not host:
@@ -196,8 +200,9 @@ class Ioctl:
         for name, value in changes.items():
             setattr(event.attr, name, value)
         membership = self._core.membership
+        switch = membership.disable if new.disabled else membership.enable
         for copy in event.family():
-            (membership.disable if new.disabled else membership.enable)(copy)
+            switch(copy)
 
 
 _REQUESTS: dict[int, Callable[[Ioctl], None]] = {
