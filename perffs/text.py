@@ -19,6 +19,7 @@ ONE: int = 10**limits.DECIMALS
 
 _DECIMAL = r"(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"
 _NUMBER = re.compile(rf"([-+]?{_DECIMAL})\s*(\S*)")
+_PLAIN = re.compile(r"[1-9][0-9]{0,19}")
 _BASED = re.compile(r"[-+]?0(?:x[0-9a-f_]+|b[01_]+|o[0-7_]+)", re.IGNORECASE)
 _DURATION_PART = re.compile(rf"\s*\+?({_DECIMAL})\s*([^\W\d_]+)")
 _MULTIPLES = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
@@ -94,6 +95,11 @@ def parse_int(text: str, what: str, low: int = 0, high: int = U64) -> int:
     """Decimal, 0x hex, 0b binary, or a whole number written as 1e6 or 100k."""
     plain = text.isascii() and text.isdigit() and len(text) <= 20
     return _whole(int(text) if plain else _number(text, what, _MULTIPLES), text, what, low, high)
+
+
+def plain_number(text: str) -> int:
+    """The number that the text spells as a directory's name would, or else 0."""
+    return int(text) if _PLAIN.fullmatch(text) else 0
 
 
 def parse_size(text: str, what: str) -> int:

@@ -127,12 +127,14 @@ class Files:
             directory = parent.directory()
             if not parent.child(name):
                 raise parent.missing(name)
-            if directory.rmdir is None:
-                return self.unlink(parent, name)
-            directory.rmdir(name)
+            if directory.rmdir:
+                directory.rmdir(name)
         except PerfError as error:
             raise self.refused(parent, error) from None
-        return self.journal.record("rmdir", f"{parent.path}/{name}")
+        if directory.rmdir:
+            self.journal.record("rmdir", f"{parent.path}/{name}")
+        else:
+            self.unlink(parent, name)
 
     def unlink(self, parent: Ref, name: str) -> None:
         """Inside an event or a task this does nothing, so that `rm -r` gets as far as rmdir."""

@@ -12,7 +12,16 @@ from perffs.abi.attr import BIT_FIELDS, UNION_NAMES, WORDS, Attr
 from perffs.abi.syntax import parse_event
 from perffs.errors import PerfError, invalid
 from perffs.kernel import EventFile
-from perffs.text import U32, parse_bits, parse_bool, parse_int, parse_pairs, parse_size, split_words
+from perffs.text import (
+    U32,
+    parse_bits,
+    parse_bool,
+    parse_int,
+    parse_pairs,
+    parse_size,
+    plain_number,
+    split_words,
+)
 from perffs.tree.caller import CGROUP_FD, RingMapper, TreeCaller
 from perffs.tree.tree import Slot, Tree
 from perffs.world.task import cgroup_path
@@ -122,7 +131,7 @@ def _field_value(field: str, key: str, text: str) -> int:
     if field in WORDS:
         return parse_int(text, key, high=(1 << 8 * struct.calcsize(WORDS[field])) - 1)
     width = BIT_FIELDS[field][1]
-    if field == "freq" and text.isdigit() and int(text[:20]) > 1:
+    if field == "freq" and plain_number(text) > 1:
         raise invalid(f"freq is a bit; for a frequency write sample_freq={text}")
     return int(parse_bool(text, key)) if width == 1 else parse_int(text, key, high=(1 << width) - 1)
 

@@ -22,6 +22,7 @@ from perffs.text import (
     parse_cpu_list,
     parse_int,
     parse_pairs,
+    plain_number,
     split_words,
 )
 from perffs.tree.nodes import Content, Dir, File, Link, Node, Scope, Stream
@@ -288,11 +289,6 @@ def _signals_dir(entry: Entry, scope: Scope) -> Dir:
     return Dir({"notify": stream}, scope=scope)
 
 
-def _number(name: str) -> int:
-    """The number that a name spells in plain decimal, or else 0."""
-    return int(name) if name.isascii() and name.isdigit() and name[0] != "0" else 0
-
-
 def perfmon_dir(monitor: Monitor, top: Scope) -> Dir:
     scopes: dict[Context, Scope] = {}
 
@@ -304,7 +300,7 @@ def perfmon_dir(monitor: Monitor, top: Scope) -> Dir:
 
     def finder(directory: Callable[[Entry, Scope], Dir]) -> Callable[[str], Dir | None]:
         def find(name: str) -> Dir | None:
-            task = monitor.world.tasks.get(_number(name))
+            task = monitor.world.tasks.get(plain_number(name))
             context = monitor.contexts.get(task) if task else None
             if context is None:
                 return None

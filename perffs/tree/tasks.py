@@ -17,6 +17,7 @@ from perffs.text import (
     parse_int,
     parse_pairs,
     parse_share,
+    plain_number,
     split_words,
 )
 from perffs.tree import task_ctl
@@ -184,8 +185,8 @@ def tasks_dir(tree: Tree) -> Dir:
     files = _FILES | ({"frames": _frames} if world.machine.is_s390 else {})
 
     def find(name: str) -> Dir | None:
-        task = world.tasks.get(int(name)) if name.isascii() and name.isdigit() else None
-        if task is None or str(task.tid) != name:
+        task = world.tasks.get(plain_number(name))
+        if task is None:
             return None
         return table_dir(files, Entry(tree, task), scopes.of.setdefault(task, Scope()))
 
@@ -214,13 +215,8 @@ def tasks_dir(tree: Tree) -> Dir:
 
 def _spawn(tree: Tree, table: dict[str, Any]) -> None:
     try:
-        spawn(
-            tree.world,
-            schema.convert(table, TaskSpec, "spawn"),
-            tree.source_of,
-            "spawn",
-            "task",
-        )
+        spec = schema.convert(table, TaskSpec, "spawn")
+        spawn(tree.world, spec, tree.source_of, "spawn", "task")
     except BadSetting as error:
         raise PerfError(error.code, error.detail) from None
 

@@ -18,6 +18,8 @@ from tests.support.machine import fails_with
         ("nest_men/read/ cpu=0", errno.ENOENT, "did you mean 'nest_mem'"),
         ("cpu/event=0x100/ pid=100", errno.EINVAL, "maximum is 255"),
         ("cycles pid=100 sample_perod=1", errno.EINVAL, "did you mean 'sample_period'"),
+        ("cycles pid=100 freq=4000", errno.EINVAL, "write sample_freq=4000"),
+        ("cycles pid=100 freq=\N{SUPERSCRIPT TWO}", errno.EINVAL, "freq"),
         ("cycles pid", errno.EINVAL, "needs a value"),
         ("cycles pid=100 pid=100", errno.EINVAL, "twice"),
         ("cycles,instructions pid=100", errno.EINVAL, "several events"),
@@ -166,3 +168,18 @@ def test_only_the_software_pmu_takes_a_clock_that_is_unsafe_in_an_nmi(boot, cloc
         box.open(f"{event} cpu=0 clockid=monotonic_raw")
         with fails_with(errno.EINVAL, "monotonic"):
             box.open(f"{event} cpu=0 clockid={clock}")
+
+
+@pytest.mark.parametrize("name", ["0100", "\N{SUPERSCRIPT TWO}", "1" * 5000], ids=len)
+def test_a_task_has_only_its_plain_name(box, name):
+    with fails_with(errno.ENOENT):
+        box.text(f"tasks/{name}/comm")
+
+
+def test_a_refused_rmdir_is_noted_once(box):
+    files = box.system.files
+
+    with fails_with(errno.EPERM):
+        files.rmdir(files.root, "clock")
+
+    assert [code for _, _, code, _ in files.refusals] == [errno.EPERM]

@@ -18,7 +18,7 @@ from perffs.config.capture.source import Folder
 from perffs.config.importing import scenario_text
 from perffs.config.importing.perf_data import Exec, Fork, Frame, Mmap, PerfData, Record, Sample
 from perffs.errors import StartError
-from perffs.text import NS_PER_S, ONE
+from perffs.text import NS_PER_S, ONE, plain_number
 
 Table = dict[str, Any]
 
@@ -198,8 +198,8 @@ def scenario_of(data: PerfData, progress: Callable[[], None] = lambda: None) -> 
     if threads > limits.TASKS:
         raise StartError(f"{data.path}: its {threads} threads are past the limit of {limits.TASKS}")
     scenario: Table = {"machine": _machine_name(header)}
-    if header.get("nrcpus avail", "").isdigit():
-        scenario["cpus"] = min(max(int(header["nrcpus avail"]), 1), limits.CPUS)
+    if available := plain_number(header.get("nrcpus avail", "")):
+        scenario["cpus"] = min(available, limits.CPUS)
     cpus = scenario.get("cpus") or machine.load(machine.find(scenario["machine"])).topology.cpus
     writer = _Writer(profile, cpus)
     scenario["task"] = [writer.process(pid) for pid in writer.processes]
