@@ -1,4 +1,8 @@
-"""Real time, and long requests, on the trio loop."""
+"""Real time, and long requests, on the trio loop. Doors see this as a `machine.daemon.Daemon`.
+
+In real time the pacer naps, and then makes a round: it simulates the CPUs up to the present. The
+more a round costs, the shorter the next nap is, so that no request finds much work piled up.
+"""
 
 import errno
 import importlib
@@ -14,19 +18,24 @@ from perffs.machine.system import System
 from perffs.text import NS_PER_S
 from perffs.tree.nodes import Work
 
-_IDLE_SECONDS = 0.5
+# Naps between rounds
+_IDLE_SECONDS = 0.5  # the longest
 _AFTER_CHANGE_SECONDS = 0.02  # a change may have made time costly
-_WATCHED_SECONDS = 0.004
-# How long a request runs before others are let in. One `cat` is six requests, and on a busy host
-# each may wait for a turn of its own.
+_WATCHED_SECONDS = 0.004  # the shortest, and that while someone waits for the machine
+
+# Rounds
+_LONGEST_JUMP_NS = 1_000_000_000  # of the clock; after a longer stall it catches up in several
+_ROUND_SECONDS = 0.01  # of work, which is about what a request may find piled up
+_OVERLOADED_SECONDS = 0.04  # once a round takes this long, requests no longer move the clock
+_SECONDS_PER_CPU = 0.00005  # what a round spends on one that idles
+
+# A long request takes turns, with breaks in which others are answered. One `cat` is six requests,
+# and on a busy host each may wait for a turn of its own.
 _TURN_NS = 5_000_000
 _LONGEST_BREAK_NS = 10_000_000
-_LOOPS_PER_REQUEST = 3  # of trio's, in which a request that waits is read and begun
-_NEXT_REQUEST_SECONDS = 0.001
-_LONGEST_JUMP_NS = 1_000_000_000
-_ROUND_SECONDS = 0.01  # of work, which is about what a request may find piled up
-_OVERLOADED_SECONDS = 0.04
-_SECONDS_PER_CPU = 0.00005
+_LOOPS_PER_REQUEST = 3  # passes of trio's loop, in which a request that waits is read and begun
+_NEXT_REQUEST_SECONDS = 0.001  # a break ends when none has come for this long
+
 _SWITCH_SECONDS = 0.0005  # a request waits this long for the GIL, after each of its system calls
 
 
@@ -45,11 +54,11 @@ class Pacer:
         self.sensors: list[Callable[[], None]] = []
         self.after_change: list[Callable[[], None]] = []
         self.origin = 0
-        self._settled = 0
+        self._settled = 0  # the simulated time at the end of the latest round
         self._overloaded = False
-        self._requests = 0
+        self._requests = 0  # so far
         self._affordable_nap = _AFTER_CHANGE_SECONDS
-        self._changes = 0  # of the core, when the pace was chosen
+        self._changes = 0  # the kernel's generation, when the nap was chosen
         self._watchers: set[object] = set()
         self._nap = trio.CancelScope()
         system.time.on_mode_change = self._restart

@@ -26,7 +26,6 @@ _MOST_FILES = 256
 class Scratch(Scope):
     def __init__(self, directory: Ref, name: str, data: bytes) -> None:
         super().__init__()
-        self.directory = directory
         self.data = bytearray(data)
         self.ref = Ref(f"{directory.path}/{name}", File(lambda: bytes(self.data), sized=True), self)
 
@@ -60,16 +59,14 @@ class Scratches:
         place = (directory.path, directory.scope)
         return [name for path, scope, name in self._by_place if (path, scope) == place]
 
-    def make(self, directory: Ref, name: str, data: bytes = b"") -> Scratch:
+    def make(self, directory: Ref, name: str, data: bytes) -> None:
         if not _is_scratch_name(directory, name):
             raise directory.missing(name, errno.EACCES)
         self.remove(directory, name)
         for place in [place for place in self._by_place if place[1].gone]:
             del self._by_place[place]
         limits.check(len(self._by_place) + 1, _MOST_FILES, "scratch files", errno.ENOSPC)
-        scratch = Scratch(directory, name, data)
-        self._by_place[directory.path, directory.scope, name] = scratch
-        return scratch
+        self._by_place[directory.path, directory.scope, name] = Scratch(directory, name, data)
 
     def remove(self, directory: Ref, name: str) -> bool:
         """False if there is none. One that is open can still be used."""

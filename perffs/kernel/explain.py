@@ -1,11 +1,22 @@
 """The answer that a real kernel never gives: why an event is not counting."""
 
+from collections.abc import Iterable, Sequence
+
 from perffs.kernel.event import ACTIVE, EXIT, INACTIVE, OFF, Event
 from perffs.kernel.sched.scheduler import Scheduler
 from perffs.text import format_duration
 from perffs.world.task import Cpu, TaskState
 
 _MOST_NAMES = 12
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    return ", ".join([*names[:most], "..."] if len(names) > most else names)
+
+
+def beyond_rotation(holders: Iterable[Event], event: Event) -> list[Event]:
+    """Those that keep their counters: rotation moves only the flexible groups of its context."""
+    return [one for one in holders if one.pmu_ctx is not event.pmu_ctx or one.leader.attr.pinned]
 
 
 def why_not_counting(scheduler: Scheduler, event: Event) -> str | None:
@@ -43,7 +54,7 @@ def _holders(cpu: Cpu, event: Event) -> str:
     names = [f"{one}{' (pinned)' if one.leader.attr.pinned else ''}" for one in pmu.placed(cpu)]
     if not names:
         return f"no event holds a counter of {pmu.name} on CPU {cpu.index}"
-    listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if names[_MOST_NAMES:] else "")
+    listed = some_of(names, _MOST_NAMES)
     return f"the counters of {pmu.name} on CPU {cpu.index} are held by {listed}"
 
 
@@ -72,10 +83,7 @@ def _outranked(scheduler: Scheduler, event: Event) -> str:
     if not pmu_ctx.rotate_necessary:
         return "its old leader was closed, so it waits for the next scheduling pass"
     members = [one for one in event.group() if one.pmu is pmu and one.state >= INACTIVE]
-    # Rotation moves only the flexible groups of the event's own context.
-    staying = [
-        one for one in pmu.placed(cpu) if one.pmu_ctx is not pmu_ctx or one.leader.attr.pinned
-    ]
+    staying = beyond_rotation(pmu.placed(cpu), event)
     needs = f"its group needs {len(members)} counter{'' if len(members) == 1 else 's'}"
     if not pmu.fits([*staying, *members]):
         return f"{needs}, and rotation cannot free enough: {_holders(cpu, event)}"

@@ -4,7 +4,7 @@ A descriptor is only a door's name for one of these. The tree calls it `events/N
 program knows it by a number. However many such names there are, the file's flags, its owner and
 its ring exist once, and the door calls `release` when the last name and mapping are gone.
 
-Each method brings the event's CPUs up to the present before it does anything else.
+A method whose effect depends on the time first brings the event's CPUs up to the present.
 """
 
 import errno

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from perffs.kernel.event import UNIT, Event, Totals
+from perffs.kernel.explain import beyond_rotation, some_of
 from perffs.kernel.history import Crowding, Mark, Shortfall
 from perffs.kernel.naming import generic_name
 from perffs.kernel.pmu import Pmu
@@ -119,16 +120,10 @@ def _why(event: Event, totals: Totals) -> str | None:
 
 
 def _crowded_out(crowding: Crowding, event: Event) -> str:
-    """Rotation moves only the flexible groups of the event's own context. The others stay."""
     leader, pmu, counters = event.leader, event.pmu_ctx.pmu, event.pmu_ctx.pmu.num_counters
-    staying = [
-        one
-        for one in crowding.holders
-        if one.pmu_ctx is not event.pmu_ctx or one.leader.attr.pinned
-    ]
+    staying = beyond_rotation(crowding.holders, event)
     names = list(dict.fromkeys(map(repr, staying)))
-    listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if names[_MOST_NAMES:] else "")
-    held = f"{len(staying)} of the {counters} counters held by {listed}"
+    held = f"{len(staying)} of the {counters} counters held by {some_of(names, _MOST_NAMES)}"
     if leader.attr.pinned:
         return f"its pinned group did not fit, with {held}" if staying else "it did not fit"
     if exclusive := next((one for one in crowding.holders if one.leader.attr.exclusive), None):

@@ -70,7 +70,7 @@ def report(core: Core, task: Task, reports: Iterable[tuple[Event, Hits]]) -> Non
             if hits.lost:
                 lose(event, hits.lost)
             if hits.sample and event.sampler:
-                engine.overflow_now(_overflow(event.sampler, hits.period), hits.sample)
+                engine.overflow_now([_overflow(event.sampler, hits.period)], task, hits.sample)
 
 
 def _overflow(sampler: Sampler, period: int) -> Run:

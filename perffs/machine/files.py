@@ -13,10 +13,9 @@ from perffs.machine import handles
 from perffs.machine.handles import Handle
 from perffs.machine.journal import Journal
 from perffs.tree.nodes import Dir, File, Link, ListFile, Node, Scope, Stream, Work, finish
-from perffs.tree.tree import Tree
+from perffs.tree.tree import MOST_SUGGESTIONS, Tree
 
 _READ_BYTES = 1 << 20
-_MOST_SUGGESTIONS = 1000
 
 
 class Ref(NamedTuple):
@@ -43,7 +42,7 @@ class Ref(NamedTuple):
         return self.node
 
     def missing(self, name: str, code: int = errno.ENOENT) -> PerfError:
-        names = list(self.directory().names())[:_MOST_SUGGESTIONS]
+        names = list(self.directory().names())[:MOST_SUGGESTIONS]
         where = self.path or "the tree"
         return PerfError(code, f"{where} has no {quoted(name)}{did_you_mean(name, names)}")
 

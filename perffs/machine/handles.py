@@ -181,12 +181,13 @@ class RequestHandle(SnapshotHandle):
     """Each line runs inside the write, with or without its newline."""
 
     node: File
-    _only_blanks: bool | None = None  # None until it is written to
+    _was_written = _had_text = False
 
     def write(self, data: bytes) -> Work:
         # More of a line is awaited only where a shell's buffer or the kernel may have cut it.
         cut = fills_buffers(data) or len(data) >= _LARGE_WRITE
-        self._only_blanks = self._only_blanks is not False and not data.strip()
+        self._was_written = True
+        self._had_text |= bool(data.strip())
         return self._run(data, hold_last=cut)
 
     def _run(self, data: bytes, *, hold_last: bool) -> Work:
@@ -222,7 +223,7 @@ class RequestHandle(SnapshotHandle):
             self.files.journal.record("write", self.ref.path, line)
 
     def close(self) -> Work:
-        if self._only_blanks:
+        if self._was_written and not self._had_text:
             reason = f"only blank lines were written to {self.ref.path}, so nothing was done"
             self.files.refused(self.ref, PerfError(errno.EINVAL, reason))
         return self._run(b"", hold_last=False)

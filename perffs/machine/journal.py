@@ -24,9 +24,8 @@ class Journal:
     def record(self, action: str, path: str, value: str | None = None) -> None:
         if not self.recording:
             return
-        step, last = Step(self.world.now, action, path, value), self._steps[-1:]
-        if action == "consume" and last and last[0][:3] == step[:3]:
-            self._steps[-1] = step._replace(value=str(int(last[0].value or 0) + int(value or 0)))
+        step = Step(self.world.now, action, path, value)
+        if action == "consume" and self._add_to_last(step):
             return
         self._count += 1
         self._bytes += len(path) + len(value or "")
@@ -38,6 +37,14 @@ class Journal:
             self._steps.append(step)
             if len(self._steps) > _MOST_UNRENDERED:
                 self._render()
+
+    def _add_to_last(self, step: Step) -> bool:
+        """Reads of one ring at one time are one step, whose value is the sum of their bytes."""
+        last = self._steps[-1] if self._steps else None
+        if last is None or (last.time, last.action, last.path) != (step.time, "consume", step.path):
+            return False
+        self._steps[-1] = step._replace(value=str(int(last.value or 0) + int(step.value or 0)))
+        return True
 
     def stop(self, why: str) -> None:
         if self.recording:

@@ -8,8 +8,10 @@ from perffs.text import key_values
 from perffs.tree.tree import Slot
 from perffs.world.workload import Measuring
 
-_HEX = ("config", "config1", "config2", "config3", "sample_type", "read_format")
-_ALSO_HEX = ("branch_sample_type", "sample_regs_user", "sample_regs_intr")
+_HEX = (
+    *("config", "config1", "config2", "config3"),
+    *("sample_type", "read_format", "branch_sample_type", "sample_regs_user", "sample_regs_intr"),
+)
 _HIDDEN = ("flags", "reserved_1", "reserved_2", "reserved_3")
 
 
@@ -27,7 +29,7 @@ def attr_text(slot: Slot) -> str:
     for name in (*WORDS, *BIT_FIELDS):
         if name not in _HIDDEN:
             value = getattr(attr, name)
-            fields[unions.get(name, name)] = hex(value) if name in _HEX + _ALSO_HEX else value
+            fields[unions.get(name, name)] = hex(value) if name in _HEX else value
     fields["sample_type_names"] = _bit_names(attr.sample_type, c.SAMPLE_BITS)
     fields["read_format_names"] = _bit_names(attr.read_format, c.FORMAT_BITS)
     return key_values(fields)

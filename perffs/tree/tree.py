@@ -20,7 +20,7 @@ from perffs.tree.nodes import Scope, Work
 from perffs.world.memory import AddressSpace
 from perffs.world.task import Cpu, Task
 
-_MOST_SUGGESTIONS = 1000
+MOST_SUGGESTIONS = 1000  # names that a mistyped one is compared with
 
 
 class Clock(Protocol):
@@ -106,7 +106,7 @@ class Tree(Scope):
         """The slot that a request names, as a descriptor would: `NAME` or `events/NAME`."""
         name = name.rstrip("/").rpartition("/")[2]
         if name not in self.slots:
-            known = list(self.slots)[:_MOST_SUGGESTIONS]
+            known = list(self.slots)[:MOST_SUGGESTIONS]
             raise unknown(f"event for {role}:", name, known, errno.EBADF)
         return self.slots[name]
 

@@ -37,8 +37,11 @@ class Mapping(NamedTuple):
 
     @property
     def prot(self) -> int:
-        perms = self.perms
-        return PROT_READ * ("r" in perms) | PROT_WRITE * ("w" in perms) | PROT_EXEC * ("x" in perms)
+        return _ALLOWED.index(self.perms[:3])
+
+    @property
+    def shared(self) -> bool:
+        return self.perms[3] == "s"
 
     @property
     def executable(self) -> bool:

@@ -74,8 +74,8 @@ class RateWorkload:
 
     def in_detail(self, sites: Choices, detail: Detail) -> Choices:
         """The same sites, each with the branches and the access that a PMU finds there."""
-        weighted = sites.weighted()
-        if (wanted := detail.branches) and self.branches and not wanted.call_stack:
+        weighted, wanted = sites.weighted(), detail.branches
+        if wanted and self.branches and not wanted.call_stack:
             given = given_branches(self.branches, self._addresses, wanted)
             weighted = [(at._replace(branches=given), weight) for at, weight in weighted]
         elif wanted:

@@ -25,8 +25,11 @@ class Registers(NamedTuple):
     thread_stack: int = 0x20000
 
     def __str__(self) -> str:
-        given = [(k, v) for k, v in self._asdict().items() if v != self._field_defaults[k]]
-        return " ".join(f"{key}={value:#x}" for key, value in dict([("r15", 0), *given]).items())
+        return " ".join(
+            f"{key}={value:#x}"
+            for key, value in self._asdict().items()
+            if key == "r15" or value != self._field_defaults[key]
+        )
 
 
 class Frame(NamedTuple):

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 from perffs import limits
-from perffs.abi.arch import BY_NAME, X86_64
+from perffs.abi.arch import Arch
 from perffs.abi.elf import Symbol
 from perffs.text import encode
 from perffs.world.memory import Mapping
@@ -33,8 +33,7 @@ def function_start(address: int, *, in_kernel: bool) -> int:
 class Symbols:
     """Tables only grow, so a sample that is already in a ring keeps its name."""
 
-    def __init__(self, arch_name: str) -> None:
-        arch = BY_NAME.get(arch_name, X86_64)
+    def __init__(self, arch: Arch) -> None:
         self.kernel_text = arch.kernel_text
         self.kernel: dict[str, Symbol] = {}
         self.files: dict[str, dict[int, Symbol]] = {}  # path -> file offset -> symbol
@@ -73,9 +72,9 @@ class Symbols:
     def _place(self, name: str, key: tuple[str, int, int]) -> Symbol | None:
         path, offset, length = key
         taken = self.files.setdefault(path, {})
-        # perf skips a symbol at 0. Other mappings of the file may have used some of this range.
-        at = self._next.get(key, offset + -offset % _FUNCTION_BYTES or _FUNCTION_BYTES)
-        while at in taken:
+        aligned = offset + -offset % _FUNCTION_BYTES
+        at = self._next.get(key, aligned or _FUNCTION_BYTES)  # perf skips a symbol at 0
+        while at in taken:  # other mappings of the file may have used some of this range
             at += taken[at].size
         roomy = length >= _ROOMY and at % _FUNCTION_BYTES == 0
         size = _FUNCTION_BYTES if roomy else _SMALL_FUNCTION_BYTES

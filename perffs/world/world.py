@@ -29,7 +29,7 @@ class World:
         self.machine = machine
         self.now = 0
         self.tick = NS_PER_S // machine.hz  # also the turn that a task gets on a shared CPU
-        self.symbols = Symbols(machine.arch)
+        self.symbols = Symbols(machine.architecture)
         places = machine.topology.places(cpus)
         self.cpus = [Cpu(index, place, self.symbols) for index, place in enumerate(places)]
         for cpu in self.cpus:

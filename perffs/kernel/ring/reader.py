@@ -32,7 +32,7 @@ class RingReader:
     @property
     def unread_at_most(self) -> int:
         """A cheap bound on `unread_length`."""
-        return self._ring.written - self._ring.consumed
+        return self._ring.unread_span
 
     def _spans(self) -> list[tuple[int, int]]:
         """The unread positions, in reading order."""

@@ -117,13 +117,14 @@ class WaitQueue:
         self._held: list[Callable[[], None] | None] | None = None
 
     @property
-    def wants_signals(self) -> bool:
+    def is_async(self) -> bool:
+        """Whether O_ASYNC is set."""
         return self.fasync.fd is not None
 
     @property
     def signals_overflows(self) -> bool:
         """Then no overflow may be skipped over."""
-        return self.wants_signals or bool(self._event.attr.sigtrap and self.signaller)
+        return self.is_async or bool(self._event.attr.sigtrap and self.signaller)
 
     def revents(self) -> int:
         """What poll would say."""
@@ -173,7 +174,7 @@ class WaitQueue:
         self._signal(Band.POLL_HUP, last)
 
     def _signal(self, band: Band, times: int) -> None:
-        if times and self.signaller and self.wants_signals and self.fasync.owner.id:
+        if times and self.signaller and self.is_async and self.fasync.owner.id:
             self._send(partial(self.signaller.kill_fasync, self.fasync, band, times))
 
     def _send(self, send: Callable[[], None]) -> None:

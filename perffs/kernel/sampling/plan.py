@@ -25,7 +25,6 @@ _MAX_PLANS = 64  # for one event
 _MAX_SEEN_TEMPLATES = 1024
 _BRANCH_WORDS = 3
 _NOWHERE = Location(USER, 0)
-_ROOT_CGROUP_ID = 1
 
 
 def read_values(event: Event) -> dict[str, Any]:
@@ -166,7 +165,7 @@ class Plan:
     def _fields(self, location: Location, time: int, period: int) -> dict[str, Any]:
         """perf_prepare_sample. The layout takes the fields that the attr has selected."""
         event, attr, task = self.event, self.event.attr, self.task
-        machine = self._plans.machine
+        machine, cgroup_ids = self._plans.machine, self._plans.cgroup_ids
         fields = sample_id(event, task, task.cpu, time)
         fields.update(
             ip=location.ip,
@@ -175,7 +174,7 @@ class Plan:
             raw=location.raw.hex(),
             ips=self._callchain(location),
             data_src=c.MEM_NA,
-            cgroup=self._plans.cgroup_ids.get(task.cgroup, _ROOT_CGROUP_ID),
+            cgroup=cgroup_ids.get(task.cgroup) or cgroup_ids["/"],
             code_page_size=machine.page_size,
         )
         fields.update(event.pmu.sample_fields(event, task, location))

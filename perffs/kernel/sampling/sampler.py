@@ -213,7 +213,7 @@ class Sampler:
             return False
         if not self.gets_ticks:
             return False
-        acts = self.budget or self.throttle.engaged or event.waitq.wants_signals
+        acts = self.budget or self.throttle.engaged or event.waitq.is_async
         return not (acts or event.attr.sample_type & c.INSTANT_FIELDS)
 
     def time_of(self, nth: int, now: int) -> int:

@@ -54,6 +54,5 @@ class Announcer:
         for path in cgroup_lineage(task.cgroup):
             if path not in ids and len(ids) < limits.CGROUPS:
                 free = (one for one in itertools.count(len(ids) + 1) if one not in self._taken)
-                ids[path] = next(free)
-                self._taken.add(ids[path])
+                self.name_cgroup(path, next(free))
                 self.announce(task, records.cgroup(ids[path], path))

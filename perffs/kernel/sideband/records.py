@@ -75,8 +75,9 @@ def _name_and_offset(mapping: memory.Mapping) -> tuple[str, int]:
     if name == "[heap]":
         return name, mapping.start
     if name in ("", "//anon") or name.startswith(("[anon", "[stack:")):
-        shared = mapping.perms[3] == "s"
-        return ("/dev/zero (deleted)", mapping.offset) if shared else ("//anon", mapping.start)
+        if mapping.shared:
+            return "/dev/zero (deleted)", mapping.offset
+        return "//anon", mapping.start
     return name[: _MAX_PATH // 4], mapping.offset
 
 
@@ -99,7 +100,7 @@ def _mmap(
         "min": mapping.minor,
         "ino": mapping.inode,
         "prot": mapping.prot,
-        "flags": memory.MAP_SHARED if mapping.perms[3] == "s" else memory.MAP_PRIVATE,
+        "flags": memory.MAP_SHARED if mapping.shared else memory.MAP_PRIVATE,
         "filename": name,
         "build_id": build_ids.get(mapping.name, b"").hex(),
     }

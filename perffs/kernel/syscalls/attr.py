@@ -44,10 +44,10 @@ def paranoia(core: Core, caller: Caller) -> int:
     return -1 if perfmon_capable(caller, core.release) else core.sysctls.perf_event_paranoid
 
 
-def denied(core: Core, what: str, remedy: str, rule: str) -> PerfError:
+def denied(core: Core, what: str, remedy: str, rule: str, code: int = errno.EACCES) -> PerfError:
     level = core.sysctls.perf_event_paranoid
     reason = f"perf_event_paranoid is {level}, so an ordinary user may not {what}"
-    return PerfError(errno.EACCES, f"{reason}; {remedy}", rule=rule)
+    return PerfError(code, f"{reason}; {remedy}", rule=rule)
 
 
 def check_attr(core: Core, caller: Caller, attr: Attr) -> None:

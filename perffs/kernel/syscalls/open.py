@@ -87,18 +87,7 @@ def check_open(
             _check_host_can_serve(caller, wanted.event)
             _check_target_is_allowed(core, caller, wanted.event)
         raise
-    if (cause := event.pmu.sees_other_tasks(event)) and paranoia(core, caller) >= 1:
-        what = f"count for a whole core, as {cause} does"
-        raise denied(core, what, "lower it to 0", "perf_allow_cpu")
-    if (term := event.pmu.sees_the_kernel(event)) and paranoia(core, caller) >= 2:
-        raise denied(core, f"set {term}", "lower it to 1", "perf_allow_kernel")
-    if (
-        event.pmu.traces_scheduler
-        and attr.sample_type & c.SAMPLE_RAW
-        and paranoia(core, caller) >= 0
-    ):
-        refusal = denied(core, "sample a tracepoint's raw data", "lower it to -1", "")
-        raise PerfError(errno.EPERM, refusal.reason, rule="perf_allow_tracepoint")
+    _check_pmu_is_allowed(core, caller, event)
     if event.pmu.hosted:
         _check_host_can_serve(caller, event)
     if is_cgroup:
@@ -147,6 +136,20 @@ def _check_attr_is_allowed(core: Core, caller: Caller, attr: Attr) -> None:
     check_period(core, attr, attr.sample_period)
     if paranoid >= 2 and attr.sample_type & c.SAMPLE_PHYS_ADDR:
         raise denied(core, "sample physical addresses", "lower it to 1", "perf_allow_kernel")
+
+
+def _check_pmu_is_allowed(core: Core, caller: Caller, event: Event) -> None:
+    """What Linux's drivers ask of perf_event_paranoid, in their event_init."""
+    pmu = event.pmu
+    if (cause := pmu.sees_other_tasks(event)) and paranoia(core, caller) >= 1:
+        what = f"count for a whole core, as {cause} does"
+        raise denied(core, what, "lower it to 0", "perf_allow_cpu")
+    if (term := pmu.sees_the_kernel(event)) and paranoia(core, caller) >= 2:
+        raise denied(core, f"set {term}", "lower it to 1", "perf_allow_kernel")
+    samples_raw = event.attr.sample_type & c.SAMPLE_RAW
+    if pmu.traces_scheduler and samples_raw and paranoia(core, caller) >= 0:
+        what = "sample a tracepoint's raw data"
+        raise denied(core, what, "lower it to -1", "perf_allow_tracepoint", errno.EPERM)
 
 
 def check_period(core: Core, attr: Attr, value: int, rule: str = "perf_event_open") -> None:

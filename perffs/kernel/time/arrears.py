@@ -24,6 +24,9 @@ class _Debt:
         self.ns = 0
         self.payable = False  # the event has overflowed since the last payment
 
+    def add(self, ns: int) -> None:
+        self.ns = min(_MOST_OWED_NS, self.ns + ns)
+
 
 class Arrears:
     def __init__(self, contexts: Contexts) -> None:
@@ -53,12 +56,14 @@ class Arrears:
             elif event.enabled or event.detached:
                 del debts[event]  # it is no longer used that way
             else:
-                debt.ns = min(_MOST_OWED_NS, debt.ns + stretch.overhead)
+                debt.add(stretch.overhead)
         yield
         for event, age in armed.items():
             if not event.enabled:
-                debt, late = debts.setdefault(event, _Debt()), stretch.cpu_time - event.age() + age
-                debt.ns, debt.payable = min(_MOST_OWED_NS, debt.ns + late), True
+                until_overflow = event.age() - age
+                debt = debts.setdefault(event, _Debt())
+                debt.add(stretch.cpu_time - until_overflow)
+                debt.payable = True
         if debts:
             self.owed[task] = debts
 

@@ -197,8 +197,7 @@ class Engine:
             if event.sampler and event.state is ACTIVE:
                 runs += event.sampler.advance(self.work, amount, 0, self.world.tick)
         if runs:
-            task, now = self.cpu.current, self.cpu.time.ns
-            self._overflow(runs, Segment(task, now, now, task.runtime.ns, occurrence.location))
+            self.overflow_now(runs, self.cpu.current, occurrence.location)
 
     def count_hit(self, event: Event, task: Task, count: int, location: Location) -> None:
         """perf_swevent_event for a tracepoint, which also reaches a waiting task's event."""
@@ -208,18 +207,15 @@ class Engine:
         if sampler is None:
             return
         in_one_sample = event.attr.sample_type & c.SAMPLE_PERIOD and not sampler.frequency
-        runs = sampler.advance(
-            self.work, UNIT * (1 if in_one_sample else count), 0, self.world.tick
-        )
-        if runs:
+        occurrences = 1 if in_one_sample else count
+        if runs := sampler.advance(self.work, occurrences * UNIT, 0, self.world.tick):
             if in_one_sample:
                 runs[0].period = count
-            now = self.cpu.time.ns
-            self._overflow(runs, Segment(task, now, now, task.runtime.ns, location))
+            self.overflow_now(runs, task, location)
 
-    def overflow_now(self, run: Run, location: Location) -> None:
-        task, now = self.cpu.current, self.cpu.time.ns
-        self._overflow([run], Segment(task, now, now, task.runtime.ns, location))
+    def overflow_now(self, runs: Sequence[Run], task: Task, location: Location | None) -> None:
+        now = self.cpu.time.ns
+        self._overflow(runs, Segment(task, now, now, task.runtime.ns, location))
 
     def _overflow(self, runs: Sequence[Run], segment: Segment) -> None:
         self._delivery.deliver(runs, segment)
