@@ -186,9 +186,15 @@ def test_every_fault_happens_and_what_ran_before_it_is_counted(engine, program):
         assert counts(Alarm(kind, period, period)) == quick
 
 
-@pytest.mark.parametrize("instruction", ["hlt", "cli", "sti", "rdmsr", "wrmsr", "ud2"])
-def test_a_forbidden_instruction_raises_what_it_does_natively(engine, program, instruction):
-    path = program("forbidden.S", f"-DINSTRUCTION={instruction}")
-    done, slot = run_alone(engine, [path], Request())
+PRIVILEGED = ["hlt", "cli", "sti", "rdmsr", "wrmsr", "wbinvd", "mov %cr0,%rax", "insb", "in $0,%al"]
+# VEX may leave the block before these touch memory.
+WITH_A_SIDE_EXIT = ["movaps (%rdx),%xmm0", "rep stosb", "repe cmpsb", "lock cmpxchg16b (%rdx)"]
+
+
+@pytest.mark.parametrize("instruction", ["ud2", *PRIVILEGED, *WITH_A_SIDE_EXIT])
+def test_a_fatal_instruction_raises_what_it_does_natively(engine, program, instruction):
+    path = program("fatal.S", f"-DINSTRUCTION={instruction}")
+    done, slot = run_alone(engine, [path], Request(bit_set(Kind)))
+    counts, _ = slot.published()
     assert done.returncode == subprocess.run([path]).returncode < 0
-    assert slot.published()[0][Kind.INSTRUCTIONS] == 1
+    assert (counts[Kind.INSTRUCTIONS], counts[Kind.LOADS], counts[Kind.L1_MISSES]) == (1, 1, 1)

@@ -18,8 +18,8 @@ extern Branches *branches;
 
 void branches_configure(Branches *stack, const Request *request);
 
-/* Translated code calls this for each taken branch. `unsettled` instructions,
- * up to and with the branch, are not yet in the counts. */
+/* Translated code calls this for each taken branch. `unsettled` instructions, up to and with the
+ * branch, are not yet in the counts. */
 void branches_note(Addr source, Addr target, Kinds kinds, ULong mispredicted, ULong unsettled);
 
 /* Copies them, the latest first. Returns how many. */

@@ -52,7 +52,9 @@ static void decode_after_0f(Instruction *instruction, const UChar *code)
     case 0x33:
         instruction->form = RDPMC;
         break;
-    case 0x30: /* wrmsr and rdmsr */
+    case 0x06 ... 0x09: /* clts, sysret, invd and wbinvd */
+    case 0x20 ... 0x23: /* moves of control and debug registers */
+    case 0x30:          /* wrmsr and rdmsr */
     case 0x32:
         instruction->form = PRIVILEGED;
         break;
@@ -99,9 +101,14 @@ static void decode_opcode(Instruction *instruction)
             instruction->kinds |= JUMP | BIT(INDIRECT);
         break;
     }
-    case 0xF4: /* hlt, cli and sti */
-    case 0xFA ... 0xFB:
+    case 0x6C ... 0x6F: /* ins and outs */
+    case 0xF4:          /* hlt */
+    case 0xFA ... 0xFB: /* cli and sti */
         instruction->form = PRIVILEGED;
+        break;
+    case 0xE4 ... 0xE7: /* in and out, which VEX runs on the host */
+    case 0xEC ... 0xEF:
+        instruction->can_fault = True;
         break;
     case 0xA4 ... 0xA7: /* movs and cmps */
     case 0xAA ... 0xAF: /* stos, lods and scas */
@@ -188,6 +195,7 @@ Int decode_block(const IRSB *block, Instruction instructions[MOST_INSTRUCTIONS])
             Access access = decode_access(instruction, statement);
             instruction->kinds |= access.kinds;
             instruction->can_fault |= access.address || decode_is_division(statement);
+            instruction->can_leave |= statement->tag == Ist_Exit;
             instruction->end = at + 1;
         }
     }

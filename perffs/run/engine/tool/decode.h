@@ -21,7 +21,8 @@ typedef struct {
     Form form;
     Kinds kinds;     /* of a conditional branch, only those that do not depend on its outcome */
     Bool is_negated; /* a conditional branch that VEX leaves by a side exit when not taken */
-    Bool can_fault;  /* on the host, in translated code: it touches memory, or divides */
+    Bool can_fault;  /* on the host, in translated code: it touches memory or a port, or divides */
+    Bool can_leave;  /* by a side exit: to test a rep's rcx or an operand's alignment, say */
     Int mark, end;   /* its statements, from its IMark on */
 } Instruction;
 

@@ -195,6 +195,16 @@ static void copy_exit(Translation *t, const Instruction *instruction, IRStmt *ex
         settle(t); /* the rest of the instruction may fault */
 }
 
+/* The debt must be right wherever the instruction faults. A side exit would settle it part of the
+ * way through, so an instruction that has one starts with none. */
+static void note_debt(Translation *t, const Instruction *instruction)
+{
+    if (instruction->can_leave)
+        settle(t);
+    Int unsettled = t->accesses.appended - t->accesses.settled;
+    faults_note(&t->debts, t->out, instruction->ip, t->owed, unsettled);
+}
+
 static void copy_instruction(Translation *t, const Instruction *instruction)
 {
     Question question = {0};
@@ -292,10 +302,8 @@ static IRSB *add_counting(const IRSB *block, Bool pins_loads)
             look_again(&t, instruction, count - i);
         }
 
-        if (instruction->can_fault) {
-            Int unsettled = t.accesses.appended - t.accesses.settled;
-            faults_note(&t.debts, t.out, instruction->ip, t.owed, unsettled);
-        }
+        if (instruction->can_fault)
+            note_debt(&t, instruction);
         if (i == 0 && instruction->form == REPEATED && !modes.caches) /* they see every round */
             repeats_before_round(t.out, instruction);
         if (i == count - 1 && block->jumpkind == Ijk_NoDecode)

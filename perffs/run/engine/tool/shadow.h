@@ -16,7 +16,7 @@ typedef struct {
     struct Predictor *predictor;
 } Shadow;
 
-_Static_assert(sizeof(Shadow) <= sizeof(VexGuestAMD64State), "there are as many as real ones");
+_Static_assert(sizeof(Shadow) <= sizeof(VexGuestAMD64State), "the shadow registers must hold it");
 
 /* The running thread's. */
 extern Shadow *shadow;

@@ -1,7 +1,7 @@
 # One instruction that completes, and one that does not.
     .globl _start
 _start:
-    xor %ecx, %ecx
+    mov (%rsp), %ecx        # argc, which is 1; other registers start as 0
     INSTRUCTION
     mov $60, %eax
     xor %edi, %edi
