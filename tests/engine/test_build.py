@@ -68,6 +68,14 @@ def test_the_self_test_notices_a_wrong_count(engine, tmp_path, monkeypatch):
         selftest.check(shutil.copy(engine, tmp_path / "engine"))
 
 
+def test_the_self_test_notices_that_vex_keeps_its_own_function(engine, tmp_path, monkeypatch):
+    """The linker says nothing if another Valgrind has no call for it to wrap."""
+    monkeypatch.setattr(build, "_LINK", [flag for flag in build._LINK if "precise" not in flag])
+    build.compile_engine(build.find_valgrind(), tmp_path / "engine")
+    with pytest.raises(StartError, match=r"did not reach its handler exactly \(status 1\)"):
+        selftest.check(tmp_path / "engine")
+
+
 def doctor(*arguments):
     done = perffs("doctor", "--json", *arguments, check=False)
     findings = [one for one in json.loads(done.stdout) if one["command"] == "executed"]

@@ -41,7 +41,8 @@ extern Int VG_(cl_cmdline_fd);
 extern Int VG_(cl_auxv_fd);
 extern Addr VG_(brk_base);
 
-/* How the core's structure of that name begins. */
+/* How the core's structure of that name begins. If a version differs, the engine and translated
+ * code look for the counts in different places, and the self-test fails. */
 typedef struct {
     ThreadId tid;
     Int status, exit_reason;
