@@ -41,8 +41,7 @@ extern Int VG_(cl_cmdline_fd);
 extern Int VG_(cl_auxv_fd);
 extern Addr VG_(brk_base);
 
-/* How the core's structure of that name begins. If a version differs, the engine and translated
- * code look for the counts in different places, and the self-test fails. */
+/* How the core's structure of that name begins. thread_begins checks it. */
 typedef struct {
     ThreadId tid;
     Int status, exit_reason;

@@ -30,6 +30,9 @@ static void adopt_request(Thread *thread)
 
 void thread_begins(ThreadId tid)
 {
+    /* This fails, in the self-test, if Valgrind's ThreadState does not begin as core.h says. */
+    tl_assert(VG_(get_ThreadState)(tid)->registers.guest_RIP == VG_(get_IP)(tid));
+
     if (!threads)
         threads = VG_(calloc)("perffs.threads", VG_N_THREADS, sizeof(Thread *));
 
