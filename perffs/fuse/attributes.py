@@ -1,5 +1,6 @@
 """What stat says of each kind of node, and for how long the kernel may believe it."""
 
+import contextlib
 import math
 import os
 import stat
@@ -17,6 +18,7 @@ from perffs.text import NS_PER_S
 from perffs.tree.nodes import Dir, File, Link, ListFile, Node, Stream
 
 _FOREVER = 86400.0
+_BRIEFLY = 0.01  # seconds, which bounds the delay of a change that a real program makes
 _LIVE_SIZE = 4096  # as in sysfs: tools skip a file of size 0
 _STARTED = time.time_ns()
 OWNER, _GROUP = os.geteuid(), os.getegid()
@@ -86,6 +88,26 @@ def _needs_a_fresh_lookup(inode: Inode, node: Node) -> bool:
         return True  # a lookup is what tells the kernel its size before it is opened
     parent = inode.parent.directory if inode.parent else None
     return parent is not None and parent.directory().volatile
+
+
+class BriefSizes:
+    """Lets the kernel keep a count's size until the next change, while the clock stands still.
+
+    One `cat` would otherwise ask for it at the lookup and again at each fstat.
+    """
+
+    def __init__(self) -> None:
+        self._kept: set[pyfuse3.InodeT] = set()
+
+    def allow(self, entry: pyfuse3.EntryAttributes, node: Node, system: System) -> None:
+        if isinstance(node, File) and node.peek and not system.time.realtime:
+            entry.attr_timeout = _BRIEFLY
+            self._kept.add(entry.st_ino)
+
+    def revoke(self) -> None:
+        while self._kept:
+            with contextlib.suppress(OSError):  # the kernel has forgotten the inode
+                pyfuse3.invalidate_inode(self._kept.pop(), attr_only=True)
 
 
 def attributes(inode: Inode, node: Node, system: System) -> pyfuse3.EntryAttributes:

@@ -95,9 +95,11 @@ async def serve(
             _mount(operations, path, source, others=others)
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, _UNSTICK_SECONDS, _UNSTICK_SECONDS)
+        daemon.after_change.append(operations.sizes.revoke)
         try:
             await _answer_requests(operations)
         finally:
+            daemon.after_change.remove(operations.sizes.revoke)
             signal.setitimer(signal.ITIMER_REAL, 0)
             # After a lazy unmount, the path may have become someone else's.
             topmost = mounts.mount_at(path)

@@ -24,7 +24,7 @@ from pyfuse3 import (
 from perffs import limits
 from perffs.errors import PerfError
 from perffs.fuse import clients
-from perffs.fuse.attributes import OWNER, attributes
+from perffs.fuse.attributes import OWNER, BriefSizes, attributes
 from perffs.fuse.inodes import Inode, Inodes
 from perffs.fuse.saving import Saving
 from perffs.fuse.scratch import ScratchHandle
@@ -82,6 +82,7 @@ class Operations(pyfuse3.Operations):
     ) -> None:
         self.daemon = daemon
         self.files = daemon.system.files
+        self.sizes = BriefSizes()
         self._mount_point = mount_point
         self._ready = ready
         self._anyone_writes = anyone_writes
@@ -105,7 +106,9 @@ class Operations(pyfuse3.Operations):
         return ref and self._attributes(self._inodes.hold(parent, name, ref), ref.node)
 
     def _attributes(self, inode: Inode, node: Node) -> EntryAttributes:
-        return attributes(inode, node, self.daemon.system)
+        entry = attributes(inode, node, self.daemon.system)
+        self.sizes.allow(entry, node, self.daemon.system)
+        return entry
 
     async def _drive(self, work: Work, file: OpenFile) -> None:
         """Let other requests in meanwhile, and stop if whoever waits for this one is ended."""
@@ -206,6 +209,7 @@ class Operations(pyfuse3.Operations):
     ) -> EntryAttributes:
         self._require_owner(ctx)
         self.files.mkdir(self._inode(parent).ref, decode(name))
+        self.sizes.revoke()
         entry = self._entry(self._inode(parent), decode(name))
         assert entry is not None
         return entry
@@ -217,6 +221,7 @@ class Operations(pyfuse3.Operations):
         wait = self.files.before_rmdir(directory, decode(name))
         await self.daemon.drive(wait, lambda: clients.is_being_ended(ctx.pid))
         self.files.rmdir(directory, decode(name))
+        self.sizes.revoke()
 
     @request
     async def unlink(self, parent: InodeT, name: bytes, ctx: RequestContext) -> None:

@@ -189,6 +189,16 @@ def test_rsync_and_tar_copy_a_stopped_machine_as_it_is(tree, tmp_path):
     assert len(event.records()) == 4
 
 
+def test_a_counts_size_follows_each_change_at_once(tree):
+    event = tree.open("cycles pid=7")
+    count = tree.path / "events" / event.name / "count"
+
+    for change in [("clock/advance", "1ms"), (f"events/{event.name}/ctl/reset", "1")] * 20:
+        count.stat()
+        tree.write(*change)
+        assert count.stat().st_size == len(count.read_bytes())
+
+
 def test_a_stat_moves_no_step_clock_and_uses_up_no_fault(mount):
     tree = mount("--step", "1s")
     tree.open("cycles pid=4242")
