@@ -64,7 +64,7 @@ def may_block(tid: int, fd: int) -> bool:
 
 def _fuse_mounts(tid: int) -> dict[str, str]:
     """The type of each, by its device."""
-    return {one.device: one.type for one in procfs.mounts(tid) if one.type.startswith("fuse")}
+    return {one.device: one.type for one in procfs.mounts(tid, "fuse")}
 
 
 @functools.cache

@@ -277,16 +277,19 @@ Mount = namedtuple("Mount", ["id", "device", "root", "path", "type", "source", "
 
 def _unescaped(field: str) -> str:
     """mountinfo writes a space, a tab, a newline and a backslash in octal."""
-    for character in " \t\n\\":
-        field = field.replace(f"\\{ord(character):03o}", character)
+    if "\\" in field:
+        for character in " \t\n\\":
+            field = field.replace(f"\\{ord(character):03o}", character)
     return field
 
 
-def mounts(tid: int) -> list[Mount]:
+def mounts(tid: int, type_prefix: str = "") -> list[Mount]:
     """Each after those that it covers. `options` are the file system's own."""
     found = []
     for line in lines(f"{tid}/mountinfo"):
         of_mount, _, of_file_system = line.partition(" - ")
+        if not of_file_system.startswith(type_prefix):
+            continue
         id_, _, device, root, path, *_ = of_mount.split(" ")
         fields = [id_, device, root, path, *of_file_system.split(" ")[:3]]
         found.append(Mount(*map(_unescaped, fields)))

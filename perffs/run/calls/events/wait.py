@@ -3,7 +3,7 @@
 import itertools
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from perffs.host import memory, procfs
 from perffs.host.arch import HOST
@@ -23,13 +23,14 @@ def _show(session: Session, descriptor: Descriptor, mask: int) -> None:
     descriptor.pipe.show(mask)
 
 
-def _prepare(session: Session, call: Call, found: Iterable[Descriptor | None]) -> Answer:
+def _prepare(session: Session, call: Call, found: Sequence[Descriptor | None]) -> Answer:
     thread = session.threads.by_tid.get(call.tid)
     while thread and thread.awaited:
         earlier = thread.awaited.pop()
         if earlier.waiter and earlier.waiter.tid == call.tid:
             earlier.waiter = None
-    if descriptors := list(dict.fromkeys(filter(None, found))):
+    if any(found):
+        descriptors = list(dict.fromkeys(filter(None, found)))
         session.daemon.sync()
         session.table.sweep()
         descriptors = [descriptor for descriptor in descriptors if not descriptor.closed]
@@ -58,7 +59,7 @@ def _poll(session: Session, call: Call) -> Answer:
         return PASS
     data = memory.read_some(call.tid, call.args[0], 8 * count)
     entries = struct.iter_unpack("i4x", data) if len(data) == 8 * count else ()
-    return _among(session, call, (fd for (fd,) in entries))
+    return _among(session, call, [fd for (fd,) in entries])
 
 
 def _select(session: Session, call: Call) -> Answer:
