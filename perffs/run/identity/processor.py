@@ -16,7 +16,7 @@ from perffs.host.arch import HOST
 from perffs.host.arch.x86_64 import REGISTERS
 from perffs.machine import cpuid
 from perffs.run.identity import patches
-from perffs.run.identity.binaries import CPUID, UNKNOWN, Binaries
+from perffs.run.identity.binaries import CPUID, UNKNOWN, Binaries, Binary
 from perffs.run.identity.segv import SegvActions
 from perffs.run.identity.whereabouts import cpu_of, patch_vdso
 from perffs.run.session import Session
@@ -68,7 +68,7 @@ class Processor(Observer):
         binary = _BINARIES.at(tracee.tid, f"/proc/{tracee.tid}/exe")
         if binary.may_get_cpu:
             patch_vdso(tracee.tid)
-        if self._patching and binary.is_perf_tool:
+        if self._needs_patches(binary):
             self._patches.apply_to_executable(tracee.tid)
         if self._faulting and binary.may_ask:
             if binary.has_glibc_loader:
@@ -87,7 +87,7 @@ class Processor(Observer):
             binary = _BINARIES.at(tracee.tid, path)
             if binary.may_get_cpu:
                 patch_vdso(tracee.tid)
-        if self._patching and binary.is_perf_tool and call.args[3] & mmap.MAP_PRIVATE:
+        if self._needs_patches(binary) and call.args[3] & mmap.MAP_PRIVATE:
             tracee.after_call(partial(self._patch_mapping, tracee, path, call))
         wanted = binary.may_ask or tracee in self._awaiting_loader
         if self._faulting and wanted and tracee not in self._trapped:
@@ -99,6 +99,12 @@ class Processor(Observer):
                     thread.when_stopped(action)
                 else:
                     thread.actions.append(action)
+
+    def _needs_patches(self, binary: Binary) -> bool:
+        """Finding where takes a while, and with no model to show they would change no answer."""
+        view = patches.AS_FOR_LIBPFM if binary.has_libpfm else patches.AS_MACHINE
+        has_model = bool(self._models[view] or self._models[CPUID])
+        return self._patching and binary.is_perf_tool and has_model
 
     def _patch_mapping(self, tracee: Tracee, path: str, call: Call) -> None:
         if (returned := tracee.last_call()) and returned.result >= 0:
