@@ -75,7 +75,8 @@ KEEP void by_right(void)
 }
 
 /* Eight times as large as the first-level cache, and in the file since it is initialised. */
-volatile long table[1 << 15] = {1};
+/* Aligned, or its first line would be in the cache for the sake of a neighbour. */
+_Alignas(64) volatile long table[1 << 15] = {1};
 
 KEEP long walk(void)
 {
