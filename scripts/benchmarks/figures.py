@@ -70,9 +70,11 @@ def paired(
     A shared host changes speed for seconds at a time. Two medians can then come from different
     speeds, while the two halves of a round seldom do.
     """
-    results = [(ours(), baseline()) for _ in range(rounds_to_take(rounds))]
-    results.sort(key=lambda pair: pair[0] / pair[1])
-    return results[len(results) // 2]
+    return _of_median_ratio([(ours(), baseline()) for _ in range(rounds_to_take(rounds))])
+
+
+def _of_median_ratio(pairs: list[tuple[float, float]]) -> tuple[float, float]:
+    return sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
 
 
 def tenfold(
@@ -81,5 +83,5 @@ def tenfold(
     """`run` gives the seconds and the megabytes that a size takes."""
     pairs = [(run(size), run(10 * size)) for _ in range(rounds_to_take(rounds))]
     for at, (cost, unit) in enumerate((("time", "s"), ("added memory", "MB"))):
-        small, large = (statistics.median(pair[which][at] for pair in pairs) for which in (0, 1))
+        large, small = _of_median_ratio([(large[at], small[at]) for small, large in pairs])
         yield Figure(f"{10 * size:,} {what}: {cost}", large, f"{size:,}", small, unit, at_most=12)
