@@ -36,7 +36,9 @@ class Allocator:
         self.world = world
         self.buffers: dict[int, Buffer] = {}
         self._check_fault = check_fault
-        self._vmas: list[Vma] = []
+        self._bytes = 0  # of all the buffers
+        self._vmas: dict[int, list[Vma]] = {}  # by the `id` of their `threads`
+        self._vma_count = 0
         self._ids = itertools.count(1)
 
     def allocate(self, task: Task, entries: int, mask: int) -> tuple[Buffer, int]:
@@ -48,7 +50,7 @@ class Allocator:
             reason = f"a buffer of {size} bytes is above the RLIMIT_MEMLOCK of {task}"
             raise PerfError(errno.EAGAIN, f"{reason}, which is {task.memlock}")
         self._check_fault("pfm_buffer")
-        total = size + sum(buffer.size for buffer in self.buffers.values())
+        total = size + self._bytes
         limits.check(size, limits.PERFMON_BUFFER_BYTES, "bytes in one buffer", errno.ENOMEM)
         limits.check(total, limits.TOTAL_PERFMON_BYTES, "bytes in all buffers", errno.ENOMEM)
         self._check_fault("pfm_desc")
@@ -60,10 +62,10 @@ class Allocator:
         self._check_fault("pfm_remap")
 
         buffer = Buffer(next(self._ids), entries, mask, size)
-        self.buffers[buffer.id] = buffer
+        self.buffers[buffer.id], self._bytes = buffer, total
         mapping = Mapping(address, address + size, "r--p", name=MAPPING_NAME)
         assert task.memory is not None
-        self._vmas.append(Vma(mapping, task.memory, task.threads, buffer))
+        self._open(Vma(mapping, task.memory, task.threads, buffer))
         self.world.map(task, [mapping])
         return buffer, address
 
@@ -71,7 +73,11 @@ class Allocator:
         """Drop one context's reference."""
         buffer.references -= 1
         if not buffer.references and not buffer.mapped:
-            del self.buffers[buffer.id]
+            self._free(buffer)
+
+    def _free(self, buffer: Buffer) -> None:
+        del self.buffers[buffer.id]
+        self._bytes -= buffer.size
 
     def unmap(self, task: Task, buffer: Buffer | None) -> None:
         """pfm_remove_smpl_mapping. A failure of the unmapping itself is only logged."""
@@ -94,11 +100,17 @@ class Allocator:
         return next((vma for vma in self._vmas_of(task) if vma.buffer is buffer), None)
 
     def _vmas_of(self, task: Task) -> list[Vma]:
-        return [vma for vma in self._vmas if vma.threads is task.threads]
+        return self._vmas.get(id(task.threads), []).copy()
+
+    def _open(self, vma: Vma) -> None:
+        self._vmas.setdefault(id(vma.threads), []).append(vma)
+        self._vma_count += 1
 
     def _close(self, vma: Vma, closer: Task) -> None:
         """pfm_vm_close: a buffer that no context uses is freed when `closer` is reaped."""
-        self._vmas = [other for other in self._vmas if other is not vma]
+        if others := [other for other in self._vmas.pop(id(vma.threads)) if other is not vma]:
+            self._vmas[id(vma.threads)] = others
+        self._vma_count -= 1
         if closer.memory:
             closer.memory.remove(vma.mapping)
         if vma.buffer is None:
@@ -124,8 +136,8 @@ class Allocator:
                 self._close(vma, task)
         for mapping in added:
             is_copy = mapping.name == MAPPING_NAME and all(v.mapping != mapping for v in known)
-            if is_copy and task.memory and len(self._vmas) < 2 * limits.PERFMON_BUFFERS:
-                self._vmas.append(Vma(mapping, task.memory, task.threads, None))
+            if is_copy and task.memory and self._vma_count < 2 * limits.PERFMON_BUFFERS:
+                self._open(Vma(mapping, task.memory, task.threads, None))
 
     def exited(self, task: Task) -> None:
         if len(task.threads) == 1:
@@ -136,7 +148,7 @@ class Allocator:
         """pfm_cleanup_smpl_buf: free the buffers that were queued on this task."""
         for buffer in list(self.buffers.values()):
             if buffer.queued_on is task:
-                del self.buffers[buffer.id]
+                self._free(buffer)
 
 
 def _free_address(task: Task, size: int, page_size: int) -> int:
