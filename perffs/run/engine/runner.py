@@ -105,8 +105,7 @@ class EngineRunner:
         assert self.slot is not None
         if self.starting:
             self.starting = False
-            self.thread.image = procfs.image(self._task.tid)
-            self.thread.host_comm = procfs.comm(self._task.tid)
+            self.thread.note_program(self._task.tid)
             if not self.is_heir:
                 self.thread.mappings.read()
         may_signal = any(not alarm.period for alarm in self._posted.alarms)
