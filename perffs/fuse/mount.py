@@ -17,7 +17,7 @@ from perffs.machine.daemon import Daemon
 
 # A client that is killed with a request queued leaves the daemon blocked in a read of /dev/fuse.
 # A signal is the only way out, so one comes this often.
-_UNSTICK_SECONDS = 0.2
+_UNSTICK_SECONDS = 0.25
 _MOST_REQUESTS = 1000
 _DRAIN_SECONDS = 2
 
