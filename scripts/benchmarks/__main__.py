@@ -37,7 +37,8 @@ def meet_their_targets(rows: dict[str, parts.Row]) -> bool:
     "--rounds",
     type=click.IntRange(min=1),
     metavar="N",
-    help=f"Take medians of N rounds. Default: each row's own, or {compare.TURNS} with --against.",
+    help="Take medians of N rounds, and not each row's own number. With --against, take turns"
+    f" until one verdict leads by N, and not by {compare.TURNS}.",
 )
 @click.option("--list", "only_list", is_flag=True, help="Name the rows, and measure nothing.")
 def bench(words: tuple[str, ...], against: str | None, rounds: int | None, only_list: bool) -> None:

@@ -6,12 +6,14 @@ runs one row in a new process, and `PYTHONPATH` decides which perffs it and its 
 
 import compileall
 import json
+import math
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
@@ -21,9 +23,46 @@ from .figures import Figure
 CHECKOUT = Path(__file__).resolve().parents[2]
 TURNS = 5
 TOLERANCE = 0.10
+_MOST_TURNS_PER_LEAD = 7
 
-# What each turn gave for a figure, by its work and the name of its baseline.
-Turns = dict[tuple[str, str], list[Figure]]
+
+@dataclass
+class Comparison:
+    """One figure, as each turn gave it on both sides.
+
+    Ratios are taken within a turn, whose two halves seldom find the host at different speeds.
+    """
+
+    ours: list[Figure] = field(default_factory=list)
+    theirs: list[Figure] = field(default_factory=list)
+
+    def _ratios(self) -> list[float]:
+        pairs = zip(self.ours, self.theirs, strict=False)
+        return [_ratio(now.compared, before.compared) for now, before in pairs]
+
+    def _is_tolerable(self, ratio: float) -> bool:
+        return ratio >= 1 - TOLERANCE if self.ours[0].more_is_better else ratio <= 1 + TOLERANCE
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(self._ratios())
+
+    @property
+    def passes(self) -> bool:
+        return self._is_tolerable(self.ratio)
+
+    def is_settled(self, lead: int) -> bool:
+        """Whether the turns that pass outnumber those that fail by `lead`, or the reverse."""
+        if not self.ours or not self.theirs or self.ours[0].repeats:
+            return True
+        votes = [1 if self._is_tolerable(ratio) else -1 for ratio in self._ratios()]
+        return abs(sum(votes)) >= lead
+
+
+def _ratio(now: float, before: float) -> float:
+    if now == before:
+        return 1
+    return now / before if before else math.inf
 
 
 class TurnFailed(Exception):
@@ -63,41 +102,33 @@ def _take_turn(row: str, tree: Path) -> list[Figure]:
         return [Figure(*fields) for fields in json.load(output)]
 
 
-def _take_turns(row: str, earlier: Path, turns: int) -> tuple[Turns, Turns]:
-    """Ours and theirs. Who goes first alternates, so that a host that drifts favours neither."""
-    results: dict[Path, Turns] = {CHECKOUT: defaultdict(list), earlier: defaultdict(list)}
-    for turn in range(turns):
-        order = (earlier, CHECKOUT) if turn % 2 else (CHECKOUT, earlier)
-        for tree in order:
+def _take_turns(row: str, earlier: Path, lead: int) -> list[Comparison]:
+    """Who goes first alternates, so that a host that drifts favours neither."""
+    comparisons: dict[tuple[str, str], Comparison] = defaultdict(Comparison)
+    for turn in range(_MOST_TURNS_PER_LEAD * lead):
+        for tree in (earlier, CHECKOUT) if turn % 2 else (CHECKOUT, earlier):
             for figure in _take_turn(row, tree):
-                results[tree][figure.work, figure.baseline_name].append(figure)
-    return results[CHECKOUT], results[earlier]
-
-
-def _median(turns: list[Figure]) -> float:
-    return statistics.median(figure.compared for figure in turns)
+                comparison = comparisons[figure.work, figure.baseline_name]
+                (comparison.ours if tree == CHECKOUT else comparison.theirs).append(figure)
+        if all(comparison.is_settled(lead) for comparison in comparisons.values()):
+            break
+    return [comparison for comparison in comparisons.values() if comparison.ours]
 
 
 def _with_range(turns: list[Figure]) -> str:
     values = [figure.compared for figure in turns]
     unit = f"x {turns[0].baseline_name}" if turns[0].calibrated else turns[0].unit
-    return f"{_median(turns):,.4g} {unit} ({min(values):,.4g} to {max(values):,.4g})"
+    return f"{statistics.median(values):,.4g} {unit} ({min(values):,.4g} to {max(values):,.4g})"
 
 
-def _is_no_worse(ours: list[Figure], theirs: list[Figure], commit: str) -> bool:
-    """Prints the verdict too."""
-    now, before = _median(ours), _median(theirs)
-    loss = before - now if ours[0].more_is_better else now - before
-    passed = loss <= TOLERANCE * abs(before)
-    ratio = f"{now / before:.2f}x, " if before else ""
-    verdict = "ok" if passed else f"WORSE by more than {TOLERANCE:.0%}"
-    click.echo(
-        f"    {_with_range(ours)} against {_with_range(theirs)} at {commit}: {ratio}{verdict}"
-    )
-    return passed
+def _show(comparison: Comparison, commit: str) -> None:
+    ours, theirs = _with_range(comparison.ours), _with_range(comparison.theirs)
+    verdict = "ok" if comparison.passes else f"WORSE by more than {TOLERANCE:.0%}"
+    summary = f"{comparison.ratio:.2f}x over {len(comparison.ours)} turns, {verdict}"
+    click.echo(f"    {ours} against {theirs} at {commit}: {summary}")
 
 
-def against(commit: str, rows: list[str], turns: int) -> bool:
+def against(commit: str, rows: list[str], lead: int) -> bool:
     """Whether something was compared, nothing is worse, and every row runs on this checkout."""
     compileall.compile_dir(CHECKOUT / "perffs", quiet=1)  # pip does so for the other side
     compared = 0
@@ -106,7 +137,7 @@ def against(commit: str, rows: list[str], turns: int) -> bool:
         earlier = _install(commit, Path(work))
         for row in rows:
             try:
-                ours, theirs = _take_turns(row, earlier, turns)
+                comparisons = _take_turns(row, earlier, lead)
             except TurnFailed as failure:
                 if failure.tree == CHECKOUT:
                     click.echo(f"{row}: FAILED on this checkout:\n{failure}")
@@ -115,14 +146,15 @@ def against(commit: str, rows: list[str], turns: int) -> bool:
                     click.echo(f"{row}: fails at {commit}: {str(failure).splitlines()[-1]}")
                     left_out.append(row)
                 continue
-            for key, figures in ours.items():
-                click.echo(f"{row}: {figures[0].work}")
-                if key not in theirs:
-                    click.echo(f"    {_with_range(figures)}, with no such figure at {commit}")
+            for comparison in comparisons:
+                click.echo(f"{row}: {comparison.ours[0].work}")
+                if not comparison.theirs:
+                    click.echo(f"    {_with_range(comparison.ours)}, which {commit} lacks")
                     left_out.append(row)
                     continue
                 compared += 1
-                if not _is_no_worse(figures, theirs[key], commit):
+                _show(comparison, commit)
+                if not comparison.passes:
                     failed.append(row)
     click.echo(f"Figures compared: {compared}")
     for title, names in (("Not compared", left_out), ("Failed", failed)):

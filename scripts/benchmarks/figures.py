@@ -32,6 +32,11 @@ class Figure(NamedTuple):
         return self.ratio if self.calibrated else self.value
 
     @property
+    def repeats(self) -> bool:
+        """Memory and plain counts do not depend on the host's speed."""
+        return self.unit in ("MB", "")
+
+    @property
     def more_is_better(self) -> bool:
         return self.at_least is not None or self.unit.endswith("/s")
 

@@ -17,6 +17,7 @@ packages = ["perffs"]
 """
 PART = """
 import subprocess, sys
+from pathlib import Path
 import perffs
 from ..figures import Figure
 
@@ -25,7 +26,15 @@ def slower():
     value = subprocess.check_output([sys.executable, "-c", "import perffs; print(perffs.slower)"])
     yield Figure("slower", float(value), "the target", 100, "s", at_most=2)
 
+def noisy():
+    # The checkout's turns give each of its values in order. The commit's always give 100.
+    count = Path(perffs.__file__).with_name("turns")
+    done = len(count.read_text()) if count.exists() else 0
+    count.write_text("x" * (done + 1))
+    yield Figure("noisy", getattr(perffs, "noisy", [100] * 99)[done], "the target", 100, "s")
+
 ROWS = {
+    "noisy": noisy,
     "slower": slower,
     "close": lambda: [Figure("close", perffs.close, "the target", 100, "s", at_most=1)],
     "rate": lambda: [Figure("rate", perffs.rate, "the target", 100, "/s", at_least=0.5)],
@@ -56,14 +65,28 @@ def test_rows_more_than_a_tenth_worse_than_the_commit_fail(bench):
 
     assert done.returncode == 1
     assert done.stdout.splitlines()[-3:] == [
-        "Figures compared: 3",
+        "Figures compared: 4",
         "Not compared: toy.new",
         "Failed: toy.slower toy.rate",
     ]
 
 
+@pytest.mark.parametrize(
+    ("values", "verdict"),
+    [
+        ([150, 100, 100, 100, 150], "1.00x over 4 turns, ok"),
+        ([100, 150, 150, 150, 100], "1.50x over 4 turns, WORSE"),
+    ],
+)
+def test_turns_go_on_until_one_verdict_leads(bench, tmp_path, values, verdict):
+    (tmp_path / "perffs/__init__.py").write_text(f"noisy = {values}")
+
+    assert verdict in bench("--against", "HEAD", "--rounds", 2, "toy.noisy").stdout
+
+
 def test_single_rows_are_held_to_their_targets(bench):
     assert bench("--list", "toy").stdout.split() == [
+        "toy.noisy",
         "toy.slower",
         "toy.close",
         "toy.rate",
