@@ -5,6 +5,7 @@ import ctypes
 import errno
 import os
 import struct
+from collections.abc import Callable
 
 from perffs.errors import PerfError
 from perffs.host import owner, procfs
@@ -25,6 +26,8 @@ _DATA_AT = ctypes.addressof(_scratch) + _IOVECS.size
 _ONE = ctypes.c_ulong(1)
 # Made once, since converting them would cost more than the call.
 _ARGUMENTS = (ctypes.byref(_scratch), _ONE, ctypes.byref(_scratch, 16), _ONE, ctypes.c_ulong(0))
+# These keep the GIL and save no errno, which is quicker. Nearly every transfer succeeds.
+_READ, _WRITE = (ctypes.PyDLL(None)[name] for name in ("process_vm_readv", "process_vm_writev"))
 
 
 class OutOfReach(PerfError):
@@ -52,22 +55,26 @@ def _through_proc(tid: int, address: int, size: int, *, writing: bool) -> int:
         return -1
 
 
-def _transfer(tid: int, address: int, size: int, *, writing: bool) -> int:
+def _transfer(function: Callable[..., int], tid: int, address: int, size: int) -> int:
     """Between `_data` and the thread. Gives the bytes moved, or -1 with the C errno set."""
-    moved = _try_transfer(tid, address, size, writing)
+    _IOVECS.pack_into(_scratch, 0, _DATA_AT, size, address & U64, size)
+    if (moved := function(tid, *_ARGUMENTS)) >= 0:
+        return moved
+    writing = function is _WRITE
+    moved = _try_again(tid, address, size, writing)
     if moved < 0 and (code := ctypes.get_errno()) == errno.EPERM:
         if user := owner.other_user(tid):
             with contextlib.suppress(PermissionError), owner.acting_as(user):
-                moved = _try_transfer(tid, address, size, writing)
+                moved = _try_again(tid, address, size, writing)
                 code = ctypes.get_errno()
         ctypes.set_errno(code)
     return moved
 
 
-def _try_transfer(tid: int, address: int, size: int, writing: bool) -> int:
+def _try_again(tid: int, address: int, size: int, writing: bool) -> int:
+    """In a way that tells the errno."""
     if not _HAS_PROCESS_VM:
         return _through_proc(tid, address & U64, size, writing=writing)
-    _IOVECS.pack_into(_scratch, 0, _DATA_AT, size, address & U64, size)
     moved: int = (libc.process_vm_writev if writing else libc.process_vm_readv)(tid, *_ARGUMENTS)
     return moved
 
@@ -79,7 +86,7 @@ def read_some(tid: int, address: int, size: int) -> bytes:
     """As much as is mapped."""
     data = b""
     while (piece := min(size - len(data), _CHUNK)) > 0:
-        moved = _transfer(tid, address + len(data), piece, writing=False)
+        moved = _transfer(_READ, tid, address + len(data), piece)
         data += _data[: max(0, moved)]
         if moved < piece:
             break
@@ -103,7 +110,7 @@ def read_text(tid: int, address: int, most: int, what: str) -> bytes:
 
 def read_string(tid: int, address: int, most: int) -> bytes:
     """A C string that is usually short. Empty if it cannot be read, or has no end within `most`."""
-    moved = _transfer(tid, address, _SHORT, writing=False)
+    moved = _transfer(_READ, tid, address, _SHORT)
     text, end, _ = _data[: max(0, moved)].tobytes().partition(b"\0")
     if not end:
         text, end, _ = read_some(tid, address, most).partition(b"\0")
@@ -134,7 +141,7 @@ class ProcessMemory:
         """At most 64 KiB."""
         size = len(data)
         _data[:size] = data
-        if (written := _transfer(self._tid, address, size, writing=True)) < 0:
+        if (written := _transfer(_WRITE, self._tid, address, size)) < 0:
             _check_allowed()
         return written == size
 

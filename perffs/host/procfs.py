@@ -5,6 +5,7 @@ import errno
 import os
 from collections import namedtuple
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from perffs.host import fd_limit, owner, portable, syscalls
@@ -309,14 +310,14 @@ def cgroups(tid: int) -> list[tuple[list[str], str]]:
 
 
 class ThreadFiles:
-    """The two files that are needed for every read of a counter, held open while there is room."""
+    """The files that are needed for every read of a counter, held open while there is room."""
 
     def __init__(self, tid: int) -> None:
         self._tid = tid
         self._held: dict[str, int] = {}
 
-    def _hold(self, name: str) -> int | None:
-        fd = os.open(f"/proc/{self._tid}/{name}", os.O_RDONLY)
+    def _hold(self, name: str, flags: int = os.O_RDONLY) -> int | None:
+        fd = os.open(f"/proc/{self._tid}/{name}", flags)
         if not fd_limit.may_cache(fd):
             os.close(fd)
             return None
@@ -332,6 +333,16 @@ class ThreadFiles:
         except OSError:
             return ""
         return fd_link(self._tid, fd)
+
+    def link_reader(self, fd: int) -> Callable[[], str]:
+        """A quicker `fd_link`, for one number that is asked about often. Both can raise OSError.
+
+        /proc looks the number up at each reading, even of a link that is held open.
+        """
+        name = f"fd/{fd}"
+        if link := self._held.get(name) or self._hold(name, portable.O_PATH | os.O_NOFOLLOW):
+            return partial(os.readlink, "", dir_fd=link)
+        return partial(self.fd_link, fd)
 
     def usage(self) -> tuple[int, int]:
         """CPU time, and turns on a CPU. Zeros once the thread has gone."""

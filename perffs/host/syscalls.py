@@ -27,6 +27,7 @@ PTRACE_SEIZE = 0x4206
 PTRACE_ATTACHING = (PTRACE_TRACEME, PTRACE_ATTACH, PTRACE_SEIZE)
 
 _STATX_BYTES = 256
+_CPUCLOCK_SCHED = 2
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
@@ -53,6 +54,11 @@ def statx(directory: int, path: str, flags: int, mask: int) -> bytes:
     found = ctypes.create_string_buffer(_STATX_BYTES)
     syscall("statx", directory, os.fsencode(path), flags, mask, found)
     return found.raw
+
+
+def cpu_clock_of(pid: int) -> int:
+    """clock_getcpuclockid: the clock of all that a process's threads have used."""
+    return ~pid << 3 | _CPUCLOCK_SCHED
 
 
 def signal_bit(number: int) -> int:

@@ -30,7 +30,8 @@ class CallServer:
     def serve_next(self, poll_bits: int) -> None:
         if poll_bits & select.POLLHUP:  # no process is left
             self._session.dispatcher.remove(self._listener.fd)
-        elif call := self._listener.receive():
+        elif notification := self._listener.receive():
+            call = Call(self._listener, notification)
             self._serve(call)
             if not self._recent_reads.note(call) or not self._may_serve_repeats():
                 return

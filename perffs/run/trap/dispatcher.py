@@ -3,13 +3,14 @@
 import math
 import select
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import trio
 
 from perffs.machine.daemon import Daemon
 
 _TURN_SECONDS = 0.005  # how long a burst is served before the daemon's other work is let in
+_LONGEST_BURST_SECONDS = 0.02  # the same for `while_only`, which is costly to begin again
 _BURST_SECONDS = 0.0005  # a request this soon after an answer is likely to have more behind it
 _LINGER_MS = 1
 
@@ -39,11 +40,13 @@ class Dispatcher:
     def in_a_burst(self) -> bool:
         return time.monotonic() - self._served_at < _BURST_SECONDS
 
-    def next_is_only(self, fd: int) -> bool:
-        """For a callback that serves a burst itself: wait, and say whether it may go on."""
-        if time.monotonic() > self._turn_ends:
-            return False
-        return self._poller.poll(_LINGER_MS) == [(fd, select.POLLIN)]
+    def while_only(self, fd: int) -> Iterator[None]:
+        """For a callback that serves a burst itself: yields each time that `fd` alone is ready."""
+        until_a_timer = trio.lowlevel.current_statistics().seconds_to_next_deadline
+        ends = max(self._turn_ends, time.monotonic() + min(until_a_timer, _LONGEST_BURST_SECONDS))
+        poll, alone = self._poller.poll, [(fd, select.POLLIN)]
+        while time.monotonic() < ends and poll(_LINGER_MS) == alone:
+            yield
 
     async def run(self, after_turn: Callable[[], None]) -> None:
         while True:

@@ -37,37 +37,23 @@ class AtStop(NamedTuple):
 
 PASS, LATER = Verdict
 Answer = int | Verdict | AtStop
+# struct seccomp_notif: its id, the thread, the call's number, where it returns to, six arguments
+Notification = tuple[int, ...]
 
 
 class Call:
     """A thread waits in this system call until it is answered."""
 
-    __slots__ = (
-        "args",
-        "data",
-        "details",
-        "id",
-        "listener",
-        "name",
-        "path",
-        "returns_to",
-        "tid",
-        "tracee",
-    )
+    tracee: Tracee | None = None  # if we trace the caller
+    details: dict[str, object] | None = None  # set once it proves to be a perf call
+    data = b""  # what a read gave
+    path: tuple[str, bytes] | None = None  # once `paths.named_by` has read it
 
-    def __init__(
-        self, listener: "Listener", id_: int, tid: int, number: int, returns_to: int, *args: int
-    ) -> None:
+    def __init__(self, listener: "Listener", notification: Notification) -> None:
         self.listener = listener
-        self.id = id_
-        self.tid = tid
+        self.id, self.tid, number, self.returns_to = notification[:4]
         self.name = HOST.call_names[number]
-        self.args = args
-        self.returns_to = returns_to
-        self.tracee: Tracee | None = None  # if we trace the caller
-        self.details: dict[str, object] | None = None  # set once it proves to be a perf call
-        self.data = b""  # what a read gave
-        self.path: tuple[str, bytes] | None = None  # once `paths.named_by` has read it
+        self.args = notification[4:]
 
     def note(self, **details: object) -> None:
         self.details = (self.details or {}) | details
@@ -77,13 +63,10 @@ class Call:
 
     def answer(self, result: int | Verdict) -> None:
         """The kernel adds nothing to an answer, so a negative one is an errno."""
-        if isinstance(result, int):
-            response = _RESPONSE.pack(self.id, result, 0, 0)
-        elif result is PASS:
-            response = _RESPONSE.pack(self.id, 0, 0, _CONTINUE)
-        else:
-            return
-        self.listener.request(_SEND, bytearray(response))
+        if result is PASS:
+            self.listener.send(self.id, 0, _CONTINUE)
+        elif isinstance(result, int):
+            self.listener.send(self.id, result)
 
     def install(self, ours: int, number: int, *, close_on_exec: bool) -> None:
         """Give the caller a descriptor, in place of whatever has that number."""
@@ -115,6 +98,7 @@ class Call:
 class Listener:
     def __init__(self, fd: int) -> None:
         self.fd = fd
+        self._response = bytearray(_RESPONSE.size)
         os.set_inheritable(fd, False)
         # Caller and daemon take turns anyway, so spare them waking another CPU. Linux 6.6.
         with contextlib.suppress(OSError):
@@ -132,12 +116,18 @@ class Listener:
                 break
         return None
 
-    def receive(self) -> Call | None:
-        """Blocks unless the listener has just polled as readable."""
+    def receive(self) -> Notification | None:
+        """Blocks unless the listener has just polled as readable. None if the caller has gone."""
         notification = bytearray(_NOTIFICATION.size)
-        if self.request(_RECEIVE, notification) is None:
-            return None
-        return Call(self, *_NOTIFICATION.unpack(notification))
+        try:
+            fcntl.ioctl(self.fd, _RECEIVE, notification)
+        except (InterruptedError, FileNotFoundError):
+            return None  # if it is still there, the next poll says so
+        return _NOTIFICATION.unpack(notification)
+
+    def send(self, id_: int, result: int, flags: int = 0) -> None:
+        _RESPONSE.pack_into(self._response, 0, id_, result, 0, flags)
+        self.request(_SEND, self._response)
 
     def has_calls(self) -> bool:
         return syscalls.is_ready(self.fd, select.POLLIN)

@@ -5,16 +5,22 @@ are the only requests, they are answered from the kernel's forecasts, and their 
 for at the end. Nothing else runs in the daemon meanwhile, so nothing can see the delay.
 """
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 
-from perffs.errors import PerfError
+from perffs.host import syscalls
+from perffs.host.arch import HOST
 from perffs.host.memory import ProcessMemory
 from perffs.kernel import Forecast
 from perffs.run.descriptors.table import EventTable
 from perffs.run.session import Session
 from perffs.run.threads.modes import MOST_IN_KERNEL
 from perffs.run.threads.thread import Thread
-from perffs.run.trap.listener import Call, Listener
+from perffs.run.trap.listener import Call, Listener, Notification
+
+_READ = HOST.calls["read"]
 
 
 class RecentReads:
@@ -42,11 +48,11 @@ def serve_repeats(session: Session, listener: Listener, tid: int) -> Call | None
     thread = session.threads.by_tid.get(tid)
     if not thread or thread.runner or not thread.meter.only_times:
         return None
-    streak = _Streak(thread, session.table)
+    streak = _Streak(thread, session.table, listener)
     try:
-        while session.dispatcher.next_is_only(listener.fd) and (call := listener.receive()):
-            if not streak.serve(call):
-                return call
+        for _ in session.dispatcher.while_only(listener.fd):
+            if (notification := listener.receive()) and not streak.serve(notification):
+                return Call(listener, notification)
         return None
     finally:
         streak.end()
@@ -55,63 +61,83 @@ def serve_repeats(session: Session, listener: Listener, tid: int) -> Call | None
 @dataclass
 class _Counter:
     forecast: Forecast
+    link: str  # what /proc shows for its descriptor
+    read_link: Callable[[], str]  # what it shows now, since a close is not trapped
     reads: int = 0
 
 
 class _Streak:
-    def __init__(self, thread: Thread, table: EventTable) -> None:
+    def __init__(self, thread: Thread, table: EventTable, listener: Listener) -> None:
         self._thread = thread
         self._tid = thread.task.tid
         self._table = table
+        self._listener = listener
+        self._tells_modes = thread.needs.modes
         self._memory = ProcessMemory(self._tid)
-        self._counters: dict[str, _Counter] = {}  # by what /proc shows for the descriptor
-        self._cpu_time, self._turns = thread.meter.credited, 0  # as /proc last showed them
+        self._counters: dict[int, _Counter] = {}  # by descriptor
+        self._cpu_time = thread.meter.credited  # as the host last showed it
         self._working = self._waiting = 0  # CPU time that has not been credited
 
-    def serve(self, call: Call) -> bool:
-        """False if the call has to go the usual way."""
-        thread = self._thread
-        if call.tid != self._tid or call.name != "read":
+    def serve(self, notification: Notification) -> bool:
+        """False if the call has to go the usual way, which also finds the errno of a bad one."""
+        id_, tid, number, _, fd, address, room, _, _, _ = notification
+        if tid != self._tid or number != _READ:
             return False
-        link = thread.files.fd_link(call.integer(0))
-        if not (counter := self._counters.get(link) or self._add_counter(link)):
-            return False
-        cpu_time, turns = thread.files.usage()
-        if (used := cpu_time - self._cpu_time) <= 0:
-            return False
-        self._cpu_time, self._turns = cpu_time, turns
-        waited = thread.wait_cost.within(used, 1) if thread.needs.modes else 0
-        self._working += used - waited
-        self._waiting += waited
-        data = counter.forecast.after(self._working, self._waiting)
         try:
-            if call.args[2] < len(data) or not self._memory.write(call.args[1], data):
+            counter = self._counters.get(fd) or self._add_counter(fd)
+            if not counter or counter.read_link() != counter.link:
                 return False
-        except PerfError:
+            cpu_time = self._read_clock()
+            if (used := cpu_time - self._cpu_time) <= 0:
+                return False
+            self._cpu_time = cpu_time
+            waited = self._thread.wait_cost.within(used, 1) if self._tells_modes else 0
+            self._working += used - waited
+            self._waiting += waited
+            data = counter.forecast.after(self._working, self._waiting)
+            if room < len(data) or not self._memory.write(address, data):
+                return False
+        except OSError:
             return False
         counter.reads += 1
-        call.answer(len(data))
+        self._listener.send(id_, len(data))
         return True
 
-    def _add_counter(self, link: str) -> _Counter | None:
+    @cached_property
+    def _read_clock(self) -> Callable[[], int]:
+        """For the thread's CPU time. It is chosen during a read, when that stands still.
+
+        Its process's clock is quicker to read than /proc, and agrees while it has had no other
+        thread. If it is traced, the start of one ends the streak.
+        """
+        thread = self._thread
+        of_process = partial(time.clock_gettime_ns, syscalls.cpu_clock_of(thread.task.pid))
+        if thread.traced and of_process() == thread.files.usage()[0]:
+            return of_process
+        return lambda: thread.files.usage()[0]
+
+    def _add_counter(self, fd: int) -> _Counter | None:
         """No time has been credited since the streak began, so all forecasts start from there."""
-        thread, descriptor = self._thread, self._table.by_link.get(link)
+        thread = self._thread
+        link = thread.files.fd_link(fd)
+        descriptor = self._table.by_link.get(link)
         if not descriptor or descriptor.file.task is not thread.task:
             return None
         if not (forecast := descriptor.file.forecast()):
             return None
-        if thread.needs.modes:
+        if self._tells_modes:
             thread.meter.credit_plainly(0, 0)
             forecast.take_rates_for_work()
             thread.meter.credit_plainly(0, MOST_IN_KERNEL)
             forecast.take_rates_for_waits()
-        counter = self._counters[link] = _Counter(forecast)
+        counter = self._counters[fd] = _Counter(forecast, link, thread.files.link_reader(fd))
         return counter
 
     def end(self) -> None:
         for cpu_time, share in ((self._working, 0), (self._waiting, MOST_IN_KERNEL)):
             if cpu_time:
-                self._thread.meter.credit_plainly(cpu_time, share, self._turns)
+                _, turns = self._thread.files.usage()
+                self._thread.meter.credit_plainly(cpu_time, share, turns)
         for counter in self._counters.values():
             if counter.reads:
                 counter.forecast.was_read(counter.reads)
