@@ -62,17 +62,17 @@ def may_block(tid: int, fd: int) -> bool:
     return mount is None or mount.type != mounts.FS_TYPE
 
 
-def _fuse_mounts(tid: int) -> dict[str, str]:
-    """The type of each, by its device."""
-    return {one.device: one.type for one in procfs.mounts(tid, "fuse")}
-
-
 @functools.cache
 def note_outside_mounts() -> frozenset[str]:
-    """Call this before a program starts. Its servers cannot be these, as for rootless Podman."""
-    types = _fuse_mounts(os.getpid())
-    return frozenset(device for device, type_ in types.items() if type_ != mounts.FS_TYPE)
+    """Call this before a program starts. It cannot be the server of any of these devices.
+
+    Some may be FUSE mounts, as for rootless Podman.
+    """
+    ours = procfs.mounts(os.getpid())
+    return frozenset(mount.device for mount in ours if mount.type != mounts.FS_TYPE)
 
 
 def is_safe_to_read(tid: int, file: Version) -> bool:
-    return file.device in note_outside_mounts() or file.device not in _fuse_mounts(tid)
+    if file.device in note_outside_mounts():
+        return True
+    return all(mount.device != file.device for mount in procfs.mounts(tid, "fuse"))
