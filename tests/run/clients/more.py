@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import hashlib
 import mmap
 import os
 import resource
@@ -216,6 +217,60 @@ def other_ioctls():
         modify=attempt(ioctl, fd, IOC_MODIFY_ATTRIBUTES, ctypes.addressof(attr.buffer)),
         fionread=attempt(ioctl, fd, 0x541B, ctypes.addressof(attr.buffer)),
     )
+
+
+# Reading over and over, which perffs answers by a short cut
+
+
+def read_often(fd):
+    for _ in range(100):
+        os.read(fd, 8)
+
+
+@case
+def a_loop_of_reads_sees_its_descriptor_change():
+    fd = event()
+    kept = os.dup(fd)
+    reader, writer = os.pipe()
+    os.write(writer, b"a pipe")
+    read_often(fd)
+    os.dup2(reader, fd)
+    replaced = os.read(fd, 8)
+    os.dup2(kept, fd)
+    read_often(fd)
+    os.close(fd)
+    return show(replaced=replaced, closed=attempt(os.read, fd, 8))
+
+
+@case
+def a_loop_of_reads_minds_its_buffer():
+    fd = event()
+    read_only = p.libc(
+        "mmap", 0, PAGE, mmap.PROT_READ, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0, wide=True
+    )
+    read_often(fd)
+    short = attempt(os.read, fd, 7)
+    read_often(fd)
+    return show(short=short, read_only=attempt(p.libc, "read", fd, read_only, 8))
+
+
+@case
+def a_loop_of_reads_counts_only_its_own_thread():
+    def agrees():
+        began, first = time.thread_time_ns(), count(fd)
+        for _ in range(500):
+            last = count(fd)
+        used = time.thread_time_ns() - began
+        return 0 < last - first < used + 5 * MS
+
+    def work():
+        while True:
+            hashlib.sha256(bytes(1 << 24))  # which lets go of the GIL
+
+    fd = event()
+    alone = agrees()
+    threading.Thread(target=work, daemon=True).start()
+    return show(alone=alone, beside_another=agrees())
 
 
 # Mappings
