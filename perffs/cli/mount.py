@@ -1,6 +1,5 @@
 """perffs mount"""
 
-import gc
 import os
 from collections.abc import Callable
 
@@ -50,7 +49,6 @@ def command(
         others = "read"
 
     def daemon(ready: Callable[[], None]) -> None:
-        gc.collect()  # trio can then load into the room that booting has left
         collector.resume()  # importing trio leaves garbage, which an idle daemon would keep
         from perffs.daemon.serve import fuse_service, serve, until_signalled
 

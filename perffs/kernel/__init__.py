@@ -14,7 +14,6 @@ from perffs.kernel.file import EventFile
 from perffs.kernel.hindsight import Past, ShortRead
 from perffs.kernel.hosted import BpfOutput, Hits, needs_host
 from perffs.kernel.kernel import Kernel
-from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import Piece, RingReader
 from perffs.kernel.ring.wakeups import Band, Fasync, Owner, Signaller
 from perffs.kernel.sched.rivals import Rival
@@ -48,7 +47,6 @@ __all__ = [
     "Owner",
     "Past",
     "Piece",
-    "Profile",
     "RingReader",
     "Rival",
     "ShortRead",

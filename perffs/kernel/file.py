@@ -10,6 +10,7 @@ A method whose effect depends on the time first brings the event's CPUs up to th
 import errno
 import mmap
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from perffs.abi import constants as c
 from perffs.abi import record_json
@@ -22,7 +23,6 @@ from perffs.kernel.hindsight import Past, past_of
 from perffs.kernel.history import Marks
 from perffs.kernel.ring.aux_area import AuxArea
 from perffs.kernel.ring.output import no_space, sample_id
-from perffs.kernel.ring.profile import Profile
 from perffs.kernel.ring.reader import RingReader
 from perffs.kernel.ring.straddle import straddle
 from perffs.kernel.ring.wakeups import Signaller, Waiter
@@ -35,6 +35,9 @@ from perffs.kernel.syscalls.mmap import Vma
 from perffs.kernel.views import EventView
 from perffs.text import U32, U64
 from perffs.world.task import Task
+
+if TYPE_CHECKING:
+    from perffs.kernel.ring.profile import Profile
 
 
 class EventFile(EventView):
@@ -157,7 +160,9 @@ class EventFile(EventView):
         ring = self._present().ring
         return RingReader(ring) if ring else None
 
-    def profile(self) -> Profile:
+    def profile(self) -> "Profile":
+        from perffs.kernel.ring.profile import Profile  # few daemons are asked for one
+
         return Profile(self._core.world, self._present())
 
     def inject(self, line: str) -> None:

@@ -12,7 +12,6 @@ from perffs.run.calls.restart.interrupted import (
 )
 from perffs.run.calls.restart.transfers import ShortTransfers
 from perffs.run.crashes import Crashes
-from perffs.run.engine.executor import Executor, Heirs
 from perffs.run.identity.processor import Processor
 from perffs.run.identity.procfiles import ProcFiles
 from perffs.run.session import Session
@@ -20,7 +19,10 @@ from perffs.run.threads.follower import TaskFollower
 from perffs.run.trap.observer import Observer
 
 
-def observers_for(session: Session, executor: Executor | None) -> list[Observer]:
+def observers_for(
+    session: Session, executor: Observer | None, heirs: Observer | None
+) -> list[Observer]:
+    """The last two are the instruction engine's."""
     return [
         session.low_descriptors,  # first, since it takes its marks out of the registers
         Detour(),
@@ -38,5 +40,5 @@ def observers_for(session: Session, executor: Executor | None) -> list[Observer]
         Processor(session),
         ProcFiles(session),
         TaskFollower(session),  # late, so that another can hide an exec from the machine
-        *([Heirs(session, executor)] if executor else []),
+        *([heirs] if heirs else []),
     ]

@@ -7,7 +7,6 @@ from pathlib import Path
 from perffs.run import abilities
 from perffs.run.calls import detour
 from perffs.run.calls.server import CallServer
-from perffs.run.engine.executor import Executor
 from perffs.run.family import Family
 from perffs.run.observers import observers_for
 from perffs.run.session import Session
@@ -33,8 +32,13 @@ def serving(
     session: Session, listener: Listener, ticker: Ticker, engine: Path | None
 ) -> Iterator[None]:
     daemon, dispatcher, table = session.daemon, session.dispatcher, session.table
-    executor = Executor(session, engine) if engine else None
-    session.family.observers += observers_for(session, executor)
+    executor = heirs = None
+    if engine:
+        from perffs.run.engine.executor import Executor, Heirs  # which is slow to load
+
+        executor = Executor(session, engine)
+        heirs = Heirs(session, executor)
+    session.family.observers += observers_for(session, executor, heirs)
 
     def notice_closes(_: int) -> None:
         daemon.set_time()

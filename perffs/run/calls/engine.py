@@ -100,8 +100,6 @@ def _before_prctl(session: Session, call: Call) -> Answer:
 
 def traps(options: FilterOptions) -> list[Trap]:
     """Those with no rule of their own see what other modules trap."""
-    if not options.executed:
-        return []
     opening = HOST.spare_call if options.detour else "perf_event_open"
     return [
         Trap("ioctl", seccomp.if_among(1, *_CODES), _engine_call),

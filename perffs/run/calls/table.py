@@ -12,7 +12,6 @@ from perffs.run.calls import (
     debuggers,
     detour,
     dumpable,
-    engine,
     identity,
     namespaces,
     paths,
@@ -24,7 +23,6 @@ from perffs.run.calls.trap import FilterOptions, Handler, Sleeps, Trap
 from perffs.run.trap import seccomp
 
 _MODULES = (
-    engine,  # before all that change an event
     paths,
     detour,  # before open_, whose rule it overrides
     debuggers,  # before task, which answers ptrace
@@ -44,7 +42,12 @@ _MODULES = (
 
 
 def _traps(options: FilterOptions) -> list[Trap]:
-    return [trap for module in _MODULES for trap in module.traps(options)]
+    traps = [trap for module in _MODULES for trap in module.traps(options)]
+    if not options.executed:
+        return traps
+    from perffs.run.calls import engine  # which is slow to load
+
+    return engine.traps(options) + traps  # before all that change an event
 
 
 def filter_for(options: FilterOptions) -> bytes:

@@ -17,6 +17,8 @@ CPUID = b"\x0f\xa2"
 _ELF_X86_64 = re.compile(rb"\x7fELF\x02\x01.{12}\x3e\x00", re.DOTALL)
 _PROGRAM_HEADERS = struct.Struct("32xQ16xH")  # in the ELF header: their offset and their number
 _PROGRAM_HEADER = struct.Struct("IIQQ8xQ16x")
+_SECTION_HEADERS = struct.Struct("40xQ12xHH")  # likewise, and the index of the one with the names
+_SECTION_HEADER = struct.Struct("I12xQQQ24x")  # where its name is, its address, offset and size
 _PT_LOAD, _PT_INTERP = 1, 3
 _PF_X, _PF_R = 1, 4
 # The variables by which libpfm4 and perf can be told the model. Each names its own.
@@ -126,24 +128,34 @@ def _cpuid_sites(file: BinaryIO, code: tuple[Segment, ...]) -> Iterator[int]:
                     yield instruction.ip
 
 
+def _section(file: BinaryIO, name: bytes) -> Segment | None:
+    """Importing pyelftools for this would hold up each start of perf by 45 ms."""
+    with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image:
+        start, count, of_names = _SECTION_HEADERS.unpack_from(image)
+        table = image[start : start + count * _SECTION_HEADER.size]
+        if len(table) < count * _SECTION_HEADER.size or of_names >= count:
+            return None  # a program runs without its sections
+        headers = list(_SECTION_HEADER.iter_unpack(table))
+        _, _, names_at, _ = headers[of_names]
+        for name_at, address, offset, size in headers:
+            at = names_at + name_at
+            if image[at : at + len(name) + 1] == name + b"\0" and offset + size <= len(image):
+                return Segment(offset, address, size)
+    return None
+
+
 def _functions(file: BinaryIO) -> Iterator[tuple[int, int]]:
     """Each one's address and size, from .eh_frame, which even a stripped file has.
 
     pyelftools would parse the unwinding rules too, which takes seconds for perf.
     """
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
-    try:
-        section = ELFFile(file).get_section_by_name(".eh_frame")
-    except ELFError:  # a program runs without its sections
+    if not (section := _section(file, b".eh_frame")):
         return
-    if not section:
-        return
-    data, at = section.data(), 0
+    file.seek(section.offset)
+    data, at = file.read(section.size), 0
     head = struct.Struct("IIiI")  # length, the way back to a CIE, a relative address, a size
     while at + head.size <= len(data):
         length, cie, start, size = head.unpack_from(data, at)
         if cie:
-            yield section["sh_addr"] + at + 8 + start, size
+            yield section.address + at + 8 + start, size
         at += 4 + length

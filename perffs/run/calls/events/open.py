@@ -11,7 +11,6 @@ from perffs.host import memory
 from perffs.kernel import BpfOutput, EventFile
 from perffs.run.calls.caller import ThreadCaller
 from perffs.run.calls.trap import FilterOptions, Trap
-from perffs.run.engine.executor import Executor
 from perffs.run.host_events.requests import HostRequests
 from perffs.run.session import Session
 from perffs.run.trap import seccomp
@@ -99,6 +98,8 @@ def _open(session: Session, call: Call, caller: ThreadCaller, fields: dict[str, 
         recorder.opened(file)
     call.note(event=descriptor.slot.name)
     if session.options.executed:
+        from perffs.run.engine.executor import Executor
+
         call.note(counts=session.family.observer(Executor).sources.origin(file.source))
     return number
 
