@@ -113,6 +113,14 @@ def test_samples_of_two_events_are_where_and_when_they_happened(box, thread):
     assert [record["ip"] for record in first.records()] == [300, 500, 600, 900, 1000]
 
 
+def test_a_backward_ring_has_its_newest_sample_first(box, thread):
+    event = box.open("instructions pid=200 sample_period=100 sample_type=ip pages=8 write_backward")
+
+    thread.run(400)
+
+    assert [record["ip"] for record in event.records()] == [400, 300, 200, 100]
+
+
 def test_a_refresh_budget_ends_a_stretch_and_then_the_counting(box, thread):
     event = box.open("instructions pid=200 sample_period=100 sample_type=ip pages=8 disabled=1")
     event.ctl("refresh", 2)

@@ -134,7 +134,8 @@ class Delivery:
     def _write_made(self, event: Event, task: Task, samples: list[tuple[int, bytes]]) -> None:
         ring = event.root.ring
         assert ring is not None
-        data = b"".join([record for _, record in samples])
+        in_memory = reversed(samples) if ring.backward else samples
+        data = b"".join([record for _, record in in_memory])
         has_news = ring.pending_lost or self._output.counts_every_record
         if len(data) <= min(ring.free(), ring.wakeups.watermark) and not has_news:
             self._stats.records_offered += len(samples)
