@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Mapping
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import NamedTuple
 
 from perffs.config import pmus as specs
@@ -61,7 +61,8 @@ def register(kernel: Kernel, drivers: dict[str, Driver], spec: PmuSpec) -> None:
     """A driver refuses bad settings. One that fails to register is left out, as at a real boot."""
     entry = _DRIVERS[type(spec)]
     factory = entry.by_rules.get(getattr(spec, "rules", ""), entry.factory)
-    driver: Driver = resolve_name(f"perffs.pmu.{factory}")(spec, kernel.platform)
+    module, name = factory.split(":")
+    driver: Driver = getattr(import_module(f"perffs.pmu.{module}"), name)(spec, kernel.platform)
     driver.load_rates()
     try:
         driver.register(list(drivers.values()))

@@ -5,7 +5,6 @@ import fcntl
 import os
 import signal
 import struct
-import termios
 
 from perffs.abi.owners import F_GETOWN_EX, F_OWNER_PGRP, F_OWNER_PID, F_OWNER_TID, F_SETOWN_EX
 from perffs.abi.words import as_int
@@ -14,9 +13,10 @@ from perffs.kernel.caller import Caller, NotFound, copy_to_user, get_user
 from perffs.kernel.ring.wakeups import Owner, WaitQueue
 
 _F_PIPE_SZ = (1031, 1032)  # F_SETPIPE_SZ and F_GETPIPE_SZ, which some Pythons lack
+_FIONBIO, _FIOASYNC = 0x5421, 0x5452
 _SETFL_MASK = os.O_APPEND | os.O_NONBLOCK | os.O_ASYNC | os.O_NOATIME
 # The ioctls that do_vfs_ioctl answers itself, and the flag that each sets or clears.
-FLAG_IOCTLS = {termios.FIONBIO: os.O_NONBLOCK, termios.FIOASYNC: os.O_ASYNC}
+FLAG_IOCTLS = {_FIONBIO: os.O_NONBLOCK, _FIOASYNC: os.O_ASYNC}
 
 
 class FileControl:

@@ -103,7 +103,7 @@ def _compile(work: Path, host: Host) -> Iterator[Figure]:
         began, ended = map(float, _output(*command, cwd=work).split())
         return ended - began
 
-    ours, native = paired(lambda: duration(*host.run, *job), lambda: duration(*job), rounds=7)
+    ours, native = paired(lambda: duration(*host.run, *job), lambda: duration(*job), rounds=9)
     name = f"a compile job under perffs run{host.where}, without launch"
     yield Figure(name, ours, "the same on Linux", native, "s", at_most=host.compile)
 
