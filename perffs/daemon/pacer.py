@@ -35,6 +35,7 @@ _TURN_NS = 5_000_000
 _LONGEST_BREAK_NS = 10_000_000
 _LOOPS_PER_REQUEST = 3  # passes of trio's loop, in which a request that waits is read and begun
 _NEXT_REQUEST_SECONDS = 0.001  # a break ends when none has come for this long
+_LATELY_SECONDS = 0.03  # a client that is busy, or a ticker that looks often, syncs within this
 
 _SWITCH_SECONDS = 0.0005  # a request waits this long for the GIL, after each of its system calls
 
@@ -57,6 +58,7 @@ class Pacer:
         self._settled = 0  # the simulated time at the end of the latest round
         self._overloaded = False
         self._requests = 0  # so far
+        self._synced_at = 0.0
         self._affordable_nap = _AFTER_CHANGE_SECONDS
         self._changes = 0  # the kernel's generation, when the nap was chosen
         self._watchers: set[object] = set()
@@ -76,9 +78,14 @@ class Pacer:
 
     def sync(self) -> None:
         self._requests += 1
+        self._synced_at = time.monotonic()
         self.set_time()
         for sensor in self.sensors:
             sensor()
+
+    @property
+    def is_undisturbed(self) -> bool:
+        return time.monotonic() > self._synced_at + _LATELY_SECONDS and not self.system.world.timers
 
     def watch(self, watcher: object, wanted: bool) -> None:
         if not wanted:

@@ -64,12 +64,17 @@ def may_block(tid: int, fd: int) -> bool:
 
 @functools.cache
 def note_outside_mounts() -> frozenset[str]:
-    """Call this before a program starts. It cannot be the server of any of these devices.
+    """The devices that no program can be the server of. Call this before one starts.
 
-    Some may be FUSE mounts, as for rootless Podman.
+    They are disks, and FUSE mounts such as rootless Podman's. Any other has a number from the
+    pool of major 0, which after an unmount could go to a mount of the program's.
     """
-    ours = procfs.mounts(os.getpid())
-    return frozenset(mount.device for mount in ours if mount.type != mounts.FS_TYPE)
+    return frozenset(
+        mount.device
+        for mount in procfs.mounts(os.getpid())
+        if mount.type != mounts.FS_TYPE
+        and (mount.type.startswith("fuse") or not mount.device.startswith("0:"))
+    )
 
 
 def is_safe_to_read(tid: int, file: Version) -> bool:

@@ -72,7 +72,7 @@ def _transfer(function: Callable[..., int], tid: int, address: int, size: int) -
 
 
 def _try_again(tid: int, address: int, size: int, writing: bool) -> int:
-    """In a way that tells the errno."""
+    """The transfer that `_transfer` has packed, this time keeping its errno."""
     if not _HAS_PROCESS_VM:
         return _through_proc(tid, address & U64, size, writing=writing)
     moved: int = (libc.process_vm_writev if writing else libc.process_vm_readv)(tid, *_ARGUMENTS)

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 from collections import namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -334,15 +334,22 @@ class ThreadFiles:
             return ""
         return fd_link(self._tid, fd)
 
-    def link_reader(self, fd: int) -> Callable[[], str]:
-        """A quicker `fd_link`, for one number that is asked about often. Both can raise OSError.
+    @contextlib.contextmanager
+    def link_reader(self, fd: int) -> Iterator[Callable[[], str]]:
+        """A quicker `fd_link` for one number, which may raise OSError once that is closed.
 
         /proc looks the number up at each reading, even of a link that is held open.
         """
-        name = f"fd/{fd}"
-        if link := self._held.get(name) or self._hold(name, portable.O_PATH | os.O_NOFOLLOW):
-            return partial(os.readlink, "", dir_fd=link)
-        return partial(self.fd_link, fd)
+        name, reader = f"fd/{fd}", partial(self.fd_link, fd)
+        with contextlib.suppress(OSError):  # the thread may be another user's
+            if link := self._held.get(name) or self._hold(name, portable.O_PATH | os.O_NOFOLLOW):
+                os.readlink("", dir_fd=link)
+                reader = partial(os.readlink, "", dir_fd=link)
+        try:
+            yield reader
+        finally:
+            if name in self._held:
+                os.close(self._held.pop(name))
 
     def usage(self) -> tuple[int, int]:
         """CPU time, and turns on a CPU. Zeros once the thread has gone."""

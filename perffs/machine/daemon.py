@@ -20,6 +20,10 @@ class Daemon(Protocol):
     def sync(self) -> None:
         """Set the time and call the sensors. Comes before each request."""
 
+    @property
+    def is_undisturbed(self) -> bool:
+        """Whether there has been no `sync` lately, and no timed step is to come."""
+
     async def drive(self, work: Work, abandoned: Callable[[], bool] | None = None) -> None:
         """Run a long request, answering others in between. EINTR once it is `abandoned`."""
 

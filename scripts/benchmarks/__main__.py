@@ -38,7 +38,7 @@ def meet_their_targets(rows: dict[str, parts.Row]) -> bool:
     type=click.IntRange(min=1),
     metavar="N",
     help="Take medians of N rounds, and not each row's own number. With --against, take turns"
-    f" until one verdict leads by N, and not by {compare.TURNS}.",
+    f" until one verdict leads by N, and not by {compare.LEAD}.",
 )
 @click.option("--list", "only_list", is_flag=True, help="Name the rows, and measure nothing.")
 def bench(words: tuple[str, ...], against: str | None, rounds: int | None, only_list: bool) -> None:
@@ -51,7 +51,7 @@ def bench(words: tuple[str, ...], against: str | None, rounds: int | None, only_
         click.echo("\n".join(rows))
         return
     if against is not None:
-        passed = compare.against(against, list(rows), rounds or compare.TURNS)
+        passed = compare.against(against, list(rows), rounds or compare.LEAD)
     else:
         if rounds:
             figures.rounds_to_take = lambda usual: rounds

@@ -21,7 +21,7 @@ import click
 from .figures import Figure
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-TURNS = 5
+LEAD = 5  # turns, by which one verdict must be ahead
 TOLERANCE = 0.10
 _MOST_TURNS_PER_LEAD = 7
 
@@ -51,18 +51,23 @@ class Comparison:
     def passes(self) -> bool:
         return self._is_tolerable(self.ratio)
 
+    @property
+    def passed(self) -> int:
+        """How many of the turns."""
+        return sum(map(self._is_tolerable, self._ratios()))
+
     def is_settled(self, lead: int) -> bool:
         """Whether the turns that pass outnumber those that fail by `lead`, or the reverse."""
-        if not self.ours or not self.theirs or self.ours[0].repeats:
+        if not self.ours or not self.theirs or self.ours[0].is_steady:
             return True
-        votes = [1 if self._is_tolerable(ratio) else -1 for ratio in self._ratios()]
-        return abs(sum(votes)) >= lead
+        failed = len(self.ours) - self.passed
+        return abs(self.passed - failed) >= lead
 
 
 def _ratio(now: float, before: float) -> float:
     if now == before:
         return 1
-    return now / before if before else math.inf
+    return 1 + (now - before) / abs(before) if before else math.inf
 
 
 class TurnFailed(Exception):
@@ -124,7 +129,8 @@ def _with_range(turns: list[Figure]) -> str:
 def _show(comparison: Comparison, commit: str) -> None:
     ours, theirs = _with_range(comparison.ours), _with_range(comparison.theirs)
     verdict = "ok" if comparison.passes else f"WORSE by more than {TOLERANCE:.0%}"
-    summary = f"{comparison.ratio:.2f}x over {len(comparison.ours)} turns, {verdict}"
+    votes = f"{comparison.passed} of {len(comparison.ours)} turns pass"
+    summary = f"{comparison.ratio:.2f}x, {verdict} ({votes})"
     click.echo(f"    {ours} against {theirs} at {commit}: {summary}")
 
 

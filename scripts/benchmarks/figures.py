@@ -32,7 +32,7 @@ class Figure(NamedTuple):
         return self.ratio if self.calibrated else self.value
 
     @property
-    def repeats(self) -> bool:
+    def is_steady(self) -> bool:
         """Memory and plain counts do not depend on the host's speed."""
         return self.unit in ("MB", "")
 

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 from . import figures, parts
-from .compare import TURNS
+from .compare import LEAD
 
 if __name__ == "__main__":
     name, output = sys.argv[1:]
-    # A row's usual rounds are spread over the usual number of turns.
-    figures.rounds_to_take = lambda usual: math.ceil(usual / TURNS)
+    # A row's usual rounds are spread over the fewest turns that a comparison takes.
+    figures.rounds_to_take = lambda usual: math.ceil(usual / LEAD)
     row = parts.rows_of(name.partition(".")[0])[name]
     Path(output).write_text(json.dumps(list(row())))

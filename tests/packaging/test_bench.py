@@ -74,8 +74,8 @@ def test_rows_more_than_a_tenth_worse_than_the_commit_fail(bench):
 @pytest.mark.parametrize(
     ("values", "verdict"),
     [
-        ([150, 100, 100, 100, 150], "1.00x over 4 turns, ok"),
-        ([100, 150, 150, 150, 100], "1.50x over 4 turns, WORSE"),
+        ([150, 100, 100, 100, 150], "1.00x, ok (3 of 4 turns pass)"),
+        ([100, 150, 150, 150, 100], "1.50x, WORSE by more than 10% (1 of 4 turns pass)"),
     ],
 )
 def test_turns_go_on_until_one_verdict_leads(bench, tmp_path, values, verdict):

@@ -220,11 +220,14 @@ class HostMeter:
     def uncredited(self) -> int:
         return self._usage()[0] - self._cpu_time
 
-    def credit_plainly(self, cpu_time: int, share: int, turns: int | None = None) -> None:
+    def credit_plainly(self, cpu_time: int, share: int) -> None:
         """For a caller that has measured the time itself. With none, only the share changes."""
         self._cpu_time += cpu_time
-        self._turns = turns or self._turns
         self._timeline.account(cpu_time, (), 0, share, self._world.now)
+
+    def note_waits(self, waits: int) -> None:
+        """For such a caller too: the calls that it has answered, whose switches do not count."""
+        self._turns += waits
 
     def _take_waits(self, used: int, turns: int) -> tuple[int, list[Occurrence]]:
         """The time that went on waiting for us, and the switches that were not for that."""

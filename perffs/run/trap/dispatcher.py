@@ -10,7 +10,7 @@ import trio
 from perffs.machine.daemon import Daemon
 
 _TURN_SECONDS = 0.005  # how long a burst is served before the daemon's other work is let in
-_LONGEST_BURST_SECONDS = 0.02  # the same for `while_only`, which is costly to begin again
+_LONGEST_STREAK_SECONDS = 0.02  # the same in `while_only`, if there has been no other work lately
 _BURST_SECONDS = 0.0005  # a request this soon after an answer is likely to have more behind it
 _LINGER_MS = 1
 
@@ -42,8 +42,9 @@ class Dispatcher:
 
     def while_only(self, fd: int) -> Iterator[None]:
         """For a callback that serves a burst itself: yields each time that `fd` alone is ready."""
-        until_a_timer = trio.lowlevel.current_statistics().seconds_to_next_deadline
-        ends = max(self._turn_ends, time.monotonic() + min(until_a_timer, _LONGEST_BURST_SECONDS))
+        ends = self._turn_ends
+        if self._daemon.is_undisturbed:
+            ends = time.monotonic() + _LONGEST_STREAK_SECONDS
         poll, alone = self._poller.poll, [(fd, select.POLLIN)]
         while time.monotonic() < ends and poll(_LINGER_MS) == alone:
             yield

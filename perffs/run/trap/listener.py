@@ -117,12 +117,15 @@ class Listener:
         return None
 
     def receive(self) -> Notification | None:
-        """Blocks unless the listener has just polled as readable. None if the caller has gone."""
+        """Blocks unless the listener has just polled as readable.
+
+        None if the caller has gone, or a signal came first. The next poll then says what is left.
+        """
         notification = bytearray(_NOTIFICATION.size)
         try:
             fcntl.ioctl(self.fd, _RECEIVE, notification)
         except (InterruptedError, FileNotFoundError):
-            return None  # if it is still there, the next poll says so
+            return None
         return _NOTIFICATION.unpack(notification)
 
     def send(self, id_: int, result: int, flags: int = 0) -> None:

@@ -261,16 +261,19 @@ def a_loop_of_reads_counts_only_its_own_thread():
         for _ in range(500):
             last = count(fd)
         used = time.thread_time_ns() - began
-        return 0 < last - first < used + 5 * MS
+        return 0.75 * used < last - first < 1.25 * used
+
+    def agrees_once():
+        return any(agrees() for _ in range(10))  # only task-clock counts what a hypervisor steals
 
     def work():
         while True:
             hashlib.sha256(bytes(1 << 24))  # which lets go of the GIL
 
     fd = event()
-    alone = agrees()
+    alone = agrees_once()
     threading.Thread(target=work, daemon=True).start()
-    return show(alone=alone, beside_another=agrees())
+    return show(alone=alone, beside_another=agrees_once())
 
 
 # Mappings

@@ -7,6 +7,7 @@ for at the end. Nothing else runs in the daemon meanwhile, so nothing can see th
 
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -75,6 +76,7 @@ class _Streak:
         self._tells_modes = thread.needs.modes
         self._memory = ProcessMemory(self._tid)
         self._counters: dict[int, _Counter] = {}  # by descriptor
+        self._links = ExitStack()
         self._cpu_time = thread.meter.credited  # as the host last showed it
         self._working = self._waiting = 0  # CPU time that has not been credited
 
@@ -108,7 +110,8 @@ class _Streak:
         """For the thread's CPU time. It is chosen during a read, when that stands still.
 
         Its process's clock is quicker to read than /proc, and agrees while it has had no other
-        thread. If it is traced, the start of one ends the streak.
+        thread. If it is traced, the start of one ends the streak. Only a first worker of io_uring
+        starts unseen, and its time then counts as the reader's for the rest of that streak.
         """
         thread = self._thread
         of_process = partial(time.clock_gettime_ns, syscalls.cpu_clock_of(thread.task.pid))
@@ -130,14 +133,17 @@ class _Streak:
             forecast.take_rates_for_work()
             thread.meter.credit_plainly(0, MOST_IN_KERNEL)
             forecast.take_rates_for_waits()
-        counter = self._counters[fd] = _Counter(forecast, link, thread.files.link_reader(fd))
+        read_link = self._links.enter_context(thread.files.link_reader(fd))
+        counter = self._counters[fd] = _Counter(forecast, link, read_link)
         return counter
 
     def end(self) -> None:
+        self._links.close()
+        meter = self._thread.meter
+        meter.note_waits(sum(counter.reads for counter in self._counters.values()))
         for cpu_time, share in ((self._working, 0), (self._waiting, MOST_IN_KERNEL)):
             if cpu_time:
-                _, turns = self._thread.files.usage()
-                self._thread.meter.credit_plainly(cpu_time, share, turns)
+                meter.credit_plainly(cpu_time, share)
         for counter in self._counters.values():
             if counter.reads:
                 counter.forecast.was_read(counter.reads)
