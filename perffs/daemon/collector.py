@@ -1,9 +1,10 @@
-"""Python's garbage collector, which rests while a daemon starts and runs seldom afterwards."""
+"""Python's garbage collector, which rests while a daemon starts."""
 
 import gc
 
-# Python's own threshold is 700, at which a growing machine is searched whole again and again.
-_NEW_OBJECTS = 10_000
+# Young objects are collected as usual, since each closed event leaves cycles. But at Python's own
+# 10 collections of the middle generation, a growing machine is searched whole again and again.
+_BETWEEN_FULL_COLLECTIONS = 100
 
 
 def pause() -> None:
@@ -14,5 +15,6 @@ def pause() -> None:
 def resume() -> None:
     """What exists now is left out of all collections, which would stop to visit every module."""
     gc.freeze()
-    gc.set_threshold(_NEW_OBJECTS)
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _BETWEEN_FULL_COLLECTIONS)
     gc.enable()
