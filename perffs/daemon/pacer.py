@@ -14,6 +14,7 @@ from collections.abc import Callable
 import trio
 
 from perffs.errors import PerfError
+from perffs.kernel import Kernel
 from perffs.machine.system import System
 from perffs.text import NS_PER_S
 from perffs.tree.nodes import Work
@@ -40,9 +41,9 @@ _LATELY_SECONDS = 0.03  # a client that is busy, or a ticker that looks often, s
 _SWITCH_SECONDS = 0.0005  # a request waits this long for the GIL, after each of its system calls
 
 
-async def _load_numpy() -> None:
+async def _load_numpy(kernel: Kernel) -> None:
     """Batches of samples need it. Loading it in a round would hold up every client for 0.1 s."""
-    if "numpy" not in sys.modules:
+    if "numpy" not in sys.modules and kernel.may_batch_samples(_LONGEST_JUMP_NS):
         sys.setswitchinterval(_SWITCH_SECONDS)
         await trio.to_thread.run_sync(importlib.import_module, "numpy")
 
@@ -139,8 +140,8 @@ class Pacer:
                 if not clock.realtime:
                     await trio.sleep_forever()
                 await trio.sleep(self._pace())
-            if loads_numpy_aside and clock.realtime and self.system.kernel.has_sampled:
-                await _load_numpy()
+            if loads_numpy_aside and clock.realtime:
+                await _load_numpy(self.system.kernel)
             if clock.realtime:
                 await self._round()
 

@@ -21,6 +21,7 @@ from perffs.kernel.file import EventFile
 from perffs.kernel.platform import Platform, Sysctls
 from perffs.kernel.pmu import Pmu
 from perffs.kernel.ring import wakeups
+from perffs.kernel.sampling.delivery import FEW
 from perffs.kernel.sched.lifecycle import Lifecycle
 from perffs.kernel.sched.rivals import Rival, Rivals, has_counters
 from perffs.kernel.sched.timeline import Span, Timeline, chrome_trace
@@ -57,7 +58,7 @@ class Kernel:
         self.byte_order = byte_order
         self.faults = Faults(fault_points)
         self.platform = Platform(world, release, sysctls, self.faults)  # for drivers
-        self.has_sampled = False  # whether a sampling event was ever opened
+        self._has_sampled = False  # whether a sampling event was ever opened
         self._core = Core(self.platform, byte_order, seed)
         self._files: dict[EventFile, None] = {}
         self._watchdog = Watchdog(self._core)
@@ -87,7 +88,7 @@ class Kernel:
         core.time.before_changing(event)
         core.membership.install(event, enabled=not event.attr.disabled)
         self._files[file] = None
-        self.has_sampled |= file.sampling
+        self._has_sampled |= file.sampling
 
     def prctl(self, caller: Caller, *, enable: bool) -> None:
         """perf_event_task_enable and _disable act on what the caller opened, on whatever task."""
@@ -191,6 +192,13 @@ class Kernel:
             yield
             for event in events:
                 self._core.time.catch_up_event(event)
+
+    def may_batch_samples(self, within: int) -> bool:
+        """Whether some event could take enough for a batch in this time. Batches need numpy."""
+        if not self._has_sampled:
+            return False
+        intervals = (file.sample_interval for file in self._files if file.sampling)
+        return any(interval is None or FEW * interval <= within for interval in intervals)
 
     def pace(self) -> Pace:
         """For an advance that is to do its work now, and not when someone next looks."""

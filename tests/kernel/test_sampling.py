@@ -300,3 +300,19 @@ def test_a_batch_is_the_same_bytes_as_one_sample_at_a_time(boot, fields, options
         return event.status, event.drain()
 
     assert ring(1) == ring(400)
+
+
+@pytest.mark.parametrize(
+    ("sampling", "may_batch"),
+    [
+        ("", False),
+        ("sample_period=1e9", False),
+        ("sample_period=1e6", True),
+        ("sample_freq=10", False),
+        ("sample_freq=4000", True),
+    ],
+)
+def test_only_frequent_samples_could_need_a_batch(box, sampling, may_batch):
+    box.open(f"cycles pid=100 {sampling}")
+
+    assert box.kernel.may_batch_samples(within=1000 * MS) is may_batch
