@@ -5,7 +5,7 @@ from typing import NamedTuple
 from perffs.abi.attr import Attr
 from perffs.abi.readformat import Reading
 from perffs.kernel.core import Core
-from perffs.kernel.event import INACTIVE, UNIT, Event
+from perffs.kernel.event import INACTIVE, OFF, UNIT, Event
 from perffs.kernel.explain import why_not_counting
 from perffs.kernel.ring.user_counter import PMC_MASK
 from perffs.kernel.sideband.records import tracks_mappings, wants_sideband
@@ -172,6 +172,12 @@ class EventView:
         if event.leader.children:
             return [copy.task for copy in event.leader.family() if copy.task]
         return [event.task] if event.task else []
+
+    @property
+    def stands_still(self) -> bool:
+        """Its group is off, and has no copies that an exec could have enabled."""
+        leader = self._event.leader
+        return leader.state is OFF and not leader.children
 
     # What has become of it
 

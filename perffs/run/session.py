@@ -83,17 +83,21 @@ class Session:
                 finish(step.before_read(file, None))
             return kernel.rdpmc(task, index)
 
-    def event_of(self, call: Call, at: int = 0, *, reading: bool = False) -> Descriptor | None:
-        """The event that a call is made on, brought up to date. None for any other file."""
+    def event_of(self, call: Call, at: int = 0, *, count_only: bool = False) -> Descriptor | None:
+        """The event that a call is made on, brought up to date. None for any other file.
+
+        `count_only` says that the call only reads or resets the count.
+        """
         fd = call.integer(at)
         if not (descriptor := self.table.find(call.tid, fd)):
             return None
         call.details = {"fd": fd, "event": descriptor.slot.name}
-        # A real task's counts follow its CPU time, so for reading them the clock may lag a little.
+        # A real task's counts follow its CPU time, so for them the clock may lag a little.
         task = descriptor.file.task
-        may_lag = reading and task is not None and task.real and call.tid in self.threads.by_tid
+        may_lag = count_only and task is not None and task.real and call.tid in self.threads.by_tid
         if not may_lag or time.monotonic() >= self._clock_good_until:
             self.caller(call)
             self._clock_good_until = time.monotonic() + _LAG_SECONDS
-        self.threads.credit(descriptor.file)
+        if not (count_only and descriptor.file.stands_still):
+            self.threads.credit(descriptor.file)
         return descriptor

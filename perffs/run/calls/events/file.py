@@ -19,7 +19,7 @@ def _before_read(session: Session, file: EventFile, room: int) -> None:
 
 
 def _read(session: Session, call: Call) -> Answer:
-    if not (descriptor := session.event_of(call, reading=True)):
+    if not (descriptor := session.event_of(call, count_only=True)):
         return PASS
     _before_read(session, descriptor.file, call.args[2])
     call.data = descriptor.file.read_into(ProcessMemory(call.tid), call.args[1], call.args[2])

@@ -34,7 +34,9 @@ def _catch_up_for_sideband(session: Session, caller: ThreadCaller, address: int)
 
 def _ioctl(session: Session, call: Call) -> Answer:
     request, argument = call.args[1] & U32, call.args[2]
-    if request in _ABOUT_THE_DESCRIPTOR or not (descriptor := session.event_of(call)):
+    if request in _ABOUT_THE_DESCRIPTOR:
+        return PASS
+    if not (descriptor := session.event_of(call, count_only=request == c.IOC_RESET)):
         return PASS
     call.note(request=_NAMES.get(request, hex(request)), argument=argument)
     file, caller = descriptor.file, ThreadCaller(session, call)
