@@ -2,9 +2,11 @@
 
 import gc
 
-# Young objects are collected as usual, since each closed event leaves cycles. But at Python's own
-# 10 collections of the middle generation, a growing machine is searched whole again and again.
-_BETWEEN_FULL_COLLECTIONS = 100
+# Closed events are cycles, and only a full collection frees those that have grown old. But a
+# machine that only grows would be searched whole again and again, for nothing.
+_FULL = 2  # the generation
+_USUAL_GAP, _LONG_GAP = 10, 40  # in collections of the middle generation; Python's own is 10
+_WORTH_IT = 10_000  # objects freed, after which the next full collection keeps the usual gap
 
 
 def pause() -> None:
@@ -15,6 +17,13 @@ def pause() -> None:
 def resume() -> None:
     """What exists now is left out of all collections, which would stop to visit every module."""
     gc.freeze()
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, _BETWEEN_FULL_COLLECTIONS)
+    if _choose_next_gap not in gc.callbacks:
+        gc.callbacks.append(_choose_next_gap)
     gc.enable()
+
+
+def _choose_next_gap(phase: str, collection: dict[str, int]) -> None:
+    if phase == "stop" and collection["generation"] == _FULL:
+        young, middle, _ = gc.get_threshold()
+        gap = _USUAL_GAP if collection["collected"] >= _WORTH_IT else _LONG_GAP
+        gc.set_threshold(young, middle, gap)

@@ -70,6 +70,20 @@ def _growth() -> Iterator[Figure]:
         yield Figure(f"{work}: descriptors", tree.descriptors(), "before", descriptors, "", 1)
 
 
+def _batches() -> Iterator[Figure]:
+    """Events that live this long are old to Python's collector by the time that they close."""
+
+    def open_and_close_all() -> float:
+        for event in [tree.open(f"e{n}", f"cycles cpu={n % 4}") for n in range(1000)]:
+            os.rmdir(event)
+        return tree.megabytes()
+
+    with mounted() as tree:
+        first, *later = (open_and_close_all() for _ in range(30))
+    work = "opening 1,000 events and closing them, 30 times: memory"
+    yield Figure(work, max(later), "once", first, "MB", at_most=2)
+
+
 def _idle() -> Iterator[Figure]:
     with mounted() as tree:
         used = tree.cpu_seconds()
@@ -87,4 +101,11 @@ def _memory() -> Iterator[Figure]:
         yield Figure(work, tree.megabytes(), "the target", 200, "MB", at_most=1)
 
 
-ROWS = {"read": _reads, "start": _start, "idle": _idle, "memory": _memory, "growth": _growth}
+ROWS = {
+    "read": _reads,
+    "start": _start,
+    "idle": _idle,
+    "memory": _memory,
+    "growth": _growth,
+    "batches": _batches,
+}
