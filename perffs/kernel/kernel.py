@@ -4,6 +4,7 @@ import errno
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import msgspec
 
@@ -58,9 +59,9 @@ class Kernel:
         self.byte_order = byte_order
         self.faults = Faults(fault_points)
         self.platform = Platform(world, release, sysctls, self.faults)  # for drivers
-        self._has_sampled = False  # whether a sampling event was ever opened
         self._core = Core(self.platform, byte_order, seed)
         self._files: dict[EventFile, None] = {}
+        self._sampling_files: WeakSet[EventFile] = WeakSet()  # some may have been released
         self._watchdog = Watchdog(self._core)
         self._rivals = Rivals(self._core)
         world.observers += [Lifecycle(self._core), self._watchdog, self._rivals]
@@ -88,7 +89,8 @@ class Kernel:
         core.time.before_changing(event)
         core.membership.install(event, enabled=not event.attr.disabled)
         self._files[file] = None
-        self._has_sampled |= file.sampling
+        if file.sampling:
+            self._sampling_files.add(file)
 
     def prctl(self, caller: Caller, *, enable: bool) -> None:
         """perf_event_task_enable and _disable act on what the caller opened, on whatever task."""
@@ -194,10 +196,11 @@ class Kernel:
                 self._core.time.catch_up_event(event)
 
     def may_batch_samples(self, within: int) -> bool:
-        """Whether some event could take enough for a batch in this time. Batches need numpy."""
-        if not self._has_sampled:
-            return False
-        intervals = (file.sample_interval for file in self._files if file.sampling)
+        """A guess at whether some event takes enough in this time for a batch, which needs numpy.
+
+        It goes by each one's present rate. One with no rate just now may get any.
+        """
+        intervals = (file.sample_interval for file in self._sampling_files if file in self._files)
         return any(interval is None or FEW * interval <= within for interval in intervals)
 
     def pace(self) -> Pace:

@@ -316,3 +316,11 @@ def test_only_frequent_samples_could_need_a_batch(box, sampling, may_batch):
     box.open(f"cycles pid=100 {sampling}")
 
     assert box.kernel.may_batch_samples(within=1000 * MS) is may_batch
+
+
+def test_a_closed_event_needs_no_batch(box):
+    event = box.open("cycles pid=100 sample_period=1e6")
+
+    event.close()
+
+    assert not box.kernel.may_batch_samples(within=1000 * MS)
