@@ -86,7 +86,7 @@ class Pacer:
 
     @property
     def is_undisturbed(self) -> bool:
-        return time.monotonic() > self._synced_at + _LATELY_SECONDS and not self.system.world.timers
+        return time.monotonic() > self._synced_at + _LATELY_SECONDS
 
     def watch(self, watcher: object, wanted: bool) -> None:
         if not wanted:

@@ -22,7 +22,7 @@ class Daemon(Protocol):
 
     @property
     def is_undisturbed(self) -> bool:
-        """Whether there has been no `sync` lately, and no timed step is to come."""
+        """Whether there has been no `sync` lately."""
 
     async def drive(self, work: Work, abandoned: Callable[[], bool] | None = None) -> None:
         """Run a long request, answering others in between. EINTR once it is `abandoned`."""

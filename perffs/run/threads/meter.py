@@ -213,6 +213,10 @@ class HostMeter:
         return self._clock.realtime and not watched
 
     @property
+    def has_uncredited_calls(self) -> bool:
+        return self._calls > 0
+
+    @property
     def credited(self) -> int:
         return self._cpu_time
 

@@ -44,7 +44,8 @@ class Dispatcher:
         """For a callback that serves a burst itself: yields each time that `fd` alone is ready."""
         ends = self._turn_ends
         if self._daemon.is_undisturbed:
-            ends = time.monotonic() + _LONGEST_STREAK_SECONDS
+            until_due = trio.lowlevel.current_statistics().seconds_to_next_deadline
+            ends = max(ends, time.monotonic() + min(until_due, _LONGEST_STREAK_SECONDS))
         poll, alone = self._poller.poll, [(fd, select.POLLIN)]
         while time.monotonic() < ends and poll(_LINGER_MS) == alone:
             yield

@@ -49,6 +49,8 @@ def serve_repeats(session: Session, listener: Listener, tid: int) -> Call | None
     thread = session.threads.by_tid.get(tid)
     if not thread or thread.runner or not thread.meter.only_times:
         return None
+    if thread.meter.has_uncredited_calls:  # their waits would count as the thread's own work
+        return None
     streak = _Streak(thread, session.table, listener)
     try:
         for _ in session.dispatcher.while_only(listener.fd):
