@@ -64,10 +64,10 @@ def may_block(tid: int, fd: int) -> bool:
 
 @functools.cache
 def note_outside_mounts() -> frozenset[str]:
-    """The devices that no program can be the server of. Call this before one starts.
+    """The devices that we take no program to be the server of. Call this before one starts.
 
-    They are disks, and FUSE mounts such as rootless Podman's. Any other has a number from the
-    pool of major 0, which after an unmount could go to a mount of the program's.
+    A number of major 0 can go to a mount of the program's after an unmount, so only disks are sure.
+    That small risk is taken for FUSE mounts too, since one may be the root, as in rootless Podman.
     """
     return frozenset(
         mount.device

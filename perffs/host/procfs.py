@@ -336,13 +336,13 @@ class ThreadFiles:
 
     @contextlib.contextmanager
     def link_reader(self, fd: int) -> Iterator[Callable[[], str]]:
-        """A quicker `fd_link` for one number, which may raise OSError once that is closed.
+        """A quicker `fd_link` for one number, which may raise OSError once the thread closes it.
 
         /proc looks the number up at each reading, even of a link that is held open.
         """
         name, reader = f"fd/{fd}", partial(self.fd_link, fd)
         with contextlib.suppress(OSError):  # the thread may be another user's
-            if link := self._held.get(name) or self._hold(name, portable.O_PATH | os.O_NOFOLLOW):
+            if link := self._hold(name, portable.O_PATH | os.O_NOFOLLOW):
                 os.readlink("", dir_fd=link)
                 reader = partial(os.readlink, "", dir_fd=link)
         try:

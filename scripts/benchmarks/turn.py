@@ -10,7 +10,7 @@ from .compare import LEAD
 
 if __name__ == "__main__":
     name, output = sys.argv[1:]
-    # A row's usual rounds are spread over the fewest turns that a comparison takes.
+    # A row's usual rounds are spread over as many turns as a clear verdict takes by default.
     figures.rounds_to_take = lambda usual: math.ceil(usual / LEAD)
     row = parts.rows_of(name.partition(".")[0])[name]
     Path(output).write_text(json.dumps(list(row())))

@@ -9,6 +9,7 @@ import resource
 import select
 import signal
 import struct
+import subprocess
 import threading
 import time
 
@@ -274,6 +275,38 @@ def a_loop_of_reads_counts_only_its_own_thread():
     alone = agrees_once()
     threading.Thread(target=work, daemon=True).start()
     return show(alone=alone, beside_another=agrees_once())
+
+
+# Reading and resetting an event that is off, for which perffs does not measure the thread
+
+
+@case
+def time_while_off_is_not_counted():
+    fd = event()
+    p.spin()
+    ioctl(fd, p.IOC_DISABLE)
+    stopped_at = count(fd)
+    p.spin(200)
+    stood_still = count(fd) == stopped_at
+    ioctl(fd, p.IOC_RESET)
+    after_reset = count(fd)
+    ioctl(fd, p.IOC_ENABLE)
+    p.spin()
+    return show(stood_still=stood_still, after_reset=after_reset, resumed=0 < count(fd) < 150 * MS)
+
+
+@case
+def an_event_that_is_off_shows_a_child_enabled_by_exec():
+    fd = event(bits=p.DISABLED | p.INHERIT | p.ENABLE_ON_EXEC)
+    with subprocess.Popen(
+        ["sh", "-c", "echo; while :; do :; done"], stdout=subprocess.PIPE
+    ) as child:
+        child.stdout.readline()
+        before = count(fd)
+        time.sleep(0.1)
+        rises = count(fd) > before
+        child.kill()
+    return show(rises=rises)
 
 
 # Mappings
