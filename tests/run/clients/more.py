@@ -10,6 +10,7 @@ import select
 import signal
 import struct
 import subprocess
+import sys
 import threading
 import time
 
@@ -295,18 +296,28 @@ def time_while_off_is_not_counted():
     return show(stood_still=stood_still, after_reset=after_reset, resumed=0 < count(fd) < 150 * MS)
 
 
+SPIN_FOR_EACH_LINE = """
+import sys, time
+for line in sys.stdin:
+    end = time.thread_time() + 0.005
+    while time.thread_time() < end:
+        pass
+    print(flush=True)
+"""
+
+
 @case
 def an_event_that_is_off_shows_a_child_enabled_by_exec():
-    fd = event(bits=p.DISABLED | p.INHERIT | p.ENABLE_ON_EXEC)
-    with subprocess.Popen(
-        ["sh", "-c", "echo; while :; do :; done"], stdout=subprocess.PIPE
-    ) as child:
-        child.stdout.readline()
+    def rises():
         before = count(fd)
-        time.sleep(0.1)
-        rises = count(fd) > before
-        child.kill()
-    return show(rises=rises)
+        child.stdin.write(b"\n")
+        child.stdout.readline()
+        return count(fd) > before
+
+    fd = event(bits=p.DISABLED | p.INHERIT | p.ENABLE_ON_EXEC)
+    command, pipe = [sys.executable, "-c", SPIN_FOR_EACH_LINE], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0) as child:
+        return show(each_time=all(rises() for _ in range(10)))
 
 
 # Mappings
