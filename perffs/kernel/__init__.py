@@ -14,6 +14,7 @@ from perffs.kernel.file import EventFile
 from perffs.kernel.hindsight import Past, ShortRead
 from perffs.kernel.hosted import BpfOutput, Hits, needs_host
 from perffs.kernel.kernel import Kernel
+from perffs.kernel.platform import SYSCTL_RANGES
 from perffs.kernel.ring.reader import Piece, RingReader
 from perffs.kernel.ring.wakeups import Band, Fasync, Owner, Signaller
 from perffs.kernel.sched.rivals import Rival
@@ -24,6 +25,7 @@ from perffs.kernel.views import CpuStatus, EventStatus, EventView, TaskStatus
 __all__ = [
     "COMPARISONS",
     "EVENT_POINTS",
+    "SYSCTL_RANGES",
     "Band",
     "BpfOutput",
     "Buffer",

@@ -5,9 +5,9 @@ behind a THROTTLE record. The counter then stops, though the event stays active,
 tick, placement or new period lifts the throttle with an UNTHROTTLE record. Software events that
 count occurrences take no interrupt, and are never throttled.
 
-Every rule is here. Others only call in at the right moments: the sampler for `deadline` and
-`account`, then delivery for `log_engaged`, the engine for `stop_counter`, and later the scheduler
-for `lift`.
+The sampler says which events a tick reaches, and exempts measured overflows. All other rules are
+here, and others only call in at the right moments: the sampler for `deadline` and `account`, then
+delivery for `log_engaged`, the engine for `stop_counter`, and later the scheduler for `lift`.
 """
 
 from __future__ import annotations

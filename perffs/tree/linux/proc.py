@@ -2,26 +2,18 @@
 
 from functools import partial
 
-from perffs import limits
 from perffs.errors import invalid, quoted
+from perffs.kernel import SYSCTL_RANGES
 from perffs.pmu.s390.cpumf import service_levels
 from perffs.text import parse_bool, parse_int
 from perffs.tree.linux.cpuinfo import cpuinfo, sysinfo
 from perffs.tree.nodes import Dir, File, Node, line
 from perffs.tree.tree import Tree
 
-_INT_MAX = 2**31 - 1
-_SYSCTLS = {
-    "perf_event_paranoid": (-_INT_MAX - 1, _INT_MAX),
-    "perf_event_max_sample_rate": (1, _INT_MAX),
-    "perf_event_mlock_kb": (0, _INT_MAX),
-    "perf_event_max_stack": (0, limits.STACK_DEPTH),
-}
-
 
 def _sysctl(tree: Tree, name: str) -> File:
     def store(text: str) -> None:
-        tree.kernel.set_sysctl(name, parse_int(text, name, *_SYSCTLS[name]))
+        tree.kernel.set_sysctl(name, parse_int(text, name, *SYSCTL_RANGES[name]))
 
     return line(lambda: tree.kernel.sysctl(name), store)
 
@@ -49,7 +41,7 @@ def proc_dir(tree: Tree) -> Dir:
         ),
     }
     if world.machine.perf_event:
-        sysctls |= {name: _sysctl(tree, name) for name in _SYSCTLS}
+        sysctls |= {name: _sysctl(tree, name) for name in SYSCTL_RANGES}
     for name in kernel.release.lacks("sysctl"):
         sysctls.pop(name, None)
     if tree.uts_release:
