@@ -71,6 +71,11 @@ def invalid(reason: str, *, rule: str | None = None) -> PerfError:
     return PerfError(errno.EINVAL, reason, rule=rule)
 
 
+def no_unused_fd() -> PerfError:
+    reason = "the caller has reached its RLIMIT_NOFILE"
+    return PerfError(errno.EMFILE, reason, rule="get_unused_fd_flags")
+
+
 def quoted(text: str) -> str:
     """User input, made safe and short enough for a one-line message."""
     return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import resource
 from collections import namedtuple
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -129,6 +130,18 @@ def _link_of_a_copy(tid: int, fd: int) -> str:
 
 def fds(tid: int) -> list[int]:
     return _numbers(f"{tid}/fd")
+
+
+def has_unused_fd(tid: int) -> bool:
+    """Whether a number below its RLIMIT_NOFILE is free. True if the host will not tell us."""
+    try:
+        limit, _ = portable.prlimit(tid, resource.RLIMIT_NOFILE)
+    except OSError:
+        return True
+    # The last number is nearly always free, which saves listing them all.
+    if limit and not fd_link(tid, limit - 1):
+        return True
+    return sum(fd < limit for fd in fds(tid)) < limit
 
 
 def epoll_inodes(tid: int, fd: int) -> list[int]:

@@ -124,6 +124,10 @@ class Caller:
         """Whether the descriptor is a file of any kind."""
         return False
 
+    def has_unused_fd(self) -> bool:
+        """Whether its RLIMIT_NOFILE leaves a number for one more file."""
+        return True
+
     def cgroup_of(self, fd: int) -> str | None:
         """The path of the cgroup whose directory the descriptor is.
 

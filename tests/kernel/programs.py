@@ -22,6 +22,7 @@ class Program(Caller):
         self.kernel = box.kernel
         self.files = {}
         self.signals = []
+        self.table_is_full = False
         self._capabilities = capabilities
         self._task, self._uid = box.kernel.world.tasks[tid], uid
 
@@ -38,6 +39,9 @@ class Program(Caller):
 
     def is_open(self, fd):
         return fd in (0, 1, 2) or fd in self.files
+
+    def has_unused_fd(self):
+        return not self.table_is_full
 
     def cgroup_of(self, fd):
         cgroups = {CGROUP_FD: "/web", OTHER_HIERARCHY_FD: None}

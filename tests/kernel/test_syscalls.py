@@ -65,6 +65,15 @@ def test_open_notices_mistakes_in_the_order_that_linux_does(box):
             program.open(**arguments)
 
 
+def test_open_takes_its_number_after_the_attr_and_before_the_group(program):
+    program.table_is_full = True
+
+    with fails_with(errno.EINVAL, "bit 63"):
+        program.open(sample_period=1 << 63)
+    with fails_with(errno.EMFILE, "RLIMIT_NOFILE"):
+        program.open(group_fd=NOT_OPEN)
+
+
 def test_a_refusal_names_the_kernel_function_that_has_the_rule(program):
     with fails_with(errno.ENOENT) as caught:
         program.open(type=4000)

@@ -14,7 +14,7 @@ from perffs.abi.attr import Attr
 from perffs.abi.readformat import read_size
 from perffs.abi.records import layout_of
 from perffs.abi.releases import Release
-from perffs.errors import PerfError
+from perffs.errors import PerfError, no_unused_fd
 from perffs.kernel.caller import (
     Caller,
     Capability,
@@ -70,6 +70,8 @@ def check_open(
     is_cgroup = bool(flags & c.FLAG_PID_CGROUP)
     if is_cgroup and -1 in (pid, cpu):
         raise _invalid("a cgroup event needs a cpu, and a descriptor as its pid")
+    if not caller.has_unused_fd():
+        raise no_unused_fd()
     group_event = None if group_fd == -1 else event_of_fd(caller, group_fd, "group_fd")
     leader = None if flags & c.FLAG_FD_NO_GROUP else group_event
     must_be_alive = group_event if core.release.has("open.exited_group_fd") else leader

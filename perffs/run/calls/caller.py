@@ -81,6 +81,9 @@ class ThreadCaller(Caller):
     def is_open(self, fd: int) -> bool:
         return bool(procfs.fd_link(self._tid, fd))
 
+    def has_unused_fd(self) -> bool:
+        return procfs.has_unused_fd(self._tid)
+
     def cgroup_of(self, fd: int) -> str | None:
         if simulated := self._session.cgroups.path_of(self._tid, fd):
             return simulated

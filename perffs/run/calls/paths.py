@@ -28,6 +28,7 @@ from perffs.run.trap.tracee import Tracee
 
 _MAY_LEAD_TO_THE_MACHINE = re.compile(rb"(?:^|/)(?:sys|proc)(?:/|$)").search
 _LINK_OF_A_PROCESS = re.compile(r"/proc/(self|thread-self|\d+)/(cwd|fd/\d+)").fullmatch
+_OPENS = ("open", "openat", "openat2", "creat")
 
 # Serves a call on a file of the mirror, given its real path. PASS leaves that to the caller.
 _Server = Callable[[Call, "_Form", str], Answer]
@@ -153,8 +154,15 @@ def named_by(call: Call) -> tuple[str, bytes]:
     return call.path
 
 
+def _finds_table_full(call: Call) -> bool:
+    """do_sys_openat2 takes its number first, so EMFILE comes before any fault of the path."""
+    return call.name in _OPENS and not procfs.has_unused_fd(call.tid)
+
+
 def serve_from(call: Call, real: str) -> Answer:
     """Answer an open or a stat from a read-only file of ours."""
+    if _finds_table_full(call):
+        return -errno.EMFILE
     form = _FORMS[call.name]
     try:
         return form.serve(call, form, real)
@@ -168,6 +176,8 @@ def _serve(form: _Form, session: Session, call: Call) -> Answer:
     starts_there = start and _MAY_LEAD_TO_THE_MACHINE(os.fsencode(directory))
     if not given or not (starts_there or _MAY_LEAD_TO_THE_MACHINE(given)):
         return PASS
+    if _finds_table_full(call):
+        return -errno.EMFILE
     overlay, path = session.overlay, os.fsdecode(given)
     assert overlay
     try:
@@ -217,6 +227,6 @@ def traps(options: FilterOptions) -> list[Trap]:
         if form.serve in (_stat, _statx) and form.flags:  # libc's fstat is one of these
             flags = form.path + form.flags
             rule = seccomp.if_bits(flags, AT_EMPTY_PATH, 0)
-        sleeps = Sleeps.ON_ITS_PATH if form.serve is _open or name == "creat" else Sleeps.NEVER
+        sleeps = Sleeps.ON_ITS_PATH if name in _OPENS else Sleeps.NEVER
         found.append(Trap(name, rule, partial(_serve, form), sleeps))
     return found

@@ -11,7 +11,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from perffs.abi.words import as_int
-from perffs.errors import PerfError
+from perffs.errors import no_unused_fd
 from perffs.host import syscalls
 from perffs.host.arch import HOST
 from perffs.run.trap.tracee import Tracee
@@ -78,7 +78,7 @@ class Call:
             return self._add_fd(0, ours, 0, close_on_exec)
         except OSError as error:
             if error.errno == errno.EMFILE:
-                raise PerfError(errno.EMFILE, "the caller has reached its RLIMIT_NOFILE") from None
+                raise no_unused_fd() from None
             raise
 
     def hand_over(self, ours: int, *, close_on_exec: bool) -> int:

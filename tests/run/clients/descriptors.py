@@ -23,6 +23,8 @@ p.CASES.clear()
 
 SYS_PIDFD_OPEN, SYS_PIDFD_GETFD = 434, 438
 F_SETPIPE_SZ = 1031
+FLAG_PID_CGROUP = 1 << 2
+NO_PID = 1 << 23  # above PID_MAX_LIMIT
 
 
 def case_on_x86(function):
@@ -34,11 +36,11 @@ def limit_to(most):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def all_the_events():
+def until_refused(open_one):
     fds = []
     with contextlib.suppress(OSError):
         while True:
-            fds.append(event())
+            fds.append(open_one())
     return fds
 
 
@@ -66,7 +68,7 @@ def events_fill_the_limit():
     limit_to(540)
     for _ in range(480):  # a low event costs several round trips, and a few are enough
         os.open(os.devnull, os.O_RDONLY)
-    fds = all_the_events()
+    fds = until_refused(event)
     return show(events=len(fds), first=p.advances(fds[0]), last=p.advances(fds[-1]))
 
 
@@ -74,9 +76,43 @@ def events_fill_the_limit():
 def events_fill_a_lowered_limit_with_threads():
     with_a_second_thread()
     limit_to(40)
-    fds, read = all_the_events(), []
+    fds, read = until_refused(event), []
     in_thread(lambda: read.extend(len(os.read(fd, 8)) for fd in fds))
     return show(events=len(fds), read=sum(read), ring=attempt(Ring, fds[-1]))
+
+
+@case
+def a_full_table_is_found_after_the_attr_and_before_the_target():
+    def refusals():
+        return {
+            "flags": attempt(event, flags=1 << 20),
+            "period": attempt(event, period=1 << 63),
+            "cgroup": attempt(event, pid=-1, cpu=0, flags=FLAG_PID_CGROUP),
+            "group": attempt(event, group=999),
+            "pid": attempt(event, pid=NO_PID),
+            "cpu": attempt(event, cpu=1 << 20),
+            "config": attempt(event, config=1 << 20),
+        }
+
+    os.dup2(0, 100)  # which takes no room below the limit
+    limit_to(64)
+    files = until_refused(lambda: os.open(os.devnull, os.O_RDONLY))
+    full = refusals()
+    os.close(files[0])
+    return show(full=full, one_free=refusals())
+
+
+@case
+def a_full_table_is_found_before_a_path():
+    link = f"/proc/self/fd/{event()}"
+    pmus = "/sys/bus/event_source/devices"
+    limit_to(64)
+    until_refused(lambda: os.open(os.devnull, os.O_RDONLY))
+    return show(
+        event=attempt(os.open, link, os.O_RDONLY),
+        missing=attempt(os.open, f"{pmus}/missing/type", os.O_RDONLY),
+        read_only=attempt(os.open, f"{pmus}/software/type", os.O_WRONLY),
+    )
 
 
 @case
