@@ -15,6 +15,11 @@ _BURST_SECONDS = 0.0005  # a request this soon after an answer is likely to have
 _LINGER_MS = 1
 
 
+def _seconds_until_due() -> float:
+    """Until another task's sleep ends. One that trio has already woken does not count."""
+    return trio.lowlevel.current_statistics().seconds_to_next_deadline
+
+
 class Dispatcher:
     """A turn of trio's loop costs more than serving a call, so bursts are served without one."""
 
@@ -44,8 +49,7 @@ class Dispatcher:
         """For a callback that serves a burst itself: yields each time that `fd` alone is ready."""
         ends = self._turn_ends
         if self._daemon.is_undisturbed:
-            until_due = trio.lowlevel.current_statistics().seconds_to_next_deadline
-            ends = max(ends, time.monotonic() + min(until_due, _LONGEST_STREAK_SECONDS))
+            ends = max(ends, time.monotonic() + min(_seconds_until_due(), _LONGEST_STREAK_SECONDS))
         poll, alone = self._poller.poll, [(fd, select.POLLIN)]
         while time.monotonic() < ends and poll(_LINGER_MS) == alone:
             yield
@@ -58,6 +62,9 @@ class Dispatcher:
             except Exception as error:
                 self._daemon.crashed(error)
             after_turn()
+            if _seconds_until_due() <= 0:
+                # Else trio might run us first, and the next streak would not see that work.
+                await trio.lowlevel.checkpoint()
 
     def serve_expected(self) -> None:
         """Wait a moment for a request that is on its way, and serve it ahead of trio's loop."""
