@@ -155,12 +155,12 @@ def named_by(call: Call) -> tuple[str, bytes]:
 
 
 def _finds_table_full(call: Call) -> bool:
-    """do_sys_openat2 takes its number first, so EMFILE comes before any fault of the path."""
+    """do_sys_openat2 takes its number before it looks the path up, so EMFILE comes first."""
     return call.name in _OPENS and not procfs.has_unused_fd(call.tid)
 
 
 def serve_from(call: Call, real: str) -> Answer:
-    """Answer an open or a stat from a read-only file of ours."""
+    """Answer a call from a read-only file of ours."""
     if _finds_table_full(call):
         return -errno.EMFILE
     form = _FORMS[call.name]
@@ -176,8 +176,6 @@ def _serve(form: _Form, session: Session, call: Call) -> Answer:
     starts_there = start and _MAY_LEAD_TO_THE_MACHINE(os.fsencode(directory))
     if not given or not (starts_there or _MAY_LEAD_TO_THE_MACHINE(given)):
         return PASS
-    if _finds_table_full(call):
-        return -errno.EMFILE
     overlay, path = session.overlay, os.fsdecode(given)
     assert overlay
     try:
@@ -188,10 +186,10 @@ def _serve(form: _Form, session: Session, call: Call) -> Answer:
         follow = form.follows and not form.flags_of(call) & form.no_follow
         if not (real := overlay.resolve(directory, path, follow=follow)):
             return PASS
-        if overlay.holds(real) and (answer := form.serve(call, form, real)) is not PASS:
-            return answer
     except OSError as error:
-        return -(error.errno or errno.EIO)
+        return -errno.EMFILE if _finds_table_full(call) else -(error.errno or errno.EIO)
+    if overlay.holds(real) and (answer := serve_from(call, real)) is not PASS:
+        return answer
     return AtStop(partial(_call_again, call, form, real)) if call.tracee else PASS
 
 

@@ -112,6 +112,7 @@ def a_full_table_is_found_before_a_path():
         event=attempt(os.open, link, os.O_RDONLY),
         missing=attempt(os.open, f"{pmus}/missing/type", os.O_RDONLY),
         read_only=attempt(os.open, f"{pmus}/software/type", os.O_WRONLY),
+        bad_flags=attempt(os.open, "/proc/self", os.O_TMPFILE | os.O_RDONLY),
     )
 
 
