@@ -320,7 +320,10 @@ def test_only_frequent_samples_could_need_a_batch(box, sampling, may_batch):
 
 def test_a_closed_event_needs_no_batch(box):
     event = box.open("cycles pid=100 sample_period=1e6")
+    file = event.file  # a door may still hold it
+    assert box.kernel.may_batch_samples(within=1000 * MS)
 
     event.close()
 
+    assert file.sampling
     assert not box.kernel.may_batch_samples(within=1000 * MS)
