@@ -86,8 +86,8 @@ class Session:
     def event_of(self, call: Call, at: int = 0, *, count_only: bool = False) -> Descriptor | None:
         """The event that a call is made on, brought up to date. None for any other file.
 
-        `count_only` says that the call only reads or resets the count. That of a group that is off
-        cannot have moved, so its threads are not measured; whatever turns it on does that first.
+        `count_only` says that the call only reads or resets the count. A group that is off cannot
+        have counted, so its threads are not measured. Whatever turns it on measures them first.
         """
         fd = call.integer(at)
         if not (descriptor := self.table.find(call.tid, fd)):
