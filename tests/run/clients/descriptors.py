@@ -16,14 +16,13 @@ import threading
 import time
 
 import probe as p
-from more import eager_tracker, in_thread, unmap
+from more import FLAG_PID_CGROUP, eager_tracker, in_thread, unmap
 from probe import MS, PAGE, Child, Ring, attempt, case, event, rename, show
 
 p.CASES.clear()
 
 SYS_PIDFD_OPEN, SYS_PIDFD_GETFD = 434, 438
 F_SETPIPE_SZ = 1031
-FLAG_PID_CGROUP = 1 << 2
 NO_PID = 1 << 23  # above PID_MAX_LIMIT
 
 
