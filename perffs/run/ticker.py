@@ -1,9 +1,12 @@
 """The periodic look at what real programs do without a trapped call or a ptrace stop."""
 
+import random
 import time
+from collections.abc import Iterator
 
 import trio
 
+from perffs.host.timer import Timer
 from perffs.machine.daemon import Daemon
 from perffs.run.descriptors.table import EventTable
 from perffs.run.threads.registry import ThreadRegistry
@@ -11,13 +14,23 @@ from perffs.run.threads.untraced import UntracedThreads
 from perffs.run.trap.dispatcher import Dispatcher
 from perffs.text import NS_PER_S
 
-_PTRACE_SECONDS = 0.001
+_SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS = 200_000, 1_800_000
 _FINE_SECONDS = 0.004
 # A look visits each thread and each ring, and must not take up all of the daemon's time.
 _SECONDS_PER_VISIT = 40e-6
 _COARSE_SECONDS = 0.5
 # Programs that keep the daemon this busy are waiting for it, and each look holds them up.
 _BUSY_SHARE, _SLOWER_WHEN_BUSY = 0.5, 3
+
+
+def pauses() -> Iterator[int]:
+    """Between samples by ptrace.
+
+    They vary, or they could keep step with a loop and find it in the same function every time.
+    """
+    chance = random.Random(0)
+    while True:
+        yield chance.randint(_SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS)
 
 
 class Ticker:
@@ -29,6 +42,8 @@ class Ticker:
         self._dispatcher = dispatcher
         self._untraced = UntracedThreads(threads)
         self._nap = trio.CancelScope()
+        self._pauses = pauses()
+        self._timer = Timer()  # trio would round each pause up to a whole millisecond
         self._holds_back = False  # since the daemon was busy during the latest nap
         daemon.sensors.append(self._sense)
 
@@ -42,9 +57,15 @@ class Ticker:
             self.set_pace()
             began, used = time.monotonic(), time.thread_time()
             with self._nap:
-                await trio.sleep_forever()
+                await self._until_next_sample()
             was_busy = time.thread_time() - used > _BUSY_SHARE * (time.monotonic() - began)
             self._holds_back = was_busy and not self._rings_fill_fast()
+
+    async def _until_next_sample(self) -> None:
+        if not self._threads.sampled_by_ptrace:
+            await trio.sleep_forever()
+        self._timer.set(time.monotonic_ns() + next(self._pauses))
+        await trio.lowlevel.wait_readable(self._timer.fd)
 
     def _rings_fill_fast(self) -> bool:
         """Then a later look would lose records, from a sensor's ring or from the program's."""
@@ -54,7 +75,7 @@ class Ticker:
     def set_pace(self) -> None:
         """Look often only while there are rings to fill, signals to send or threads to watch."""
         if self._threads.sampled_by_ptrace:
-            pace = _PTRACE_SECONDS
+            pace = _LONGEST_PAUSE_NS / NS_PER_S
         elif self._threads.watched or any(table.tended for table in self.tables):
             visits = len(self._threads.by_tid) + sum(len(table.tended) for table in self.tables)
             pace = max(_FINE_SECONDS, _SECONDS_PER_VISIT * visits)
