@@ -2,9 +2,13 @@
 
 import re
 import textwrap
+import time
 
 import pytest
 
+from perffs.abi.constants import MISC_SWITCH_OUT
+from perffs.run.threads.sensors import Switch
+from perffs.run.threads.switches import SwitchFilter
 from tests.run.reports import record_counts
 from tests.support.commands import require
 
@@ -69,6 +73,30 @@ def test_waiting_for_the_daemon_makes_no_switch_record(sees):
     """
 
     assert int(*sees(source)) < 100
+
+
+def test_mapping_a_ring_makes_no_switch_record(sees):
+    """perffs stops the thread a dozen times for each."""
+    source = """
+        records = heard(CONTEXT_SWITCH, lambda: [Ring(event(), 1) for _ in range(20)])
+        print(sum(record.misc == 0x2000 for record in records))
+    """
+
+    assert int(*sees(source)) < 20
+
+
+@pytest.mark.parametrize("waits_for_us", [True, False])
+def test_a_daemon_that_was_held_up_still_tells_a_wait_for_it_from_a_sleep(waits_for_us):
+    switches = SwitchFilter()
+    a_second_ago = Switch(time.monotonic_ns() - 10**9, MISC_SWITCH_OUT)
+
+    told = switches.true_ones([a_second_ago])
+    if waits_for_us:
+        switches.note_served()
+    time.sleep(0.01)
+    told += switches.true_ones([])
+
+    assert told == ([] if waits_for_us else [a_second_ago])
 
 
 def test_perf_record_finds_switches_around_the_samples(me):

@@ -63,6 +63,8 @@ class CallServer:
                 self._session.family.warn(error.reason)
             refusal = self._refusal(call, error)
             result = -refusal.code
+        if thread:
+            thread.meter.note_waiting()  # when we took the call, it may still have been on its CPU
         if isinstance(result, AtStop):
             self._answer_at_stop(call, partial(self._finish, call, result))
             return

@@ -121,10 +121,10 @@ class HostMeter:
     def note_call(self) -> None:
         """It has made a trapped call, which is about to be served."""
         self._calls += 1
-        if switches := self._sensing.switches:
-            switches.note_served()
+        self.note_waiting()
 
-    def note_stop(self) -> None:
+    def note_waiting(self) -> None:
+        """If it is off the CPU now, that is for us."""
         if switches := self._sensing.switches:
             switches.note_served()
 

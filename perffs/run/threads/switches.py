@@ -7,7 +7,9 @@ from perffs.abi import constants as c
 from perffs.run.threads.sensors import Item, Switch
 
 _MOST_WAITS = 1 << 16
-_UNDECIDED_NS = 2_000_000  # how long a thread may have waited for us before we know of it
+# How long the daemon may take to turn to a thread that waits for it. That counts from when it saw
+# the switch, since the host may have kept the daemon off the CPU until then.
+_UNDECIDED_NS = 2_000_000
 
 
 class SwitchFilter:
@@ -15,6 +17,7 @@ class SwitchFilter:
 
     def __init__(self) -> None:
         self.held: Switch | None = None  # it went off the CPU, and we do not yet know why
+        self._held_since = 0
         self._served_at: deque[int] = deque(maxlen=_MOST_WAITS)
         self._waits_for_us = False
 
@@ -23,18 +26,18 @@ class SwitchFilter:
 
     def true_ones(self, items: list[Item]) -> list[Item]:
         kept: list[Item] = []
+        now = time.monotonic_ns()
         for item in items:
             if not isinstance(item, Switch):
                 kept.append(item)
             elif item.misc & c.MISC_SWITCH_OUT:
-                self.held = item
+                self.held, self._held_since = item, now
             else:
                 kept += self._decide(item.time)
                 if not self._waits_for_us:
                     kept.append(item)
                 self._waits_for_us = False
-        now = time.monotonic_ns()
-        if self.held and now - self.held.time > _UNDECIDED_NS:
+        if self.held and now - self._held_since > _UNDECIDED_NS:
             kept += self._decide(now)
         return kept
 

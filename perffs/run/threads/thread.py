@@ -106,6 +106,8 @@ class Thread:
         self._names_told: deque[str] = deque(maxlen=16)  # which its sensor will report as well
         self._reviewed_for: object = None
         task.workload = self.meter.workload
+        if tracee:
+            tracee.before_resuming = self.meter.note_waiting
 
     def inherit_from(self, parent: Thread) -> None:
         self.affinity, self.image = parent.affinity, parent.image

@@ -50,6 +50,7 @@ class Tracee:
         self.stops = 0  # so far
         self._registers: list[int] | None = None  # as read during this stop
         self._restart_settled_for = -1  # a stop, by its count; see `set_result`
+        self.before_resuming: Callable[[], None] = lambda: None  # from any stop, injected or not
         self.call_watchers: set[object] = set()  # while there is one, it stops at every call
         self.actions: list[Callable[[], object]] = []  # for the next stop that can inject
 
@@ -97,6 +98,7 @@ class Tracee:
 
     def resume(self) -> None:
         self.stop, self._registers = Stop.NONE, None
+        self.before_resuming()
         if self.job_stopped:
             ptrace.stay_stopped(self.tid)
             return
@@ -222,6 +224,7 @@ class Tracee:
     def _run(self, *, to_next_call: bool) -> ptrace.Report:
         """A signal in hand is passed on. Being blocked, it is queued again with its siginfo."""
         leads_others = self.tid == self.pid and not procfs.is_single_threaded(self.tid)
+        self.before_resuming()
         ptrace.resume(self.tid, self.signal, to_next_call=to_next_call)
         if not (report := ptrace.await_stop(self.tid, leads_others=leads_others)):
             self.stop = Stop.NONE
