@@ -57,15 +57,17 @@ class Ticker:
             self.set_pace()
             began, used = time.monotonic(), time.thread_time()
             with self._nap:
-                await self._until_next_sample()
+                await self._sleep()
             was_busy = time.thread_time() - used > _BUSY_SHARE * (time.monotonic() - began)
             self._holds_back = was_busy and not self._rings_fill_fast()
 
-    async def _until_next_sample(self) -> None:
-        if not self._threads.sampled_by_ptrace:
+    async def _sleep(self) -> None:
+        """Until the next sample by ptrace, if the nap's deadline does not come first."""
+        if self._threads.sampled_by_ptrace:
+            self._timer.set(time.monotonic_ns() + next(self._pauses))
+            await trio.lowlevel.wait_readable(self._timer.fd)
+        else:
             await trio.sleep_forever()
-        self._timer.set(time.monotonic_ns() + next(self._pauses))
-        await trio.lowlevel.wait_readable(self._timer.fd)
 
     def _rings_fill_fast(self) -> bool:
         """Then a later look would lose records, from a sensor's ring or from the program's."""
@@ -75,6 +77,7 @@ class Ticker:
     def set_pace(self) -> None:
         """Look often only while there are rings to fill, signals to send or threads to watch."""
         if self._threads.sampled_by_ptrace:
+            # The timer sets the pace. This ends a nap that began without it, and bounds a streak.
             pace = _LONGEST_PAUSE_NS / NS_PER_S
         elif self._threads.watched or any(table.tended for table in self.tables):
             visits = len(self._threads.by_tid) + sum(len(table.tended) for table in self.tables)

@@ -1,10 +1,15 @@
 """The pace at which ptrace samples a thread, where the host has no event to do it."""
 
-from itertools import accumulate, islice
+import time
+from itertools import accumulate, islice, pairwise, repeat
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+import trio
 
-from perffs.run.ticker import pauses
+from perffs.run import ticker
+from perffs.run.ticker import Ticker, pauses
 
 US = 1000
 
@@ -15,5 +20,27 @@ def test_samples_keep_step_with_no_loop(delay):
     times = list(accumulate(pause + delay for pause in islice(pauses(), 1000)))
 
     for period in range(100 * US, 10_000 * US, 50 * US):
-        in_first_quarter = sum(time % period < period // 4 for time in times)
+        in_first_quarter = sum(moment % period < period // 4 for moment in times)
         assert in_first_quarter == pytest.approx(250, abs=60), period
+
+
+async def times_of_samples(count):
+    times, thread, daemon = [], Mock(), Mock(after_change=[])
+    thread.meter.ask_position = lambda: times.append(time.monotonic_ns())
+    daemon.system.world.timers = []
+    threads = SimpleNamespace(sampled_by_ptrace={thread}, watched=set())
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(Ticker(daemon, threads, Mock()).run)
+        while len(times) < count and not daemon.crashed.called:
+            await trio.sleep(0.01)
+        nursery.cancel_scope.cancel()
+    daemon.crashed.assert_not_called()
+    return times
+
+
+def test_a_pause_can_be_shorter_than_the_millisecond_that_trio_rounds_to(monkeypatch):
+    monkeypatch.setattr(ticker, "pauses", lambda: repeat(200 * US))
+
+    times = trio.run(times_of_samples, 200)
+
+    assert 200 * US <= min(later - earlier for earlier, later in pairwise(times)) < 1000 * US
