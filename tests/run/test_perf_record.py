@@ -35,7 +35,7 @@ def test_no_record_is_lost_at_exit(anyone):
 
 
 def test_without_host_events_ptrace_finds_the_addresses(anyone):
-    anyone.run(*RECORD, "-g", anyone.public / "split", 1000, without="host-events")
+    anyone.run(*RECORD, "-g", anyone.public / "split", 2000, without="host-events")
 
     assert_three_to_one(anyone, within=10)
     assert profile(anyone, "--children")["main"] > 90
@@ -66,7 +66,7 @@ def test_children_are_followed_through_fork_and_exec(me):
 
 def test_a_running_process_can_be_attached_to(me):
     script = (
-        f"{me.public}/split 600 & exec perf record --no-bpf-event -N -o perf.data -e cycles -p $!"
+        f"{me.public}/split 1500 & exec perf record --no-bpf-event -N -o perf.data -e cycles -p $!"
     )
 
     me.run("sh", "-c", script)

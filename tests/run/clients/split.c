@@ -4,11 +4,11 @@
 #include <time.h>
 
 /* Divisions, each waiting for the last, take the same time wherever the code lies. */
-#define BURN(name, rounds) \
-	double name(double x) { for (int n = rounds; n--;) x = 3 / x / x / x * x * x; return x; }
+#define BURN(name) \
+	double name(double x, int rounds) { while (rounds--) x = 3 / x / x / x * x * x; return x; }
 
-BURN(heavy, 90000)
-BURN(light, 30000)
+BURN(heavy)
+BURN(light)
 
 static void finish(int number) { _Exit(0); }
 
@@ -21,6 +21,10 @@ int main(int argc, char **argv)
 	signal(SIGALRM, finish);
 	if (timer_create(CLOCK_PROCESS_CPUTIME_ID, NULL, &timer) || timer_settime(timer, 0, &limit, NULL))
 		return 1;
-	for (;;)
-		light(heavy(1.7));
+	for (;;) {
+		/* Turns of one length could keep step with a sampling period. */
+		int rounds = 15000 + rand() % 30000;
+
+		light(heavy(1.7, 3 * rounds), rounds);
+	}
 }
