@@ -109,6 +109,15 @@ class BorrowedDaemon(_Daemon):
         pass
 
 
+def _hang_up(connection: socket.socket) -> None:
+    """The daemon closes its end once it has undone the request."""
+    with contextlib.suppress(OSError):  # it has gone, or is stuck
+        connection.shutdown(socket.SHUT_WR)
+        connection.settimeout(_STOP_SECONDS)
+        while connection.recv(4096):
+            pass
+
+
 class Link:
     """A wait for the daemon that passes its `seconds` raises TimeoutError."""
 
@@ -120,6 +129,10 @@ class Link:
         raise NotImplementedError
 
     async def stop(self) -> None:
+        raise NotImplementedError
+
+    async def abandon(self, connection: socket.socket) -> None:
+        """Give up a request, and wait until nothing is left of it, even if cancelled."""
         raise NotImplementedError
 
     def connection(self) -> socket.socket:
@@ -175,6 +188,9 @@ class BlockingLink(Link):
     async def stop(self) -> None:
         self.daemon.stop()
 
+    async def abandon(self, connection: socket.socket) -> None:
+        _hang_up(connection)
+
 
 class TrioLink(Link):
     def __init__(self) -> None:
@@ -203,3 +219,9 @@ class TrioLink(Link):
 
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(self.daemon.stop)
+
+    async def abandon(self, connection: socket.socket) -> None:
+        import trio
+
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(_hang_up, connection)

@@ -146,8 +146,8 @@ async def start(
     orders = _orders(args, options, link.daemon.mount)
     trace, passed = options.pop("trace", None), list(options.pop("pass_fds", ()))
     ours, theirs = socket.socketpair()
-    with ours:
-        with theirs, link.connection() as daemon, contextlib.ExitStack() as files:
+    with ours, theirs, link.connection() as daemon:
+        with contextlib.ExitStack() as files:
             if trace is not None:
                 orders["trace"] = files.enter_context(open(trace, "wb")).fileno()
                 passed.append(orders["trace"])
@@ -157,12 +157,14 @@ async def start(
             command += map(str, [*fds, *{0, 1, 2, *passed}])
             daemon.setblocking(True)
             stand_in = await spawn(command, pass_fds=[*fds, *passed], **options)
+        theirs.close()  # so that we hear of it if the stand-in dies
         running = [one for one in link.daemon.stand_ins if one.poll() is None]
         link.daemon.stand_ins = [*running, stand_in]
         try:
             pid, lacks = await link.hear(ours)
         except BaseException:
             stand_in.kill()
+            await link.abandon(daemon)  # the program may be running already
             raise
     for lack in lacks:
         warnings.warn(lack, HostWarning, stacklevel=5)

@@ -10,6 +10,7 @@ import pytest
 import trio
 
 import perffs
+from perffs.client.link import TrioLink
 from tests.support.commands import require
 from tests.support.processes import ending, is_gone
 
@@ -168,10 +169,13 @@ async def test_trio_runs_programs_side_by_side():
         assert await cat.wait() == -signal.SIGTERM
 
 
-async def test_cancelling_a_run_kills_the_program():
+@pytest.mark.parametrize("has_heard_the_pid", ["perhaps", "not yet"])
+async def test_cancelling_a_run_kills_the_program(has_heard_the_pid, monkeypatch):
     reader, writer = os.pipe()
     async with perffs.boot_async(mount=False) as box, trio.lowlevel.FdStream(reader) as said:
-        with open(writer, "w") as pipe:
+        with open(writer, "w") as pipe, monkeypatch.context() as patch:
+            if has_heard_the_pid == "not yet":
+                patch.setattr(TrioLink, "hear", lambda *_: trio.sleep_forever())
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(lambda: box.run(FAMILY, shell=True, stdout=pipe))
                 grandchild = int(await said.receive_some())
