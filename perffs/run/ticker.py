@@ -62,7 +62,7 @@ class Ticker:
             self._holds_back = was_busy and not self._rings_fill_fast()
 
     async def _sleep(self) -> None:
-        """Until the next sample by ptrace, if the nap's deadline does not come first."""
+        """Until the nap's deadline, or the next sample by ptrace if that comes first."""
         if self._threads.sampled_by_ptrace:
             self._timer.set(time.monotonic_ns() + next(self._pauses))
             await trio.lowlevel.wait_readable(self._timer.fd)
@@ -77,7 +77,8 @@ class Ticker:
     def set_pace(self) -> None:
         """Look often only while there are rings to fill, signals to send or threads to watch."""
         if self._threads.sampled_by_ptrace:
-            # The timer sets the pace. This ends a nap that began without it, and bounds a streak.
+            # The timer sets the pace. This deadline ends a nap that began without the timer, and
+            # is all that `Dispatcher.while_only` knows of the next sample.
             pace = _LONGEST_PAUSE_NS / NS_PER_S
         elif self._threads.watched or any(table.tended for table in self.tables):
             visits = len(self._threads.by_tid) + sum(len(table.tended) for table in self.tables)

@@ -76,27 +76,40 @@ def test_waiting_for_the_daemon_makes_no_switch_record(sees):
 
 
 def test_mapping_a_ring_makes_no_switch_record(sees):
-    """perffs stops the thread a dozen times for each."""
+    """perffs stops the thread a dozen times for each. Only the sleeps in between are its own."""
     source = """
-        records = heard(CONTEXT_SWITCH, lambda: [Ring(event(), 1) for _ in range(20)])
-        print(sum(record.misc == 0x2000 for record in records))
+        def work():
+            for _ in range(20):
+                Ring(event(), 1)
+                time.sleep(0.02)
+        print(sum(record.misc == 0x2000 for record in heard(CONTEXT_SWITCH, work)))
     """
 
-    assert int(*sees(source)) < 20
+    assert 18 <= int(*sees(source)) < 40
+
+
+def out_a_second_ago():
+    return Switch(time.monotonic_ns() - 10**9, MISC_SWITCH_OUT)
 
 
 @pytest.mark.parametrize("waits_for_us", [True, False])
 def test_a_daemon_that_was_held_up_still_tells_a_wait_for_it_from_a_sleep(waits_for_us):
-    switches = SwitchFilter()
-    a_second_ago = Switch(time.monotonic_ns() - 10**9, MISC_SWITCH_OUT)
+    switches, switch = SwitchFilter(has_requests=lambda: True), out_a_second_ago()
 
-    told = switches.true_ones([a_second_ago])
+    told = switches.true_ones([switch])
     if waits_for_us:
         switches.note_served()
     time.sleep(0.01)
     told += switches.true_ones([])
 
-    assert told == ([] if waits_for_us else [a_second_ago])
+    assert told == ([] if waits_for_us else [switch])
+
+
+def test_a_sleep_is_told_at_once_if_no_request_waits():
+    """The next thing may be that its event is disabled."""
+    switches, switch = SwitchFilter(has_requests=lambda: False), out_a_second_ago()
+
+    assert switches.true_ones([switch]) == [switch]
 
 
 def test_perf_record_finds_switches_around_the_samples(me):

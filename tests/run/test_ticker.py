@@ -43,4 +43,5 @@ def test_a_pause_can_be_shorter_than_the_millisecond_that_trio_rounds_to(monkeyp
 
     times = trio.run(times_of_samples, 200)
 
-    assert 200 * US <= min(later - earlier for earlier, later in pairwise(times)) < 1000 * US
+    gaps = sorted(later - earlier for earlier, later in pairwise(times))
+    assert gaps[0] >= 200 * US and gaps[9] < 1000 * US

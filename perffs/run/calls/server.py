@@ -64,7 +64,7 @@ class CallServer:
             refusal = self._refusal(call, error)
             result = -refusal.code
         if thread:
-            thread.meter.note_waiting()  # when we took the call, it may still have been on its CPU
+            thread.meter.note_served()  # when we took the call, it may still have been on its CPU
         if isinstance(result, AtStop):
             self._answer_at_stop(call, partial(self._finish, call, result))
             return

@@ -17,7 +17,7 @@ class TaskFollower(Observer):
     def _thread(self, tid: int) -> Thread | None:
         if thread := self._threads.by_tid.get(tid):
             self._session.daemon.set_time()
-            thread.meter.note_waiting()
+            thread.meter.note_served()
         return thread
 
     def at_fork(self, parent: Tracee, child: Tracee) -> None:
@@ -37,7 +37,7 @@ class TaskFollower(Observer):
 
     def _only_waits(self, tracee: Tracee) -> None:
         if thread := self._threads.by_tid.get(tracee.tid):
-            thread.meter.note_waiting()
+            thread.meter.note_served()
 
     def at_signal(self, tracee: Tracee, number: int) -> None:
         self._only_waits(tracee)

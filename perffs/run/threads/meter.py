@@ -121,9 +121,9 @@ class HostMeter:
     def note_call(self) -> None:
         """It has made a trapped call, which is about to be served."""
         self._calls += 1
-        self.note_waiting()
+        self.note_served()
 
-    def note_waiting(self) -> None:
+    def note_served(self) -> None:
         """If it is off the CPU now, that is for us."""
         if switches := self._sensing.switches:
             switches.note_served()

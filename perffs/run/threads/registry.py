@@ -37,6 +37,7 @@ class ThreadRegistry:
         self._tracer = tracer
         self._shared = Shared(
             daemon,
+            dispatcher,
             self.alarms,
             WaitCost(),
             self.watched,

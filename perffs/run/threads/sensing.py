@@ -54,7 +54,7 @@ class Sensing:
             self._do_without(wants, error)
             return
         if wants.switches:
-            self.switches = SwitchFilter()
+            self.switches = SwitchFilter(self._thread.dispatcher.has_requests)
 
     def _do_without(self, wants: Wants, error: OSError) -> None:
         thread = self._thread

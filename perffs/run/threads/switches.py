@@ -2,22 +2,22 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 
 from perffs.abi import constants as c
 from perffs.run.threads.sensors import Item, Switch
 
 _MOST_WAITS = 1 << 16
-# How long the daemon may take to turn to a thread that waits for it. That counts from when it saw
-# the switch, since the host may have kept the daemon off the CPU until then.
-_UNDECIDED_NS = 2_000_000
+_UNDECIDED_NS = 2_000_000  # how long a thread may have waited for us before we know of it
 
 
 class SwitchFilter:
     """A time off the CPU is ours if the daemon turned to the thread during it."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_requests: Callable[[], bool]) -> None:
         self.held: Switch | None = None  # it went off the CPU, and we do not yet know why
-        self._held_since = 0
+        self._seen_at = 0  # that switch
+        self._has_requests = has_requests
         self._served_at: deque[int] = deque(maxlen=_MOST_WAITS)
         self._waits_for_us = False
 
@@ -31,15 +31,21 @@ class SwitchFilter:
             if not isinstance(item, Switch):
                 kept.append(item)
             elif item.misc & c.MISC_SWITCH_OUT:
-                self.held, self._held_since = item, now
+                self.held, self._seen_at = item, now
             else:
                 kept += self._decide(item.time)
                 if not self._waits_for_us:
                     kept.append(item)
                 self._waits_for_us = False
-        if self.held and now - self._held_since > _UNDECIDED_NS:
+        if self._can_decide(now):
             kept += self._decide(now)
         return kept
+
+    def _can_decide(self, now: int) -> bool:
+        if not self.held or now - self.held.time <= _UNDECIDED_NS:
+            return False
+        # If the host held the daemon up, the thread may be behind a request that still waits.
+        return now - self._seen_at > _UNDECIDED_NS or not self._has_requests()
 
     def _decide(self, until: int) -> list[Switch]:
         """The switch that was held, if it is a true one."""

@@ -22,6 +22,7 @@ from perffs.run.threads.modes import WaitCost
 from perffs.run.threads.needs import FAULTS, Needs, needs_of
 from perffs.run.threads.sensing import NOTHING, Sensing
 from perffs.run.threads.tripwire import SIGNALS
+from perffs.run.trap.dispatcher import Dispatcher
 from perffs.run.trap.tracee import Tracee
 from perffs.world.memory import AddressSpace, Mapping
 from perffs.world.task import Task, TaskState
@@ -63,6 +64,7 @@ class Shared(NamedTuple):
     """What all of a daemon's threads have in common."""
 
     daemon: Daemon
+    dispatcher: Dispatcher
     alarms: Alarms
     wait_cost: WaitCost
     # Those that the ticker must look at often, and those that it samples.
@@ -79,6 +81,7 @@ class Thread:
         self, shared: Shared, task: Task, family: Family, tracee: Tracee | None, *, newborn: bool
     ) -> None:
         self.daemon, self.wait_cost = shared.daemon, shared.wait_cost
+        self.dispatcher = shared.dispatcher
         self.system = shared.daemon.system
         self.world = self.system.world
         self.kernel = self.system.kernel
@@ -107,7 +110,7 @@ class Thread:
         self._reviewed_for: object = None
         task.workload = self.meter.workload
         if tracee:
-            tracee.before_resuming = self.meter.note_waiting
+            tracee.before_resuming = self.meter.note_served
 
     def inherit_from(self, parent: Thread) -> None:
         self.affinity, self.image = parent.affinity, parent.image

@@ -45,6 +45,10 @@ class Dispatcher:
     def in_a_burst(self) -> bool:
         return time.monotonic() - self._served_at < _BURST_SECONDS
 
+    def has_requests(self) -> bool:
+        """Whether anything waits to be served."""
+        return bool(self._poller.poll(0))
+
     def while_only(self, fd: int) -> Iterator[None]:
         """For a callback that serves a burst itself: yields each time that `fd` alone is ready."""
         ends = self._turn_ends
