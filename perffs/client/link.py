@@ -109,15 +109,6 @@ class BorrowedDaemon(_Daemon):
         pass
 
 
-def _hang_up(connection: socket.socket) -> None:
-    """The daemon closes its end once it has undone the request."""
-    with contextlib.suppress(OSError):  # it has gone, or is stuck
-        connection.shutdown(socket.SHUT_WR)
-        connection.settimeout(_STOP_SECONDS)
-        while connection.recv(4096):
-            pass
-
-
 class Link:
     """A wait for the daemon that passes its `seconds` raises TimeoutError."""
 
@@ -129,10 +120,6 @@ class Link:
         raise NotImplementedError
 
     async def stop(self) -> None:
-        raise NotImplementedError
-
-    async def abandon(self, connection: socket.socket) -> None:
-        """Give up a request, and wait until nothing is left of it, even if cancelled."""
         raise NotImplementedError
 
     def connection(self) -> socket.socket:
@@ -163,6 +150,19 @@ class Link:
             raise StartError(*details)
         return details[0]
 
+    async def abandon(self, connection: socket.socket) -> None:
+        """Give up a request, and wait for the daemon to undo it and close its end.
+
+        Cancellation does not cut this short. A daemon that is silent for `_STOP_SECONDS` does.
+        """
+        with contextlib.suppress(ConnectionError, TimeoutError):
+            connection.shutdown(socket.SHUT_WR)
+            while True:
+                await self._wait(_STOP_SECONDS, connection, False)
+                with contextlib.suppress(BlockingIOError):  # a stand-in may have read it first
+                    if not connection.recv(4096, socket.MSG_DONTWAIT):
+                        return
+
     async def ask(self, *request: object, seconds: float = math.inf) -> Any:
         with self.connection() as connection:
             await self.tell(connection, *request, seconds=seconds)
@@ -187,9 +187,6 @@ class BlockingLink(Link):
 
     async def stop(self) -> None:
         self.daemon.stop()
-
-    async def abandon(self, connection: socket.socket) -> None:
-        _hang_up(connection)
 
 
 class TrioLink(Link):
@@ -224,4 +221,4 @@ class TrioLink(Link):
         import trio
 
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(_hang_up, connection)
+            await super().abandon(connection)

@@ -162,12 +162,12 @@ async def start(
         link.daemon.stand_ins = [*running, stand_in]
         try:
             pid, lacks = await link.hear(ours)
+            for lack in lacks:
+                warnings.warn(lack, HostWarning, stacklevel=5)  # which a filter may make an error
         except BaseException:
             stand_in.kill()
             await link.abandon(daemon)  # the program may be running already
             raise
-    for lack in lacks:
-        warnings.warn(lack, HostWarning, stacklevel=5)
     return Program(stand_in, pid, args)
 
 

@@ -173,7 +173,7 @@ async def test_trio_runs_programs_side_by_side():
 async def test_cancelling_a_run_kills_the_program(has_heard_the_pid, monkeypatch):
     reader, writer = os.pipe()
     async with perffs.boot_async(mount=False) as box, trio.lowlevel.FdStream(reader) as said:
-        with open(writer, "w") as pipe, monkeypatch.context() as patch:
+        with open(writer, "w") as pipe, monkeypatch.context() as patch, trio.fail_after(60):
             if has_heard_the_pid == "not yet":
                 patch.setattr(TrioLink, "hear", lambda *_: trio.sleep_forever())
             async with trio.open_nursery() as nursery:
@@ -182,3 +182,12 @@ async def test_cancelling_a_run_kills_the_program(has_heard_the_pid, monkeypatch
                 nursery.cancel_scope.cancel()
 
         assert is_gone(grandchild)
+
+
+async def test_a_refusal_needs_none_of_the_threads_that_running_programs_hold():
+    limiter = trio.to_thread.current_default_thread_limiter()
+    async with perffs.boot_async(mount=False) as box:
+        limiter.total_tokens = 1
+        async with limiter:
+            with pytest.raises(FileNotFoundError):
+                await box.run(["no-such-program"])
