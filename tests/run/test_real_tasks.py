@@ -85,6 +85,7 @@ def test_mapping_a_ring_makes_no_switch_record(sees):
         print(sum(record.misc == 0x2000 for record in heard(CONTEXT_SWITCH, work)))
     """
 
+    # A busy host can preempt the thread just before a sleep, and keep it off for all of it.
     assert 18 <= int(*sees(source)) < 40
 
 
@@ -110,6 +111,13 @@ def test_a_sleep_is_told_at_once_if_no_request_waits():
     switches, switch = SwitchFilter(has_requests=lambda: False), out_a_second_ago()
 
     assert switches.true_ones([switch]) == [switch]
+
+
+def test_a_switch_whose_call_may_be_on_its_way_is_held(monkeypatch):
+    monkeypatch.setattr(time, "monotonic_ns", lambda: 10**9)
+    switches, just_now = SwitchFilter(has_requests=lambda: False), Switch(10**9, MISC_SWITCH_OUT)
+
+    assert (switches.true_ones([just_now]), switches.held) == ([], just_now)
 
 
 def test_perf_record_finds_switches_around_the_samples(me):

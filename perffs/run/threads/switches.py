@@ -16,7 +16,7 @@ class SwitchFilter:
 
     def __init__(self, has_requests: Callable[[], bool]) -> None:
         self.held: Switch | None = None  # it went off the CPU, and we do not yet know why
-        self._seen_at = 0  # that switch
+        self._seen_at = 0  # when we first saw it
         self._has_requests = has_requests
         self._served_at: deque[int] = deque(maxlen=_MOST_WAITS)
         self._waits_for_us = False
@@ -44,7 +44,8 @@ class SwitchFilter:
     def _can_decide(self, now: int) -> bool:
         if not self.held or now - self.held.time <= _UNDECIDED_NS:
             return False
-        # If the host held the daemon up, the thread may be behind a request that still waits.
+        # If the host held the daemon up, a request that still waits may be this thread's, so it
+        # gets as long again. A true sleep is then told a look later, and a disable can miss it.
         return now - self._seen_at > _UNDECIDED_NS or not self._has_requests()
 
     def _decide(self, until: int) -> list[Switch]:
