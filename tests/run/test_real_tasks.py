@@ -284,7 +284,7 @@ KERNEL_SHARE = """
 
     def read_zeros():
         zeros, buffer = open("/dev/zero", "rb", 0), bytearray(1 << 22)
-        end = time.thread_time() + 0.3
+        end = time.thread_time() + 1  # over less, the ticks of a busy host misjudge the share
         while time.thread_time() < end:
             zeros.readinto(buffer)
 """
