@@ -43,6 +43,6 @@ def test_a_pause_can_be_shorter_than_the_millisecond_that_trio_rounds_to(monkeyp
 
     times = trio.run(times_of_samples, 200)
 
-    gaps = sorted(later - earlier for earlier, later in pairwise(times))
+    gaps = [later - earlier for earlier, later in pairwise(times)]
     # A busy host stretches many gaps, and with rounding a stray one can still be short.
-    assert gaps[0] >= 200 * US and sum(gap < 1000 * US for gap in gaps) >= 10
+    assert min(gaps) >= 200 * US and sum(gap < 1000 * US for gap in gaps) >= 10

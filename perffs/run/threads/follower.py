@@ -36,6 +36,7 @@ class TaskFollower(Observer):
             thread.meter.note_position()
 
     def _only_waits(self, tracee: Tracee) -> None:
+        """Resuming it notes the wait too, but it may be credited before that."""
         if thread := self._threads.by_tid.get(tracee.tid):
             thread.meter.note_served()
 
@@ -45,9 +46,6 @@ class TaskFollower(Observer):
             tracee.signal = 0
             if thread := self._threads.by_tid.get(tracee.tid):
                 thread.alarm.tripped()
-
-    def at_call_entry(self, tracee: Tracee, number: int, args: list[int]) -> None:
-        self._only_waits(tracee)
 
     def at_call_exit(self, tracee: Tracee) -> None:
         self._only_waits(tracee)
